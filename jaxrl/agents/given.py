@@ -1,0 +1,131 @@
+"""The fixed policy that a passive learner follows."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.agents.random import Uniform
+from jaxrl.core import fields
+from jaxrl.core.distributions import Categorical, as_distribution
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.protocols import is_finite
+from jaxrl.core.spaces import Discrete, discrete
+from jaxrl.core.structs import fingerprint, is_traced, struct
+from jaxrl.planning import solve
+
+_NAMES = ("optimal", "random")
+
+
+@struct
+class GivenPolicy:
+    """π as `table`, of actions [state] or probabilities [state, action], or else as `source`.
+
+    `source` is a function of the observation, or until `fitted` a name or pairs of state and action labels.
+    """
+
+    table: Array | None = None
+    source: Hashable = fields.static(None)
+
+    def __call__(self, state: Any, obs: Array) -> Any:
+        """As `Agent.policy`, so that the field `policy` of a passive learner is also that method."""
+        if self.table is None:
+            assert callable(self.source), "The engine calls prepare(env) first."
+            return as_distribution(self.source(obs))
+        return as_distribution(self.table[obs]) if self.table.ndim == 1 else Categorical(self.table[obs])
+
+    def __repr__(self) -> str:
+        return self.source if isinstance(self.source, str) else "given"
+
+    def fitted(self, env: Any) -> "GivenPolicy":
+        """The policy in a form that can be called, after checking it against the environment."""
+        if self.source == "random":
+            return GivenPolicy(source=_uniform(discrete(env.action_space, "policy=random")))
+        if self.source == "optimal":
+            if not is_finite(env):
+                raise InputError(f"{type(env).__name__} has no exact optimal policy. Give one, or use policy=random.")
+            return GivenPolicy(solve(env).policy if is_traced(env) else _optimal(_ByContent(env)))
+        if callable(self.source):
+            return self
+        states, actions = env.observation_space, env.action_space
+        if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
+            raise InputError("A policy given as a table needs discrete states and actions. Give a function instead.")
+        table = _from_labels(self.source, env) if self.table is None else self.table
+        if not is_traced(table):
+            _check(np.asarray(table), states, actions)
+        return GivenPolicy(table)
+
+
+@functools.cache
+def _uniform(actions: Discrete) -> Callable[[Array], Categorical]:
+    """One object for each space, since a new static value would compile anew."""
+    return Uniform(actions)
+
+
+class _ByContent:
+    def __init__(self, env: Any) -> None:
+        self.env, self._content = env, fingerprint(env)
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByContent) and self._content == other._content
+
+
+@functools.lru_cache(maxsize=256)
+def _optimal(problem: _ByContent) -> np.ndarray:
+    return solve(problem.env).policy
+
+
+def _from_labels(pairs: Any, env: Any) -> np.ndarray:
+    states, actions = env.observation_space, env.action_space
+    table = np.full(states.size, -1)
+    for state, action in pairs:
+        table[states.index(state, "state")] = actions.index(action, "action")
+    terminal = np.asarray(env.mdp().terminal) if is_finite(env) else np.zeros(states.size, bool)
+    if (missing := np.flatnonzero((table < 0) & ~terminal)).size:
+        raise InputError(f"policy gives no action for state {states.labels[missing[0]]}.")
+    return np.maximum(table, 0)
+
+
+def _check(table: np.ndarray, states: Discrete, actions: Discrete) -> None:
+    allowed = np.ones((states.size, actions.size), bool) if actions.available is None else actions.available.array
+    if table.shape == (states.size,) and table.dtype.kind in "iu":
+        legal = np.any((table[:, None] == np.arange(actions.size)) & allowed, axis=1)
+        rule = f"an available action from 0 to {actions.size - 1}"
+    elif table.shape == allowed.shape:
+        legal = np.all((table == 0) | (allowed & (table > 0)), axis=1) & np.isclose(table.sum(axis=1), 1, atol=1e-3)
+        rule = "probabilities of available actions that sum to 1"
+    else:
+        raise InputError(
+            f"policy must be {states.size} whole numbers, or probabilities of shape {allowed.shape}, "
+            f"not {table.dtype} of shape {table.shape}."
+        )
+    if not legal.all():
+        state = np.flatnonzero(~legal)[0]
+        raise InputError(f"policy must give {rule}, but in state {states.labels[state]} it gives {table[state]}.")
+
+
+def _convert(policy: Any) -> GivenPolicy:
+    if isinstance(policy, GivenPolicy):
+        return policy
+    if isinstance(policy, str) and policy.lower() not in _NAMES:
+        raise unknown("policy", policy, _NAMES)
+    if isinstance(policy, Mapping):
+        return GivenPolicy(source=tuple((str(state), str(action)) for state, action in policy.items()))
+    if isinstance(policy, str) or callable(policy):
+        return GivenPolicy(source=policy.lower() if isinstance(policy, str) else policy)
+    table = policy if isinstance(policy, jax.Array) else np.asarray(policy)
+    if not jnp.issubdtype(table.dtype, jnp.number):
+        raise TypeError
+    return GivenPolicy(table.astype(float) if table.ndim == 2 else table)
+
+
+def policy_field() -> Any:
+    allowed = "optimal, random, a mapping of labels, an array of actions or of probabilities, or a function"
+    return fields.field(GivenPolicy(source="optimal"), "π, the policy to follow.", fields.Converted(allowed, _convert))

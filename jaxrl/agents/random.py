@@ -1,0 +1,37 @@
+"""The baseline that learns nothing."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import fields
+from jaxrl.core.distributions import Categorical
+from jaxrl.core.protocols import Environment, Transition
+from jaxrl.core.spaces import Discrete, discrete
+from jaxrl.core.structs import struct
+
+
+@struct
+class Uniform:
+    actions: Discrete = fields.static()
+
+    def __call__(self, obs: Array) -> Categorical:
+        return Categorical(jnp.where(self.actions.allowed(obs), 1.0, 0.0))
+
+
+@struct
+class Random:
+    """Takes any available action with equal chances."""
+
+    def init(self, key: Array, env: Environment) -> Uniform:
+        return Uniform(discrete(env.action_space, "random"))
+
+    def act(self, key: Array, state: Uniform, obs: Array) -> Array:
+        return state(obs).sample(key)
+
+    def update(self, key: Array, state: Uniform, step: Transition) -> Any:
+        return state
+
+    def policy(self, state: Uniform, obs: Array) -> Categorical:
+        return state(obs)

@@ -1,0 +1,36 @@
+"""What `jaxrl list` says, read from the classes themselves."""
+
+import inspect
+from typing import Any
+
+from jaxrl import agents, envs
+from jaxrl.core import fields, paths
+from jaxrl.core.errors import unknown
+from jaxrl.study.space import describe
+
+_KINDS: dict[str, dict[str, Any]] = {"agent": agents.NAMES, "environment": envs.NAMES}
+
+
+def _columns(names: tuple[str, ...], rows: list[tuple[str, ...]]) -> dict[str, list[str]]:
+    return {name: [row[position] for row in rows] for position, name in enumerate(names)}
+
+
+def everything() -> dict[str, list[str]]:
+    rows: list[tuple[str, ...]] = [
+        (kind, name, (inspect.getdoc(make) or "").split("\n\n")[0].replace("\n", " "))
+        for kind, names in _KINDS.items()
+        for name, make in names.items()
+    ]
+    return _columns(("kind", "name", "description"), rows)
+
+
+def fields_of(name: str) -> dict[str, list[str]]:
+    known = _KINDS["agent"] | _KINDS["environment"]
+    if name.lower() not in known:
+        raise unknown("agent or environment", name, known)
+    rows: list[tuple[str, ...]] = []
+    for path, spec, value in paths.walk(known[name.lower()]()):
+        if (declared := fields.declaration(spec)).meaning:
+            meaning = declared.meaning + (" Static." if fields.is_static(spec) else "")
+            rows.append((".".join(path), describe(value), str(declared.domain or ""), meaning))
+    return _columns(("field", "default", "allowed", "meaning"), rows)

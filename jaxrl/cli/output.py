@@ -1,0 +1,102 @@
+"""Printing results: tables for people, JSON for programs."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from jaxrl.planning import Solution
+from jaxrl.study.results import Study
+from jaxrl.study.space import Space
+
+Columns = Mapping[str, Sequence[Any]]
+_MOST_ROWS = 200
+_UNLIMITED_WIDTH = 10_000
+
+
+def _plain(value: Any) -> Any:
+    """JSON's types, with null for what is not finite."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _cell(value: Any) -> Text:
+    if isinstance(value, bool | np.bool_):
+        return Text("yes" if value else "no")
+    if isinstance(value, float | np.floating):
+        return Text("-" if math.isnan(value) else f"{value:.6g}")
+    return Text(f"{value:,}" if isinstance(value, int | np.integer) else str(value))
+
+
+def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
+    rows = list(zip(*columns.values(), strict=True))
+    if as_json:
+        print(json.dumps([_plain(dict(zip(columns, row, strict=True))) for row in rows]))
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name, values in columns.items():
+        table.add_column(Text(name), justify="left" if isinstance(values[0], str) else "right", overflow="fold")
+    for row in rows[:_MOST_ROWS]:
+        table.add_row(*map(_cell, row))
+    # A number broken across lines would be misread.
+    Console(width=None if wrap else _UNLIMITED_WIDTH).print(table)
+    if len(rows) > _MOST_ROWS:
+        print(f"... and {len(rows) - _MOST_ROWS:,} more rows. --json gives them all.")
+
+
+def show_study(study: Study, as_json: bool) -> None:
+    summary = study.summary
+    if as_json:
+        show(summary, as_json)
+        return
+    columns = {name: summary[name] for name in study.space.names}
+    columns["return"] = [float(f"{value:.4g}") for value in summary["return"]]
+    columns["95% interval"] = [
+        "-" if math.isnan(low) else f"{low:.4g} to {high:.4g}"
+        for low, high in zip(summary["return_low"], summary["return_high"], strict=True)
+    ]
+    columns |= {name: np.round(summary[name], 4) for name in ("policy_loss", "rms_error", "diverged") if name in summary}
+    columns["best"] = ["*" if best else "" for best in summary["best"]]
+    if len(summary["best"]) > _MOST_ROWS:
+        order = np.lexsort((-summary["return"], summary["diverged"]))
+        columns = {name: [values[row] for row in order] for name, values in columns.items()}
+    show(columns, as_json, wrap=False)
+    steps = " to ".join(dict.fromkeys(f"{extreme(summary['steps']):,}" for extreme in (min, max)))
+    print(f"\n{study.diverged.size:,} runs ({summary['runs'][0]:,} a row) of {steps} steps.")
+    for name, reason in dict.fromkeys(study.backends):
+        print(f"Back end {name}: {reason}.")
+
+
+def show_solutions(space: Space, solutions: list[Solution], as_json: bool) -> None:
+    columns = space.labelled().columns()
+    columns["converged"] = [bool(each.converged) for each in solutions]
+    columns["start_value"] = [float(each.start_value) for each in solutions]
+    if as_json:
+        columns["values"] = [each.values_by_label() for each in solutions]
+        columns["policy"] = [each.policy_by_label() for each in solutions]
+    elif len(solutions) == 1:
+        values, policy = solutions[0].values_by_label(), solutions[0].policy_by_label()
+        actions = [policy.get(state, "") for state in values]
+        show({"state": list(values), "utility": list(values.values()), "action": actions}, as_json, wrap=False)
+        print()
+    else:
+        policies = [each.policy_by_label() for each in solutions[:_MOST_ROWS]]
+        changes = ["", *map(_changes, policies, policies[1:])]
+        columns["policy changes from the row above"] = changes + [""] * (len(solutions) - len(changes))
+    show(columns, as_json, wrap=False)
+
+
+def _changes(before: dict[str, str], after: dict[str, str]) -> str:
+    changed = [f"{state} {action}" for state, action in after.items() if before.get(state) != action]
+    return ", ".join(changed) if len(changed) <= 4 else f"{len(changed):,} states"

@@ -1,0 +1,64 @@
+"""Reading `field=values`."""
+
+import ast
+import re
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.errors import InputError
+from jaxrl.study.space import MOST_CONFIGURATIONS, Space
+
+_WORDS = {"true": True, "false": False, "none": None}
+_RANGE = re.compile(r"([-+.\de]+):([-+.\de]+):(\d+)(:log)?")
+
+
+def space(settings: list[str] | None) -> Space:
+    axes: dict[str, list[Any]] = {}
+    for setting in settings or []:
+        name, _, text = (part.strip() for part in setting.partition("="))
+        pieces = _pieces(text)
+        if not (name and all(pieces)):
+            raise InputError(f"Expected field=value or field=value,value, not {setting!r}.")
+        if name in axes:
+            raise InputError(f"{name} is given twice. To sweep it, write {name}=first,second.")
+        axes[name] = [value for piece in pieces for value in _values(name, piece)]
+    return Space.of(axes)
+
+
+def _pieces(text: str) -> list[str]:
+    """Split at the commas outside brackets."""
+    pieces, depth = [""], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and depth == 0:
+            pieces.append("")
+        else:
+            pieces[-1] += character
+    return [piece.strip() for piece in pieces]
+
+
+def _values(name: str, text: str) -> list[Any]:
+    if not (match := _RANGE.fullmatch(text)):
+        return [_value(text)]
+    try:
+        first, last, count = float(match[1]), float(match[2]), int(match[3])
+        if count > MOST_CONFIGURATIONS or (match[4] and first * last <= 0):
+            raise ValueError
+    except ValueError:
+        raise InputError(
+            f"{name}={text} is not a range. Write first:last:count, with a count up to {MOST_CONFIGURATIONS:,}, "
+            "and add :log only to ends of one sign."
+        ) from None
+    return [float(f"{value:.12g}") for value in (np.geomspace if match[4] else np.linspace)(first, last, count)]
+
+
+def _value(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for convert in int, float, ast.literal_eval:
+        try:
+            return convert(text)
+        except (ValueError, SyntaxError, TypeError):
+            continue
+    return text

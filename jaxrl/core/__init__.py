@@ -1,0 +1,1 @@
+"""Protocols, spaces, field declarations and random keys: what every other package builds on."""

@@ -1,0 +1,92 @@
+"""Many pytrees as few batches: trees that differ only in traced values share one compiled program."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core import fields
+from jaxrl.core.errors import InputError
+from jaxrl.core.structs import struct
+
+_ENTRIES_AT_ONCE = 2**21
+
+
+@struct
+class Batch:
+    """Like trees in one. A leaf has a leading batch axis where its flag in `stacked` is set, and is else shared."""
+
+    tree: Any
+    stacked: tuple[bool, ...] = fields.static()
+
+    @classmethod
+    def of(cls, trees: Sequence[Any]) -> "Batch":
+        """Scalars are always stacked, so that one program serves whichever of them vary."""
+        columns = list(zip(*map(jax.tree.leaves, trees), strict=True))
+        stacked = tuple(np.ndim(first) == 0 or not all(_same(first, leaf) for leaf in rest) for first, *rest in columns)
+        leaves = [np.asarray(column if flag else column[0]) for column, flag in zip(columns, stacked, strict=True)]
+        return cls(jax.tree.structure(trees[0]).unflatten(leaves), stacked)
+
+    @classmethod
+    def whole(cls, tree: Any) -> "Batch":
+        """From a tree whose leaves all have the batch axis."""
+        return cls(tree, (True,) * len(jax.tree.leaves(tree)))
+
+    @classmethod
+    def arranged(cls, arrange: Callable[..., Any], *batches: "Batch") -> "Batch":
+        """`arrange` of the batches' trees. It may only pick and nest their parts."""
+        flags = arrange(*(jax.tree.structure(batch.tree).unflatten(batch.stacked) for batch in batches))
+        return cls(arrange(*(batch.tree for batch in batches)), tuple(jax.tree.leaves(flags)))
+
+    def take(self, rows: Any) -> "Batch":
+        leaves, structure = jax.tree.flatten(self.tree)
+        taken = (leaf[rows] if flag else leaf for leaf, flag in zip(leaves, self.stacked, strict=True))
+        return Batch(structure.unflatten(taken), self.stacked)
+
+    def map(self, function: Callable[..., Any], *others: Any) -> Any:
+        """`vmap` of `function(tree, *others)`, where `others` have the batch axis throughout."""
+        leaves, structure = jax.tree.flatten(self.tree)
+        axes = [0 if flag else None for flag in self.stacked]
+        mapped = jax.vmap(lambda leaves, *rest: function(structure.unflatten(leaves), *rest), (axes, *[0] * len(others)))
+        return mapped(leaves, *others)
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first is second or np.array_equal(first, second)
+
+
+def group(trees: Sequence[Any]) -> list[list[int]]:
+    """The positions of trees with equal static values and shapes."""
+    groups: dict[Hashable, list[int]] = {}
+    for position, tree in enumerate(trees):
+        leaves, structure = jax.tree.flatten(tree)
+        groups.setdefault((structure, *map(_kind, leaves)), []).append(position)
+    return list(groups.values())
+
+
+def _kind(leaf: Any) -> Hashable:
+    if isinstance(leaf, int | float):
+        return type(leaf)
+    if not hasattr(leaf, "dtype"):
+        raise InputError(f"{leaf!r} is not a number or an array, so its field must be declared with jaxrl.static().")
+    return leaf.shape, leaf.dtype
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _mapped(function: Callable[[Any], Any], batch: Batch, count: int) -> Any:
+    if count == 1:
+        # Loops and gathers are cheaper without a batch axis.
+        return jax.tree.map(lambda leaf: leaf[None], function(batch.take(0).tree))
+    return batch.map(lambda tree, _: function(tree), np.arange(count))
+
+
+def map_exactly(function: Callable[[Any], Any], batch: Batch, count: int, entries_each: int) -> Any:
+    """`function` of each of the `count` trees in float64, as stacked NumPy arrays, in pieces of bounded memory."""
+    pieces = math.ceil(count / max(1, _ENTRIES_AT_ONCE // entries_each))
+    rows = np.minimum(np.arange(pieces * math.ceil(count / pieces)), count - 1).reshape(pieces, -1)
+    with jax.enable_x64(True):
+        results = [jax.device_get(_mapped(function, batch.take(some), len(some))) for some in rows]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)

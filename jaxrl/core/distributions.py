@@ -1,0 +1,62 @@
+"""What a policy gives for one observation."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrl.core.structs import struct
+
+
+@struct
+class Categorical:
+    """A choice in proportion to non-negative `weights`, [option]. They need not sum to 1."""
+
+    weights: Array
+
+    @property
+    def probabilities(self) -> Array:
+        return self.weights / self.weights.sum()
+
+    @property
+    def mode(self) -> Array:
+        return jnp.argmax(self.weights).astype(jnp.int32)
+
+    def sample(self, key: Array) -> Array:
+        # One uniform number, where `jax.random.categorical` draws one per option and takes two logarithms of each.
+        cumulative = jnp.cumsum(self.weights)
+        point = jax.random.uniform(key, dtype=jnp.float32) * cumulative[-1]
+        return jnp.sum(point >= cumulative[:-1], dtype=jnp.int32)
+
+
+@struct
+class Softmax(Categorical):
+    """A choice in proportion to exp(logits), [option]. Make one with `of`."""
+
+    logits: Array
+
+    @classmethod
+    def of(cls, logits: Array) -> "Softmax":
+        shifted = logits - lax.stop_gradient(logits).max()
+        return cls(jnp.exp(shifted), shifted)
+
+    def log_probability(self, option: Array) -> Array:
+        # A select, because the gradient of indexing is a scatter, which is slow in a batch.
+        chosen = jnp.sum(jnp.where(jnp.arange(len(self.logits)) == option, self.logits, 0))
+        return chosen - jnp.log(self.weights.sum())
+
+
+@struct
+class Certain:
+    """One action, always."""
+
+    mode: Array
+
+    def sample(self, key: Array) -> Array:
+        return self.mode
+
+
+def as_distribution(choice: Any) -> Any:
+    """A deterministic policy may give its action bare."""
+    return choice if hasattr(choice, "sample") else Certain(jnp.asarray(choice))

@@ -1,0 +1,186 @@
+"""Field declarations: each field's default, meaning and range, stated once.
+
+Validation, `jaxrl list` and the reference page all read these. A field is traced, and so sweeps with no new
+compilation, unless it is declared static.
+"""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from jaxrl.core.errors import InputError, unknown
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_LARGEST_INT32 = 2**31 - 1
+
+
+class Domain(Protocol):
+    """The values that a field allows. Its `str` completes "must be ..."."""
+
+    def accept(self, name: str, value: Any) -> Any:
+        """The value in its stored form. Raises `InputError` if it is not allowed."""
+
+
+def refusal(name: str, domain: object, value: Any) -> InputError:
+    return InputError(f"{name} must be {domain}, not {value!r}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Number:
+    low: float = -math.inf
+    high: float = math.inf
+    whole: bool = False
+    above_low: bool = False
+
+    def accept(self, name: str, value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0:
+            value = value.item()
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise refusal(name, self, value)
+        number: Any = value
+        fits = abs(number) <= (_LARGEST_INT32 if self.whole else _LARGEST_FLOAT32)
+        in_range = self.low <= number <= self.high and not (self.above_low and number == self.low)
+        if not (fits and in_range) or (self.whole and number != int(number)):
+            raise refusal(name, self, value)
+        return int(number) if self.whole else float(number)
+
+    def __str__(self) -> str:
+        kind = "a whole number" if self.whole else "a number"
+        low, high = (f"{bound:,.12g}" for bound in (self.low, self.high))
+        if self.high < math.inf:
+            return f"{kind} above {low}, up to {high}" if self.above_low else f"{kind} from {low} to {high}"
+        if self.low > -math.inf:
+            return f"{kind} above {low}" if self.above_low else f"{kind} of {low} or more"
+        return kind if self.whole else "a finite number"
+
+
+@dataclasses.dataclass(frozen=True)
+class Flag:
+    def accept(self, name: str, value: Any) -> bool:
+        if not isinstance(value, bool | np.bool_):
+            raise refusal(name, self, value)
+        return bool(value)
+
+    def __str__(self) -> str:
+        return "true or false"
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A component, given as an object with the method `needs` or by name, or else a number in `number`."""
+
+    names: Mapping[str, Callable[[], Any]]
+    needs: str
+    number: Number | None = None
+
+    def accept(self, name: str, value: Any) -> Any:
+        if isinstance(value, str):
+            if value.lower() not in self.names:
+                raise unknown(name, value, [*([str(self.number)] if self.number else []), *self.names])
+            return self.names[value.lower()]()
+        if hasattr(value, self.needs) and not isinstance(value, type):
+            return value
+        if self.number is None:
+            raise refusal(name, self, value)
+        return self.number.accept(name, value)
+
+    def __str__(self) -> str:
+        return f"{self.number}, or {', '.join(self.names)}" if self.number else f"one of {', '.join(self.names)}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Converted:
+    """Whatever `convert` takes without a `TypeError` or `ValueError`."""
+
+    description: str
+    convert: Callable[[Any], Any]
+
+    def accept(self, name: str, value: Any) -> Any:
+        try:
+            return self.convert(value)
+        except InputError:
+            raise
+        except (TypeError, ValueError):
+            raise refusal(name, self, value) from None
+
+    def __str__(self) -> str:
+        return self.description
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    meaning: str
+    domain: Domain | None
+    optional: bool = False
+
+    def accept(self, name: str, value: Any) -> Any:
+        unchecked = self.domain is None or (value is None and self.optional)
+        if unchecked or isinstance(value, jax.core.Tracer):
+            return value
+        assert self.domain is not None
+        return self.domain.accept(name, value)
+
+
+def field(
+    default: Any = dataclasses.MISSING, meaning: str = "", domain: Domain | None = None, *, static: bool = False
+) -> Any:
+    """Declare a field. One whose default is None may be None."""
+    # `pytree_node` is Flax's name for this mark, so `flax.struct` classes work wherever ours do.
+    metadata = {"declaration": Declaration(meaning, domain, default is None), "pytree_node": not static}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def static(default: Any = dataclasses.MISSING, meaning: str = "", domain: Domain | None = None) -> Any:
+    """A field that changes a shape or the program: each of its values compiles separately."""
+    return field(default, meaning, domain, static=True)
+
+
+def real(default: float | None, meaning: str, low: float = -math.inf, high: float = math.inf) -> Any:
+    return field(default, meaning, Number(low, high))
+
+
+def positive(default: float, meaning: str, high: float = math.inf) -> Any:
+    return field(default, meaning, Number(0, high, above_low=True))
+
+
+def whole(default: int, meaning: str, low: int = 0, high: float = math.inf, *, static: bool = False) -> Any:
+    return field(default, meaning, Number(low, high, whole=True), static=static)
+
+
+def flag(default: bool, meaning: str) -> Any:
+    return static(default, meaning, Flag())
+
+
+def discount(default: float) -> Any:
+    return real(default, "γ, the weight of the next step's utility.", 0, 1)
+
+
+def time_limit(default: int) -> Any:
+    # An episode's return is summed in float32, which counts exactly to 2²⁴.
+    return whole(default, "Steps after which an episode is cut short.", 1, 10_000_000)
+
+
+def is_static(spec: dataclasses.Field[Any]) -> bool:
+    return not spec.metadata.get("pytree_node", True)
+
+
+_BY_NAME = {"discount": discount(1), "time_limit": time_limit(1)}
+_BY_ANNOTATION: dict[str, Domain] = {"float": Number(), "int": Number(whole=True), "bool": Flag()}
+
+
+def declaration(spec: dataclasses.Field[Any]) -> Declaration:
+    """What was declared for a field, or what its name and annotation imply."""
+    declared = spec.metadata.get("declaration", Declaration("", None))
+    if declared.domain is not None:
+        return declared
+    if spec.name in _BY_NAME:
+        return _BY_NAME[spec.name].metadata["declaration"]
+    annotation = str(getattr(spec.type, "__name__", spec.type))
+    return dataclasses.replace(declared, domain=_BY_ANNOTATION.get(annotation))

@@ -1,0 +1,107 @@
+"""Random keys that are nearly free to derive, on Philox4x32-7.
+
+Philox (Salmon, Moraes, Dror and Shaw, 2011) turns a 64-bit key and a 128-bit counter into four random words.
+Seven rounds pass BigCrush. One of our keys is six words,
+
+    run (2)    the Philox key
+    step (2)   the first half of the counter
+    path (2)   the second half: a hash of the splits and folds that led to this key
+
+Splitting changes the path alone. Inside a step the path is a constant, so the compiler does that work and only a
+draw costs anything. Four sibling keys that each draw one word take the four words of a single block.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.extend.random
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+WORDS = 6
+_ROUNDS = 7
+_MULTIPLIERS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
+_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+_SLOT = np.uint32(3)
+_ZERO = np.uint32(0)
+
+
+@jax.jit
+def philox(key: Sequence[Any], counter: Sequence[Any]) -> list[Array]:
+    """The block of four words for two key words and four counter words, all uint32 and broadcast together."""
+    first_key, second_key, a, b, c, d = jnp.broadcast_arrays(*key, *counter)
+    for_a, for_c = (jnp.full_like(a, multiplier) for multiplier in _MULTIPLIERS)
+    for round_ in range(_ROUNDS):
+        first_step, second_step = (np.uint32(round_ * step % 2**32) for step in _KEY_STEPS)
+        a, b, c, d = (
+            lax.bitwise_xor(lax.mulhi(for_c, c), lax.bitwise_xor(b, lax.add(first_key, first_step))),
+            lax.mul(for_c, c),
+            lax.bitwise_xor(lax.mulhi(for_a, a), lax.bitwise_xor(d, lax.add(second_key, second_step))),
+            lax.mul(for_a, a),
+        )
+    return [a, b, c, d]
+
+
+def fold_in_words(words: Array, data: Any) -> Array:
+    """The children numbered `data`, as [*data.shape, word]."""
+    *kept, first, second = jnp.unstack(words)
+    data = jnp.asarray(data, jnp.uint32)
+    first, second, _, _ = philox((_ZERO, _ZERO), (first, second, data >> 2, _ZERO))
+    return jnp.stack(jnp.broadcast_arrays(*kept, first, (second & ~_SLOT) | (data & _SLOT)), axis=-1)
+
+
+def split_words(words: Array, shape: tuple[int, ...]) -> Array:
+    return fold_in_words(words, lax.iota(np.uint32, math.prod(shape)).reshape(shape))
+
+
+def draw_words(words: Array, bit_width: int, shape: tuple[int, ...]) -> Array:
+    """Random unsigned integers of `bit_width` bits."""
+    *run, step_low, step_high, first, second = jnp.unstack(words)
+    count = math.prod(shape) * (2 if bit_width == 64 else 1)
+    if count == 1:
+        block = philox(run, (step_low, step_high, first, second & ~_SLOT))
+        odd, upper = (second & 1) != 0, (second & 2) != 0
+        bits = lax.select(upper, lax.select(odd, block[3], block[2]), lax.select(odd, block[1], block[0]))
+    else:
+        offsets = lax.iota(np.uint32, -(-count // 4)) + 1
+        bits = jnp.concatenate(philox(run, (step_low, step_high, first + offsets, second)))[:count]
+    if bit_width == 64:
+        return lax.bitcast_convert_type(bits.reshape(*shape, 2), np.uint64)
+    return bits.reshape(shape).astype(f"uint{bit_width}")
+
+
+def _seed_words(seed: Array) -> Array:
+    return jnp.concatenate([run_words(jax.random.key(seed)), jnp.zeros(WORDS - 2, jnp.uint32)])
+
+
+IMPL: Any = jax.extend.random.define_prng_impl(
+    key_shape=(WORDS,),
+    seed=_seed_words,
+    split=split_words,
+    random_bits=draw_words,
+    fold_in=fold_in_words,
+    name="jaxrl_philox",
+    tag="jaxrl",
+)
+
+
+def run_words(key: Array) -> Array:
+    """The two words that identify the run of any JAX key."""
+    data = jax.random.key_data(key)
+    run: Sequence[Any] = (_ZERO, _ZERO)
+    for quarter in jnp.pad(data, (0, -len(data) % 4)).reshape(-1, 4):
+        run = philox(run, list(quarter))[:2]
+    return jnp.stack(run)
+
+
+def key_at(run: Array, step_low: Any, step_high: Any, stream: int) -> Array:
+    """The key of one step of one run. Each `stream` is an independent sequence."""
+    words = [*jnp.unstack(run), step_low, step_high, 0, 4 * stream]
+    return jax.random.wrap_key_data(jnp.stack([jnp.asarray(word, jnp.uint32) for word in words]), impl=IMPL)
+
+
+def is_ours(dtype: Any) -> bool:
+    return dtype == jax.random.key_dtype(IMPL)

@@ -1,0 +1,61 @@
+"""Finding and setting fields by name in nested dataclasses."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.fields import declaration
+
+Path = tuple[str, ...]
+T = TypeVar("T")
+
+
+def walk(tree: Any, prefix: Path = ()) -> Iterator[tuple[Path, dataclasses.Field[Any], Any]]:
+    """Every field at any depth, with its path and value."""
+    for spec in dataclasses.fields(tree):
+        path, value = (*prefix, spec.name), getattr(tree, spec.name)
+        yield path, spec, value
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            yield from walk(value, path)
+
+
+def matches(paths: list[Path], name: str) -> list[Path]:
+    """The paths that `name` may mean: itself, or those that end in its last part and hold the rest in order."""
+    parts = tuple(name.split("."))
+    if parts in paths:
+        return [parts]
+
+    def holds(path: Path) -> bool:
+        remaining = iter(path)
+        return path[-1] == parts[-1] and all(part in remaining for part in parts)
+
+    return [path for path in paths if holds(path)]
+
+
+def resolve(tree: Any, name: str) -> Path:
+    """The one field that a bare name or dotted path means."""
+    paths = [path for path, _, _ in walk(tree)]
+    found = matches(paths, name)
+    if len(found) > 1:
+        raise InputError(f"{name!r} is ambiguous. Use one of: {', '.join(map('.'.join, found))}.")
+    if not found:
+        names = (".".join(path) if "." in name else path[-1] for path in paths)
+        raise unknown("field", name, dict.fromkeys(names))
+    return found[0]
+
+
+def assign(tree: T, path: Path, value: Any) -> T:
+    """A copy of `tree` with one field changed, after checking the value."""
+    node: Any = tree
+    name = path[0]
+    if len(path) > 1:
+        return dataclasses.replace(node, **{name: assign(getattr(node, name), path[1:], value)})
+    return dataclasses.replace(node, **{name: declaration(node.__dataclass_fields__[name]).accept(name, value)})
+
+
+def configure(tree: T, settings: Mapping[str, Any]) -> T:
+    """A copy of `tree` with fields set by name, in order."""
+    for name, value in settings.items():
+        tree = assign(tree, resolve(tree, name), value)
+    return tree

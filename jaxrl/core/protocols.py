@@ -1,0 +1,100 @@
+"""What the engine asks of an environment and of an agent. Both are written for one run, with no batch axis."""
+
+from typing import Any, NamedTuple, Protocol
+
+from jax import Array
+
+from jaxrl.core.mdp import MDP
+from jaxrl.core.spaces import Discrete, Space
+
+
+class Outcome(NamedTuple):
+    """The result of one action. A plain tuple of the same values will do."""
+
+    state: Any
+    reward: Array
+    terminated: Array
+
+
+class Transition(NamedTuple):
+    """One step of experience.
+
+    Attributes:
+        next_obs: the true successor, also when the episode ended here.
+        discount: the weight of the successor's utility: 0 on termination, and not on truncation.
+        terminated: the task ended.
+        truncated: the time limit cut the episode short.
+    """
+
+    obs: Array
+    action: Array
+    reward: Array
+    next_obs: Array
+    discount: Array
+    terminated: Array
+    truncated: Array
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Environment(Protocol):
+    """A frozen pytree whose fields are its parameters. The engine applies the time limit and resets."""
+
+    @property
+    def discount(self) -> float: ...
+
+    @property
+    def time_limit(self) -> int: ...
+
+    @property
+    def observation_space(self) -> Space: ...
+
+    @property
+    def action_space(self) -> Space: ...
+
+    def reset(self, key: Array) -> Any:
+        """A first state: any pytree of arrays."""
+
+    def step(self, key: Array, state: Any, action: Array) -> Outcome: ...
+
+    def observe(self, state: Any) -> Array: ...
+
+
+class FiniteEnvironment(Environment, Protocol):
+    """An environment with an exact model, whose observations are the model's states."""
+
+    @property
+    def observation_space(self) -> Discrete: ...
+
+    @property
+    def action_space(self) -> Discrete: ...
+
+    def mdp(self) -> MDP: ...
+
+
+class Agent(Protocol):
+    """A frozen pytree of hyperparameters. What it learns is a separate state.
+
+    It may also have:
+        collects: (steps, environments) per update. `update` then gets transitions with these leading axes.
+        utility(state, obs): its estimate of U, for the RMS error.
+        prepare(env): a copy fitted to the environment, made once per configuration before any run.
+        passive: true if it learns the utilities of its own fixed policy, not the optimal ones.
+    """
+
+    def init(self, key: Array, env: Any) -> Any:
+        """The state before any experience: any pytree of arrays."""
+
+    def act(self, key: Array, state: Any, obs: Array) -> Array:
+        """The action to take while learning."""
+
+    def update(self, key: Array, state: Any, step: Transition) -> Any: ...
+
+    def policy(self, state: Any, obs: Array) -> Any:
+        """What has been learned, without exploration: an action, or a distribution over actions."""
+
+
+def is_finite(env: Any) -> bool:
+    return hasattr(env, "mdp")

@@ -1,0 +1,95 @@
+"""The sets that observations and actions come from. Spaces are static and hashable."""
+
+import dataclasses
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.structs import Constant
+
+
+@dataclasses.dataclass(frozen=True)
+class Discrete:
+    """The integers 0 to `size` − 1.
+
+    Attributes:
+        names: a label for each; without them the labels are the numbers.
+        available: for actions, whether each may be taken, as [state, action]. None means always.
+        coordinates: for states, their positions, as [state, axis].
+    """
+
+    size: int
+    names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
+    available: Constant | None = None
+    coordinates: Constant | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.names or tuple(map(str, range(self.size)))
+
+    def index(self, label: str, kind: str) -> int:
+        """The number of a label. `kind` says what it is, for the error."""
+        if label not in self.labels:
+            raise unknown(kind, label, self.labels)
+        return self.labels.index(label)
+
+    def allowed(self, obs: Array) -> Array:
+        """Which actions may be taken on seeing `obs`, as [action]."""
+        return jnp.ones(self.size, bool) if self.available is None else self.available[obs]
+
+    def admit(self, action: Array, obs: Array) -> tuple[Array, Array]:
+        """The action to apply, and whether it was a legal one."""
+        if jnp.shape(action) != () or not jnp.issubdtype(jnp.result_type(action), jnp.integer):
+            raise InputError(f"An action must be one integer below {self.size}, not {_described(action)}.")
+        applied = jnp.clip(action, 0, self.size - 1).astype(jnp.int32)
+        return applied, (applied == action) & (True if self.available is None else self.available[obs, applied])
+
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    """Real vectors, with a lower and an upper bound for each entry. Bounds may be infinite."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in "low", "high":
+            object.__setattr__(self, name, tuple(map(float, np.ravel(getattr(self, name)))))
+
+    @classmethod
+    def unbounded(cls, size: int) -> "Box":
+        return cls((-math.inf,) * size, (math.inf,) * size)
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+    def normalise(self, value: Array) -> Array:
+        """Map each bounded entry on to −1 to 1. The others stay as they are."""
+        bounded = np.isfinite(self.low) & np.isfinite(self.high) & np.less(self.low, self.high)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        return (value - jnp.asarray((low + high) / 2)) * jnp.asarray(2 / (high - low))
+
+    def admit(self, action: Array, obs: Array) -> tuple[Array, Array]:
+        """The action to apply, held to the bounds, and whether it was a legal one."""
+        if jnp.shape(action) != (self.size,):
+            raise InputError(f"An action must be a vector of {self.size} numbers, not {_described(action)}.")
+        return jnp.clip(action, jnp.asarray(self.low), jnp.asarray(self.high)), jnp.all(jnp.isfinite(action))
+
+
+def _described(array: Array) -> str:
+    return f"{jnp.result_type(array)} of shape {jnp.shape(array)}"
+
+
+Space = Discrete | Box
+
+
+def discrete(space: Space, user: str) -> Discrete:
+    """`space`, after checking that `user`, which needs discrete actions, has them."""
+    if not isinstance(space, Discrete):
+        raise InputError(f"{user} needs discrete actions, and this environment's are continuous.")
+    return space

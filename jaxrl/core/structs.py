@@ -1,0 +1,89 @@
+"""Frozen dataclasses that are pytrees."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterable
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+from jaxrl.core.fields import is_static
+from jaxrl.core.paths import configure
+
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def struct(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass and a pytree.
+
+    The constructor checks declared fields, then calls `check()` if the class has one. It also takes the fields
+    of components by name, as in `QLearning(epsilon=0.1)`. JAX rebuilds instances without the constructor, so
+    no check ever meets a batch or a placeholder.
+    """
+    made: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    specs = dataclasses.fields(made)
+    traced = tuple(spec.name for spec in specs if not is_static(spec))
+    fixed = tuple(spec.name for spec in specs if is_static(spec))
+    declared = {spec.name: spec.metadata["declaration"] for spec in specs if "declaration" in spec.metadata}
+    set_fields = made.__init__
+
+    @functools.wraps(set_fields)
+    def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
+        nested = {name: kwargs.pop(name) for name in list(kwargs) if name not in made.__dataclass_fields__}
+        set_fields(self, *args, **kwargs)
+        values = vars(self)
+        for name, declaration in declared.items():
+            values[name] = declaration.accept(name, values[name])
+        if nested:
+            values.update(vars(configure(self, nested)))
+        if hasattr(self, "check"):
+            self.check()
+
+    def flatten(self: Any) -> tuple[list[Any], Hashable]:
+        return [getattr(self, name) for name in traced], tuple(getattr(self, name) for name in fixed)
+
+    def flatten_with_keys(self: Any) -> tuple[Iterable[Any], Hashable]:
+        children, statics = flatten(self)
+        return zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True), statics
+
+    def unflatten(statics: Any, children: Iterable[Any]) -> Any:
+        self = object.__new__(made)
+        vars(self).update(zip((*fixed, *traced), (*statics, *children), strict=True))
+        return self
+
+    made.__init__ = initialise
+    jax.tree_util.register_pytree_with_keys(made, flatten_with_keys, unflatten, flatten)
+    return made
+
+
+def fingerprint(tree: Any) -> Hashable:
+    """A hashable value that is equal for concrete trees of equal structure and contents."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple(leaf if np.isscalar(leaf) else Constant(leaf) for leaf in leaves)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+class Constant:
+    """An array that compares by content, so that it can be static and be shared by all runs."""
+
+    def __init__(self, values: Any) -> None:
+        array = np.asarray(values)
+        self._content = array.tobytes(), array.dtype, array.shape
+        self.array = np.frombuffer(self._content[0], array.dtype).reshape(array.shape)
+
+    def __getitem__(self, index: Any) -> jax.Array:
+        return jax.numpy.asarray(self.array)[index]
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._content == other._content
+
+    def __repr__(self) -> str:
+        return f"Constant(shape={self.array.shape})"

@@ -1,0 +1,97 @@
+"""Choosing how a batch of runs is advanced. Every way runs the same `loop.step`."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrl.core.batches import Batch
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.engine import loop
+from jaxrl.engine.loop import Carry
+from jaxrl.kernels import xla
+from jaxrl.kernels.graph import Unsupported
+from jaxrl.kernels.program import Repeat
+
+NAMES = ("auto", "xla", "fused")
+_OLDEST_JAX, _OLDEST_GPU = (0, 11, 2), 9.0
+Advance = Callable[[Batch, Carry, Array], Carry]
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    name: str
+    reason: str
+    advance: Advance
+
+
+def check_name(name: str) -> None:
+    """Refuse what can be refused before any tracing."""
+    if name not in NAMES:
+        raise unknown("backend", name, NAMES)
+    if name == "fused" and (obstacle := _device_obstacle()):
+        raise InputError(f"The fused back end cannot run here: {obstacle}. Use backend xla or auto.")
+
+
+def choose(name: str, setups: Batch, carry: Any) -> Backend:
+    """The back end for runs of these shapes, compiled."""
+    reason = "asked for" if name == "xla" else _device_obstacle()
+    if reason is None:
+        from jaxrl.kernels.mosaic import repeat_fused
+
+        try:
+            return Backend("fused", "the device and the step allow it", _compiled(repeat_fused, setups, carry))
+        except Unsupported as cause:
+            reason = f"the step uses {cause}"
+        except InputError:
+            raise
+        except Exception as cause:  # Pallas and the driver raise many types. A fault in the step recurs below.
+            reason = f"the kernel did not compile ({type(cause).__name__}: {str(cause)[:300]})"
+        if name == "fused":
+            raise InputError(f"The fused back end cannot run this: {reason}. Use backend xla or auto.")
+    if jax.default_backend() == "cpu":
+        try:
+            return Backend("xla", reason, _compiled(xla.repeat_lanes, setups, carry))
+        except Unsupported as cause:
+            reason += f"; not as lanes, since the step uses {cause}"
+    return Backend("xla", reason, _compiled(xla.repeat_vmapped, setups, carry))
+
+
+def _device_obstacle() -> str | None:
+    device = jax.local_devices()[0]
+    if "cuda" not in device.client.platform_version.lower() or float(device.compute_capability) < _OLDEST_GPU:
+        return f"the device is {device.device_kind}, not an NVIDIA GPU of compute capability {_OLDEST_GPU} or more"
+    if jax.__version_info__ < _OLDEST_JAX:
+        return f"jax {jax.__version__} is older than {'.'.join(map(str, _OLDEST_JAX))}"
+    return None
+
+
+def advancing(repeat: Repeat) -> Advance:
+    def advance(setups: Batch, carry: Carry, count: Array) -> Carry:
+        return repeat(loop.step, setups.tree, setups.stacked, carry, count)
+
+    return advance
+
+
+def _compiled(repeat: Repeat, setups: Batch, carry: Any) -> Advance:
+    leaves, structure = jax.tree.flatten((setups, carry))
+    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    outcome = _compile(repeat, structure, shapes, jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+    if isinstance(outcome, str):
+        raise Unsupported(outcome)
+    return outcome
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(repeat: Repeat, structure: Any, shapes: tuple[Any, ...], x64: bool) -> Advance | str:
+    """The executable, or what stood in its way: a refusal is remembered too."""
+    options = xla.CPU_OPTIONS if repeat is xla.repeat_lanes else None
+    try:
+        lowered = jax.jit(advancing(repeat), donate_argnums=1).lower(*structure.unflatten(shapes), np.int32(0))
+    except Unsupported as cause:
+        return str(cause)
+    return lowered.compile(options)

@@ -1,0 +1,189 @@
+"""The one loop, for one run: act, step, apply the time limit, reset, update."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrl.core import keys
+from jaxrl.core.distributions import as_distribution
+from jaxrl.core.errors import InputError
+from jaxrl.core.protocols import Outcome, Transition
+from jaxrl.rules import trees
+
+_STEPS, _START = 0, 1
+
+
+class Setup(NamedTuple):
+    """What stays fixed in a run.
+
+    Attributes:
+        run: the two words that all its keys come from.
+        quota: the tally's episodes at which it pauses, or None if it never does.
+    """
+
+    agent: Any
+    env: Any
+    run: Array
+    quota: Any = None
+
+
+class Clock(NamedTuple):
+    """The updates so far, as two uint32 words, which stay exact past 2³²."""
+
+    low: Array
+    high: Array
+
+    def ticked(self) -> "Clock":
+        low = self.low + 1
+        return Clock(low, self.high + (low == 0))
+
+
+class Episode(NamedTuple):
+    state: Any
+    age: Array
+    score: Array
+
+
+class Tally(NamedTuple):
+    """The episodes ended since the last report. `lost` holds what rounding drops from `total` (Kahan's sum)."""
+
+    episodes: Array
+    total: Array
+    lost: Array
+
+    @classmethod
+    def empty(cls) -> "Tally":
+        return cls(jnp.zeros((), jnp.int32), jnp.zeros(()), jnp.zeros(()))
+
+    def plus(self, ended: Array, scores: Array) -> "Tally":
+        added = jnp.sum(jnp.where(ended, scores, 0)) + self.lost
+        total = self.total + added
+        return Tally(self.episodes + jnp.sum(ended, dtype=jnp.int32), total, added - (total - self.total))
+
+    @property
+    def mean(self) -> Array:
+        """NaN if no episode has ended."""
+        return jnp.where(self.episodes > 0, self.total / self.episodes, jnp.nan)
+
+
+class Carry(NamedTuple):
+    clock: Clock
+    learned: Any
+    episode: Episode
+    tally: Tally
+
+
+class Following(NamedTuple):
+    """The agent that follows another's learned policy and learns nothing. Evaluation is the same loop with it."""
+
+    agent: Any
+    learned: Any
+
+    def init(self, key: Array, env: Any) -> None:
+        return None
+
+    def act(self, key: Array, state: None, obs: Array) -> Array:
+        return as_distribution(self.agent.policy(self.learned, obs)).sample(key)
+
+    def update(self, key: Array, state: None, step: Transition) -> None:
+        return None
+
+
+def collects(agent: Any) -> tuple[int, ...]:
+    return tuple(getattr(agent, "collects", ()))
+
+
+def steps_per_update(agent: Any) -> int:
+    return math.prod(collects(agent))
+
+
+def prepared(agent: Any, env: Any) -> Any:
+    return agent.prepare(env) if hasattr(agent, "prepare") else agent
+
+
+def as_arrays(tree: Any) -> Any:
+    """Leaves as arrays of definite type: Python's numbers are weakly typed, and would change type in the loop."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
+
+
+def start(setup: Setup) -> Carry:
+    agent, env, run, _ = setup
+    agent_key, env_key = jax.random.split(keys.key_at(run, 0, 0, _START))
+    begin = functools.partial(_begin, env)
+    episode = jax.vmap(begin)(jax.random.split(env_key, collects(agent)[1])) if collects(agent) else begin(env_key)
+    zero = jnp.zeros((), jnp.uint32)
+    return as_arrays(Carry(Clock(zero, zero), agent.init(agent_key, env), episode, Tally.empty()))
+
+
+def step(setup: Setup, carry: Carry) -> Carry:
+    """Collect one update's experience and learn from it."""
+    agent, env, run, quota = setup
+    key = keys.key_at(run, carry.clock.low, carry.clock.high, _STEPS)
+    interact = functools.partial(_interact, agent, env, carry.learned)
+    # These four are siblings, so between them they need one block of random words.
+    act_key, step_key, reset_key, update_key = jax.random.split(key, 4)
+    step_keys = act_key, step_key, reset_key
+    if shape := collects(agent):
+        many = tuple(jax.random.split(key, shape) for key in step_keys)
+        episode, (transition, scores) = lax.scan(jax.vmap(interact), carry.episode, many)
+    else:
+        episode, (transition, scores) = interact(carry.episode, step_keys)
+    learned = _like(carry.learned, agent.update(update_key, carry.learned, transition), "update", "init")
+    after = Carry(carry.clock.ticked(), learned, episode, carry.tally.plus(transition.ended, scores))
+    return after if quota is None else trees.where(carry.tally.episodes < quota, after, carry)
+
+
+def is_sound(carry: Carry) -> Array:
+    """False once a number has overflowed or become NaN, or the agent has taken an illegal action."""
+    floats = [leaf for leaf in jax.tree.leaves(carry) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    return jnp.all(jnp.stack([jnp.all(jnp.isfinite(leaf)) for leaf in floats]))
+
+
+def _begin(env: Any, key: Array) -> Episode:
+    return as_arrays(Episode(env.reset(key), jnp.zeros((), jnp.int32), jnp.zeros(())))
+
+
+def _interact(
+    agent: Any, env: Any, learned: Any, episode: Episode, step_keys: tuple[Array, ...]
+) -> tuple[Episode, tuple[Transition, Array]]:
+    act_key, step_key, reset_key = step_keys
+    obs = env.observe(episode.state)
+    action = jnp.asarray(agent.act(act_key, learned, obs))
+    applied, legal = env.action_space.admit(action, obs)
+    outcome = Outcome(*env.step(step_key, episode.state, applied))
+    state = _like(episode.state, outcome.state, "step", "reset")
+    reward, terminated = jnp.asarray(outcome.reward, episode.score.dtype), jnp.asarray(outcome.terminated, bool)
+    age, score = episode.age + 1, jnp.where(legal, episode.score + reward, jnp.nan)
+    transition = Transition(
+        obs=obs,
+        action=action,
+        reward=reward,
+        next_obs=env.observe(state),
+        discount=jnp.where(terminated, 0.0, env.discount).astype(reward.dtype),
+        terminated=terminated,
+        truncated=~terminated & (age >= env.time_limit),
+    )
+    return trees.where(transition.ended, _begin(env, reset_key), Episode(state, age, score)), (transition, score)
+
+
+def _like(before: Any, after: Any, method: str, origin: str) -> Any:
+    """`after` in the precision of `before`. Any other change of type is the author's mistake."""
+    if jax.tree.structure(after) != jax.tree.structure(before):
+        raise InputError(
+            f"{method}() must return a state like that of {origin}(): "
+            f"{jax.tree.structure(before)}, not {jax.tree.structure(after)}."
+        )
+
+    def cast(path: Any, old: Array, new: Array) -> Array:
+        if new.shape != old.shape or jnp.issubdtype(new.dtype, jnp.floating) > jnp.issubdtype(old.dtype, jnp.floating):
+            raise InputError(
+                f"{method}() turns state{jax.tree_util.keystr(path)} from {old.dtype}{list(old.shape)} into "
+                f"{new.dtype}{list(new.shape)}. Give it that type and shape in {origin}() too."
+            )
+        return new if new.dtype == old.dtype else new.astype(old.dtype)
+
+    return jax.tree.map_with_path(cast, before, as_arrays(after))

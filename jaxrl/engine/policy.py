@@ -1,0 +1,57 @@
+"""One run's learned policy, as something to call."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core import fields
+from jaxrl.core.distributions import as_distribution
+from jaxrl.core.errors import InputError
+from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.structs import is_traced, struct
+
+
+@struct
+class Policy:
+    agent: Any
+    learned: Any
+    observations: Space = fields.static()
+    actions: Space = fields.static()
+
+    def __call__(self, obs: Any, key: Array | None = None) -> Array:
+        """The likeliest action, or with a key a sampled one. `obs` may be a batch, or a state's label."""
+        obs = self._checked(obs)
+        batch = obs.shape[: obs.ndim - (not isinstance(self.observations, Discrete))]
+        flat = obs.reshape(-1, *obs.shape[len(batch) :])
+        actions = _act(self, flat, None if key is None else jax.random.split(key, len(flat)))
+        return actions.reshape(*batch, *actions.shape[1:])
+
+    def distribution(self, obs: Any) -> Any:
+        """The distribution of the action for one observation."""
+        agent, learned = jax.tree.map(jnp.asarray, (self.agent, self.learned))
+        return as_distribution(agent.policy(learned, self._checked(obs)))
+
+    def _checked(self, obs: Any) -> Any:
+        space = self.observations
+        if isinstance(space, Discrete) and isinstance(obs, str):
+            obs = space.index(obs, "state")
+        obs = jnp.asarray(obs) if is_traced(obs) else np.asarray(obs)
+        if not isinstance(space, Discrete):
+            if obs.shape[-1:] != (space.size,):
+                raise InputError(f"An observation has {space.size} entries, but these have shape {obs.shape}.")
+            return obs.astype(float)
+        if obs.dtype.kind not in "iu" or not (is_traced(obs) or np.all((obs >= 0) & (obs < space.size))):
+            raise InputError(f"A state is a label or a whole number from 0 to {space.size - 1}, not {obs}.")
+        return obs
+
+
+@jax.jit
+def _act(policy: Policy, observations: Array, keys: Array | None) -> Array:
+    def one(obs: Array, key: Array | None) -> Array:
+        choice = policy.distribution(obs)
+        return policy.actions.admit(choice.mode if key is None else choice.sample(key), obs)[0]
+
+    return jax.vmap(one)(observations, keys)

@@ -1,0 +1,99 @@
+"""Advancing one tile: a batch of runs that share a compiled program and fit the device together."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core import keys
+from jaxrl.core.batches import Batch
+from jaxrl.engine import loop, scoring
+from jaxrl.engine.backends import Advance
+from jaxrl.engine.loop import Carry, Following, Setup, Tally
+from jaxrl.engine.scoring import Reference
+
+# Long enough to hide a dispatch, and short enough for a progress bar and for Ctrl-C.
+_SEGMENT_SECONDS = 0.25
+_EVALUATION = 2
+
+
+@dataclasses.dataclass
+class Pacer:
+    """Cuts work into segments of a comfortable length. Where it cuts changes no result."""
+
+    advance: Advance
+    updates: int = 1
+
+    def run(self, setups: Batch, carry: Carry, most: int) -> tuple[Carry, int]:
+        """Advance by at most `most` updates, and say by how many."""
+        count, began = min(self.updates, most), time.perf_counter()
+        carry = jax.block_until_ready(self.advance(setups, carry, np.int32(count)))
+        fitting = int(count * _SEGMENT_SECONDS / (time.perf_counter() - began))
+        if count == self.updates or fitting > self.updates:
+            self.updates = max(1, min(fitting, 2**30))
+        return carry, count
+
+    def run_updates(self, setups: Batch, carry: Carry, updates: int, after_each: Callable[[int], None]) -> Carry:
+        while updates:
+            carry, done = self.run(setups, carry, updates)
+            updates -= done
+            after_each(done)
+        return carry
+
+    def run_episodes(self, setups: Batch, carry: Carry, after_each: Callable[[int], None]) -> Carry:
+        """Advance until every run has met its quota. Runs that have met it stand still."""
+        quota, elapsed = np.asarray(setups.tree.quota), 0
+        while np.any(np.asarray(carry.tally.episodes) < quota):
+            carry, done = self.run(setups, carry, 16 + elapsed // 4)
+            elapsed += done
+            after_each(0)
+        return carry
+
+
+def setups_of(pairs: Batch, runs: Any, quota: Any) -> Batch:
+    """`pairs` holds (agent, environment); the others are [run, ...]."""
+    return Batch.arranged(lambda pair, rest: Setup(*pair, *rest), pairs, Batch.whole((runs, quota)))
+
+
+def followers_of(setups: Batch, learned: Any, runs: Any, quota: Any) -> Batch:
+    """The setups that evaluate what was learned."""
+    pairs = Batch.arranged(lambda setup, state: (Following(setup.agent, state), setup.env), setups, Batch.whole(learned))
+    return setups_of(pairs, runs, quota)
+
+
+@jax.jit
+def run_words(seeds: Array) -> tuple[Array, Array]:
+    """The words of each seed's training, as for `jax.random.key(seed)`, and of its evaluation."""
+
+    def of(seed: Array) -> tuple[Array, Array]:
+        run = keys.run_words(jnp.stack([jnp.zeros_like(seed), seed]))
+        return run, jax.random.bits(keys.key_at(run, 0, 0, _EVALUATION), (2,), jnp.uint32)
+
+    return jax.vmap(of)(seeds)
+
+
+@jax.jit
+def start(setups: Batch) -> Carry:
+    return setups.map(loop.start)
+
+
+@functools.partial(jax.jit, static_argnames="with_policy")
+def report(setups: Batch, carry: Carry, reference: Reference | None, with_policy: bool) -> tuple[Tally, dict[str, Any]]:
+    """An empty tally, and what there is to say about each run."""
+
+    def of(setup: Setup, carry: Carry, reference: Reference | None) -> tuple[Tally, dict[str, Any]]:
+        tally, agent = carry.tally, setup.agent
+        measures = {"online_return": tally.mean, "episodes": tally.episodes, "sound": loop.is_sound(carry), "clock": carry.clock}
+        if reference is not None and hasattr(agent, "utility"):
+            measures["rms_error"] = scoring.rms_error(agent, carry.learned, reference)
+        if with_policy:
+            measures["policy"] = scoring.policy_table(agent, carry.learned, setup.env.observation_space.size)
+        return Tally.empty(), measures
+
+    return setups.map(of, carry, reference)

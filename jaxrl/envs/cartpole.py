@@ -1,0 +1,63 @@
+"""Balancing a pole on a cart."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import fields
+from jaxrl.core.protocols import Outcome
+from jaxrl.core.spaces import Box, Discrete
+from jaxrl.core.structs import struct
+
+_TRACK, _ANGLE = 2.4, math.radians(12)
+
+
+@struct
+class CartPole:
+    """Gymnasium's CartPole-v1: push left or right, and earn 1 for each step until the pole falls.
+
+    The state is (x, ẋ, θ, θ̇), advanced by explicit Euler. With cart mass M, pole mass m, half-length l and force F:
+
+        p = (F + m l θ̇² sin θ) / (M + m)
+        θ̈ = (g sin θ − p cos θ) / (l (4/3 − m cos² θ / (M + m)))
+        ẍ = p − m l θ̈ cos θ / (M + m)
+    """
+
+    gravity: float = fields.real(9.8, "g, in m/s².", 0)
+    cart_mass: float = fields.positive(1.0, "M, in kg.")
+    pole_mass: float = fields.positive(0.1, "m, in kg.")
+    length: float = fields.positive(0.5, "l, half the pole's length, in m.")
+    force: float = fields.real(10.0, "F, the strength of a push, in N.", 0)
+    time_step: float = fields.positive(0.02, "Seconds between decisions.")
+    position_limit: float = fields.positive(_TRACK, "Distance from the centre at which the episode ends, in m.")
+    angle_limit: float = fields.positive(_ANGLE, "Tilt at which the episode ends, in radians.")
+    discount: float = fields.discount(0.99)
+    time_limit: int = fields.time_limit(500)
+
+    observation_space = Box(
+        (-2 * _TRACK, -math.inf, -2 * _ANGLE, -math.inf),
+        (2 * _TRACK, math.inf, 2 * _ANGLE, math.inf),
+        ("position", "velocity", "angle", "angular_velocity"),
+    )
+    action_space = Discrete(2, ("left", "right"))
+
+    def reset(self, key: Array) -> Array:
+        return jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
+
+    def step(self, key: Array, state: Array, action: Array) -> Outcome:
+        _, velocity, angle, spin = state
+        sin, cos = jnp.sin(angle), jnp.cos(angle)
+        total_mass = self.cart_mass + self.pole_mass
+        pole_share = self.pole_mass / total_mass
+        thrust = self.force / total_mass
+        push = jnp.where(action == 1, thrust, -thrust) + pole_share * self.length * spin**2 * sin
+        spin_rate = (self.gravity * sin - push * cos) / (self.length * (4 / 3 - pole_share * cos**2))
+        acceleration = push - pole_share * self.length * spin_rate * cos
+        state = state + self.time_step * jnp.stack([velocity, acceleration, spin, spin_rate])
+        fell = (jnp.abs(state[0]) > self.position_limit) | (jnp.abs(state[2]) > self.angle_limit)
+        return Outcome(state, jnp.ones(()), fell)
+
+    def observe(self, state: Array) -> Array:
+        return state

@@ -1,0 +1,1 @@
+"""Ways in and out: names, files and other libraries."""

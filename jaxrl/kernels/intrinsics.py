@@ -1,0 +1,107 @@
+"""Operations on lanes that Pallas lacks: per-lane loads and stores, and some arithmetic.
+
+A lane vector has one element for each of a block's 128 threads, so each function here is one scalar instruction.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.experimental.mosaic.gpu as mgpu
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, gpu, math, memref, vector
+
+WIDTH = 128
+LANES = plgpu.Layout.WG_STRIDED((WIDTH,), vec_size=1)
+
+# Giles (2010), "Approximating the erfinv function": the single-precision polynomials that XLA also uses.
+_ERF_INV_CENTRE = (
+    2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087, -0.00125372503, -0.00417768164,
+    0.246640727, 1.50140941,
+)  # fmt: skip
+_ERF_INV_TAIL = (
+    -0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773, -0.0076224613, 0.00943887047,
+    1.00167406, 2.83297682,
+)  # fmt: skip
+
+
+def _own(lanes: Any) -> Any:
+    """This thread's element."""
+    return vector.extract(lanes.registers.flat[0], dynamic_position=[], static_position=ir.DenseI64ArrayAttr.get([0]))
+
+
+def _as_lanes(scalar: Any, like: Any, dtype: Any) -> Any:
+    registers = np.array([vector.broadcast(ir.VectorType.get((1,), scalar.type), scalar)], object)
+    signed = None if dtype == jnp.float32 else dtype == jnp.int32
+    return mgpu.FragmentedArray(_registers=registers, _layout=like.layout, _is_signed=signed)
+
+
+def _returning(dtype: Any) -> Any:
+    return plgpu.ShapeDtypeStruct((WIDTH,), dtype, layout=LANES)
+
+
+def _address(table: Any, index: Any) -> list[Any]:
+    """A run's own table is [entry, lane]. A shared one is [entry]."""
+    entry = arith.index_cast(ir.IndexType.get(), _own(index))
+    return [entry, gpu.thread_id(gpu.Dimension.x)][: ir.MemRefType(table.type).rank]
+
+
+@plgpu.inline_mgpu(arg_types=(plgpu.RefType(), LANES), return_type=_returning(jnp.int32))
+def load(_: Any, table: Any, index: Any) -> Any:
+    return _as_lanes(memref.load(table, _address(table, index)), index, jnp.int32)
+
+
+@plgpu.inline_mgpu(arg_types=(plgpu.RefType(), LANES, LANES))
+def store(_: Any, table: Any, index: Any, word: Any) -> None:
+    memref.store(_own(word), table, _address(table, index))
+
+
+def _instruction(emit: Callable[..., Any], *args: Array) -> Array:
+    dtype = args[0].dtype
+
+    @plgpu.inline_mgpu(arg_types=(LANES,) * len(args), return_type=_returning(dtype))
+    def per_thread(_: Any, *lanes: Any) -> Any:
+        return _as_lanes(emit(*map(_own, lanes)), lanes[0], dtype)
+
+    return per_thread(*args)
+
+
+def _multiply_high(first: Array, second: Array) -> Array:
+    extended = arith.mului_extended if first.dtype == jnp.uint32 else arith.mulsi_extended
+    return _instruction(lambda *words: extended(*words)[1], first, second)
+
+
+def _erf_inv(x: Array) -> Array:
+    w = -_instruction(math.log1p, -x * x)
+    central = w < 5.0
+    w = lax.select(central, w - 2.5, lax.sqrt(w) - 3.0)
+    total = jnp.zeros_like(x)
+    for centre, tail in zip(_ERF_INV_CENTRE, _ERF_INV_TAIL, strict=True):
+        total = total * w + lax.select(central, jnp.full_like(x, centre), jnp.full_like(x, tail))
+    return lax.select(lax.abs(x) == 1.0, jnp.full_like(x, np.inf), total) * x
+
+
+def to_integer(x: Array, dtype: Any) -> Array:
+    """As XLA converts: NaN gives 0 and the ends saturate. Pallas leaves both undefined, and the result may be an index."""
+    limits = np.iinfo(dtype)
+    inside = lax.clamp(np.float32(limits.min), x, np.nextafter(np.float32(limits.max), np.float32(0)))
+    converted = lax.select(x == x, inside, jnp.zeros_like(x)).astype(dtype)
+    return lax.select(x > inside, jnp.full_like(converted, limits.max), converted)
+
+
+ARITHMETIC: dict[str, Callable[..., Array]] = {
+    "mulhi": _multiply_high,
+    "erf_inv": _erf_inv,
+    **{
+        name: functools.partial(_instruction, emit)
+        for name, emit in {
+            "acos": math.acos, "asin": math.asin, "atan": math.atan, "ceil": math.ceil, "cosh": math.cosh,
+            "expm1": math.expm1, "floor": math.floor, "log1p": math.log1p, "pow": math.powf, "round": math.round,
+            "round_to_even": math.roundeven, "sinh": math.sinh, "tan": math.tan,
+        }.items()
+    },
+}  # fmt: skip

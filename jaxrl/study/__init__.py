@@ -1,0 +1,1 @@
+"""Sweeps and their results: search spaces, statistics, tables and pictures."""

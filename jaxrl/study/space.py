@@ -1,0 +1,142 @@
+"""Search spaces, and the configurations that they hold."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core import paths
+from jaxrl.core.errors import InputError
+from jaxrl.core.paths import Path
+from jaxrl.core.structs import struct
+
+MOST_CONFIGURATIONS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """One dimension of a study. Each position sets every field in `columns`."""
+
+    name: str
+    columns: Mapping[str, list[Any]]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+
+@dataclasses.dataclass(frozen=True)
+class Space:
+    """Every combination of one position on each axis, with the last axis changing fastest."""
+
+    axes: tuple[Axis, ...] = ()
+
+    def __post_init__(self) -> None:
+        if math.prod(self.shape) > MOST_CONFIGURATIONS:
+            raise InputError(f"A study may have {MOST_CONFIGURATIONS:,} configurations, not {math.prod(self.shape):,}.")
+
+    @classmethod
+    def of(cls, axes: "Space | Mapping[str, Any] | None") -> "Space":
+        if isinstance(axes, Space):
+            return axes
+        if not isinstance(axes, Mapping | None):
+            raise InputError(f"Give the fields to sweep as a mapping from name to values, not {axes!r}.")
+        return cls(tuple(Axis(name, {name: _values(name, values)}) for name, values in (axes or {}).items()))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes))
+
+    @property
+    def names(self) -> list[str]:
+        return [name for axis in self.axes for name in axis.columns]
+
+    def columns(self) -> dict[str, list[Any]]:
+        """Each field's value in each configuration."""
+        positions = np.indices(self.shape).reshape(len(self.axes), math.prod(self.shape)).tolist()
+        return {
+            name: [values[position] for position in along]
+            for axis, along in zip(self.axes, positions, strict=True)
+            for name, values in axis.columns.items()
+        }
+
+    def labelled(self) -> "Space":
+        """The same space, with each value as a number or a text."""
+        axes = (Axis(axis.name, {name: _labels(values) for name, values in axis.columns.items()}) for axis in self.axes)
+        return Space(tuple(axes))
+
+
+def _values(name: str, values: Any) -> list[Any]:
+    if isinstance(values, np.ndarray | jax.Array):
+        values = np.asarray(values).tolist()
+    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else [values]
+    if not listed:
+        raise InputError(f"{name} has no values to sweep.")
+    return [value.item() if isinstance(value, np.generic) else value for value in listed]
+
+
+def _labels(values: list[Any]) -> list[Any]:
+    labels = [value if isinstance(value, numbers.Real | str) else describe(value) for value in values]
+    objects = [label for label, value in zip(labels, values, strict=True) if label is not value]
+    if len(set(objects)) == len(objects):
+        return labels
+    return [f"{label} #{position + 1}" for position, label in enumerate(labels)]
+
+
+def describe(value: Any) -> str:
+    """A short text for a value. A component shows the fields that differ from its defaults."""
+    if not dataclasses.is_dataclass(value):
+        return getattr(value, "__name__", None) or " ".join(str(value).split())
+    changed = [
+        f"{spec.name}={text}"
+        for spec in dataclasses.fields(value)
+        if (text := describe(getattr(value, spec.name))) != describe(spec.default)
+    ]
+    return f"{type(value).__name__}({', '.join(changed)})"
+
+
+@struct
+class Configuration:
+    """The root of field names: `env.length` and `agent.learning_rate` start here."""
+
+    agent: Any
+    env: Any
+
+
+def configurations(base: Configuration, space: Space) -> list[Configuration]:
+    """`base` with each configuration's fields set and checked."""
+    columns = space.columns()
+    # Numbers come last, since they may belong to a component that another field chooses.
+    order = sorted(columns, key=lambda name: (all(isinstance(value, numbers.Real) for value in columns[name]), name not in ("agent", "env")))
+    resolved: dict[tuple[Any, str], Path] = {}
+
+    def path_of(config: Configuration, name: str) -> Path:
+        key = jax.tree.structure(config), name
+        if key not in resolved:
+            resolved[key] = paths.resolve(config, name)
+        return resolved[key]
+
+    # Configurations that differ only in their agents share one environment object, and so one exact solution.
+    assigned: dict[tuple[int, Path, int], tuple[Any, Any]] = {}
+
+    def assign(config: Configuration, path: Path, value: Any) -> Configuration:
+        part = getattr(config, path[0])
+        key = id(part), path, id(value)
+        if key not in assigned:
+            assigned[key] = part, paths.assign(part, path[1:], value) if path[1:] else value
+        return Configuration(**vars(config) | {path[0]: assigned[key][1]})
+
+    result = []
+    for position in range(math.prod(space.shape)):
+        config, set_by = base, dict[Path, str]()
+        for name in order:
+            path = path_of(config, name)
+            for earlier, other in set_by.items():
+                if earlier[: len(path)] == path:
+                    raise InputError(f"{name} would undo {other}: both set {'.'.join(earlier)}.")
+            config, set_by[path] = assign(config, path, columns[name][position]), name
+        result.append(config)
+    return result
