@@ -65,8 +65,8 @@ def sweep(
     axes: Axes = None,
     *,
     seeds: Any,
-    steps: int | None = None,
-    episodes: int | None = None,
+    steps: float | None = None,
+    episodes: float | None = None,
     reports: int | None = None,
     backend: str = "auto",
     evaluation_episodes: int = 16,
@@ -84,5 +84,10 @@ def sweep(
         progress: whether long work shows a bar.
     """
     base = Configuration(names.agent(agent), names.environment(env))
-    budget, evaluations = Budget.of(steps, episodes, reports), count_of("evaluation_episodes", evaluation_episodes, 10**6)
-    return sweeping.sweep(base, Space.of(axes), Procedure(sweeping.seeds_of(seeds), budget, backend, evaluations), progress)
+    budget, evaluations = (
+        Budget.of(steps, episodes, reports),
+        count_of("evaluation_episodes", evaluation_episodes, 10**6),
+    )
+    return sweeping.sweep(
+        base, Space.of(axes), Procedure(sweeping.seeds_of(seeds), budget, backend, evaluations), progress
+    )

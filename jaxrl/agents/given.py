@@ -1,7 +1,7 @@
 """The fixed policy that a passive learner follows."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ from jaxrl.core.distributions import Categorical, as_distribution
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.protocols import is_finite
 from jaxrl.core.spaces import Discrete, discrete
-from jaxrl.core.structs import fingerprint, is_traced, struct
+from jaxrl.core.structs import is_traced, struct
 from jaxrl.planning import solve
 
 _NAMES = ("optimal", "random")
@@ -28,7 +28,7 @@ class GivenPolicy:
     `source` is a function of the observation, or until `fitted` a name or pairs of state and action labels.
     """
 
-    table: Array | None = None
+    table: Any = None
     source: Hashable = fields.static(None)
 
     def __call__(self, state: Any, obs: Array) -> Any:
@@ -44,11 +44,11 @@ class GivenPolicy:
     def fitted(self, env: Any) -> "GivenPolicy":
         """The policy in a form that can be called, after checking it against the environment."""
         if self.source == "random":
-            return GivenPolicy(source=_uniform(discrete(env.action_space, "policy=random")))
+            return GivenPolicy(source=Uniform(discrete(env.action_space, "policy=random")))
         if self.source == "optimal":
             if not is_finite(env):
                 raise InputError(f"{type(env).__name__} has no exact optimal policy. Give one, or use policy=random.")
-            return GivenPolicy(solve(env).policy if is_traced(env) else _optimal(_ByContent(env)))
+            return GivenPolicy(solve(env).policy if is_traced(env) else _optimal(_Problem(env)))
         if callable(self.source):
             return self
         states, actions = env.observation_space, env.action_space
@@ -60,25 +60,15 @@ class GivenPolicy:
         return GivenPolicy(table)
 
 
-@functools.cache
-def _uniform(actions: Discrete) -> Callable[[Array], Categorical]:
-    """One object for each space, since a new static value would compile anew."""
-    return Uniform(actions)
+@struct
+class _Problem:
+    """Makes any environment hashable by content."""
 
-
-class _ByContent:
-    def __init__(self, env: Any) -> None:
-        self.env, self._content = env, fingerprint(env)
-
-    def __hash__(self) -> int:
-        return hash(self._content)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByContent) and self._content == other._content
+    env: Any
 
 
 @functools.lru_cache(maxsize=256)
-def _optimal(problem: _ByContent) -> np.ndarray:
+def _optimal(problem: _Problem) -> np.ndarray:
     return solve(problem.env).policy
 
 
@@ -121,7 +111,7 @@ def _convert(policy: Any) -> GivenPolicy:
     if isinstance(policy, str) or callable(policy):
         return GivenPolicy(source=policy.lower() if isinstance(policy, str) else policy)
     table = policy if isinstance(policy, jax.Array) else np.asarray(policy)
-    if not jnp.issubdtype(table.dtype, jnp.number):
+    if table.ndim == 0 or not jnp.issubdtype(table.dtype, jnp.number):
         raise TypeError
     return GivenPolicy(table.astype(float) if table.ndim == 2 else table)
 

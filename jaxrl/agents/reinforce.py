@@ -68,7 +68,9 @@ class Reinforce:
     baseline_rate: float = fields.real(0.1, "α_b, for the baseline.", 0)
     beta: float = fields.positive(1.0, "β, the softmax's sharpness.")
     baseline: bool = fields.flag(True, "Whether to learn b. If not, it is 0.")
-    normalise: bool = fields.flag(True, "Divide each gradient by its recent size, so that rates suit any scale of reward.")
+    normalise: bool = fields.flag(
+        True, "Divide each gradient by its recent size, so that rates suit any scale of reward."
+    )
     approximator: Approximator | None = approximators.approximator("The form of the policy and of the baseline.")
 
     def init(self, key: Array, env: Environment) -> State:

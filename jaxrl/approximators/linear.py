@@ -57,7 +57,9 @@ class LinearFunction:
 class Linear:
     """f(s) = θ · x(s), with θ starting at 0."""
 
-    features: Features | None = fields.static(None, "x, a function of the observation. By default 1 and its coordinates.")
+    features: Features | None = fields.static(
+        None, "x, a function of the observation. By default 1 and its coordinates."
+    )
 
     def init(self, key: Array, space: Space, outputs: int) -> LinearFunction:
         features = self.features or Coordinates(space)

@@ -46,7 +46,11 @@ def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, values in columns.items():
-        table.add_column(Text(name), justify="left" if isinstance(values[0], str) else "right", overflow="fold")
+        table.add_column(
+            Text(name),
+            justify="left" if isinstance(values[0], str) else "right",
+            no_wrap=name in ("field", "name"),
+        )
     for row in rows[:_MOST_ROWS]:
         table.add_row(*map(_cell, row))
     # A number broken across lines would be misread.
@@ -66,7 +70,9 @@ def show_study(study: Study, as_json: bool) -> None:
         "-" if math.isnan(low) else f"{low:.4g} to {high:.4g}"
         for low, high in zip(summary["return_low"], summary["return_high"], strict=True)
     ]
-    columns |= {name: np.round(summary[name], 4) for name in ("policy_loss", "rms_error", "diverged") if name in summary}
+    columns |= {
+        name: np.round(summary[name], 4) for name in ("policy_loss", "rms_error", "diverged") if name in summary
+    }
     columns["best"] = ["*" if best else "" for best in summary["best"]]
     if len(summary["best"]) > _MOST_ROWS:
         order = np.lexsort((-summary["return"], summary["diverged"]))

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
-from jaxrl.core.structs import struct
+from jaxrl.core.structs import struct, with_leaves
 
 _ENTRIES_AT_ONCE = 2**21
 
@@ -28,7 +28,7 @@ class Batch:
         columns = list(zip(*map(jax.tree.leaves, trees), strict=True))
         stacked = tuple(np.ndim(first) == 0 or not all(_same(first, leaf) for leaf in rest) for first, *rest in columns)
         leaves = [np.asarray(column if flag else column[0]) for column, flag in zip(columns, stacked, strict=True)]
-        return cls(jax.tree.structure(trees[0]).unflatten(leaves), stacked)
+        return cls(with_leaves(trees[0], leaves), stacked)
 
     @classmethod
     def whole(cls, tree: Any) -> "Batch":
@@ -38,19 +38,21 @@ class Batch:
     @classmethod
     def arranged(cls, arrange: Callable[..., Any], *batches: "Batch") -> "Batch":
         """`arrange` of the batches' trees. It may only pick and nest their parts."""
-        flags = arrange(*(jax.tree.structure(batch.tree).unflatten(batch.stacked) for batch in batches))
+        flags = arrange(*(with_leaves(batch.tree, batch.stacked) for batch in batches))
         return cls(arrange(*(batch.tree for batch in batches)), tuple(jax.tree.leaves(flags)))
 
     def take(self, rows: Any) -> "Batch":
-        leaves, structure = jax.tree.flatten(self.tree)
+        leaves = jax.tree.leaves(self.tree)
         taken = (leaf[rows] if flag else leaf for leaf, flag in zip(leaves, self.stacked, strict=True))
-        return Batch(structure.unflatten(taken), self.stacked)
+        return Batch(with_leaves(self.tree, taken), self.stacked)
 
     def map(self, function: Callable[..., Any], *others: Any) -> Any:
         """`vmap` of `function(tree, *others)`, where `others` have the batch axis throughout."""
-        leaves, structure = jax.tree.flatten(self.tree)
+        leaves = jax.tree.leaves(self.tree)
         axes = [0 if flag else None for flag in self.stacked]
-        mapped = jax.vmap(lambda leaves, *rest: function(structure.unflatten(leaves), *rest), (axes, *[0] * len(others)))
+        mapped = jax.vmap(
+            lambda leaves, *rest: function(with_leaves(self.tree, leaves), *rest), (axes, *[0] * len(others))
+        )
         return mapped(leaves, *others)
 
 
@@ -67,7 +69,7 @@ def group(trees: Sequence[Any]) -> list[list[int]]:
     return list(groups.values())
 
 
-def _kind(leaf: Any) -> Hashable:
+def _kind(leaf: Any) -> Any:
     if isinstance(leaf, int | float):
         return type(leaf)
     if not hasattr(leaf, "dtype"):

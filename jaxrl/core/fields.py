@@ -127,7 +127,11 @@ class Declaration:
 
 
 def field(
-    default: Any = dataclasses.MISSING, meaning: str = "", domain: Domain | None = None, *, static: bool = False
+    default: Any = dataclasses.MISSING,
+    meaning: str = "",
+    domain: Domain | None = None,
+    *,
+    static: bool = False,
 ) -> Any:
     """Declare a field. One whose default is None may be None."""
     # `pytree_node` is Flax's name for this mark, so `flax.struct` classes work wherever ours do.

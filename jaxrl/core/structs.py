@@ -14,9 +14,9 @@ from jaxrl.core.paths import configure
 T = TypeVar("T")
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
+@dataclass_transform(frozen_default=True)
 def struct(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen dataclass and a pytree.
+    """Make `cls` a frozen dataclass and a pytree that compares by content.
 
     The constructor checks declared fields, then calls `check()` if the class has one. It also takes the fields
     of components by name, as in `QLearning(epsilon=0.1)`. JAX rebuilds instances without the constructor, so
@@ -54,6 +54,8 @@ def struct(cls: type[T]) -> type[T]:
         return self
 
     made.__init__ = initialise
+    made.__eq__ = lambda self, other: type(other) is type(self) and fingerprint(self) == fingerprint(other)
+    made.__hash__ = lambda self: hash(fingerprint(self))
     jax.tree_util.register_pytree_with_keys(made, flatten_with_keys, unflatten, flatten)
     return made
 
@@ -61,7 +63,18 @@ def struct(cls: type[T]) -> type[T]:
 def fingerprint(tree: Any) -> Hashable:
     """A hashable value that is equal for concrete trees of equal structure and contents."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple(leaf if np.isscalar(leaf) else Constant(leaf) for leaf in leaves)
+    return structure, tuple(map(_content, leaves))
+
+
+def _content(leaf: Any) -> Hashable:
+    if isinstance(leaf, jax.core.Tracer):
+        return id(leaf)
+    return Constant(leaf) if isinstance(leaf, np.ndarray | jax.Array) else leaf
+
+
+def with_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
+    """A tree of the same structure that holds `leaves`."""
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
 def is_traced(tree: Any) -> bool:

@@ -19,7 +19,7 @@ from jaxrl.kernels.program import Repeat
 
 NAMES = ("auto", "xla", "fused")
 _OLDEST_JAX, _OLDEST_GPU = (0, 11, 2), 9.0
-Advance = Callable[[Batch, Carry, Array], Carry]
+Advance = Callable[[Batch, Carry, Any], Carry]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +77,7 @@ def advancing(repeat: Repeat) -> Advance:
     return advance
 
 
-def _compiled(repeat: Repeat, setups: Batch, carry: Any) -> Advance:
+def _compiled(repeat: Any, setups: Batch, carry: Any) -> Advance:
     leaves, structure = jax.tree.flatten((setups, carry))
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
     outcome = _compile(repeat, structure, shapes, jax.config.jax_enable_x64)  # type: ignore[attr-defined]
@@ -91,7 +91,9 @@ def _compile(repeat: Repeat, structure: Any, shapes: tuple[Any, ...], x64: bool)
     """The executable, or what stood in its way: a refusal is remembered too."""
     options = xla.CPU_OPTIONS if repeat is xla.repeat_lanes else None
     try:
-        lowered = jax.jit(advancing(repeat), donate_argnums=1).lower(*structure.unflatten(shapes), np.int32(0))
+        lowered = jax.jit(advancing(repeat), donate_argnums=1).lower(
+            *jax.tree.unflatten(structure, shapes), np.int32(0)
+        )
     except Unsupported as cause:
         return str(cause)
     return lowered.compile(options)

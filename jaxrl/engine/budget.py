@@ -47,4 +47,6 @@ class Budget:
 
     def check(self, agent: Any) -> None:
         if self.unit == "step" and self.total < steps_per_update(agent):
-            raise InputError(f"steps must be at least {steps_per_update(agent):,}, which one update takes, not {self.total:,}.")
+            raise InputError(
+                f"steps must be at least {steps_per_update(agent):,}, which one update takes, not {self.total:,}."
+            )

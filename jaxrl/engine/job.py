@@ -17,9 +17,10 @@ from jaxrl.engine import backends, loop, scoring, tiles
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.loop import Carry
 from jaxrl.engine.tiles import Pacer
+from jaxrl.kernels.xla import VECTOR
 
-# On a CPU, a tile's working set should stay in one core's cache, and fill its vector registers.
-_CPU_RUNS, _CPU_BYTES, _CPU_VECTOR = 2048, 8 * 2**20, 16
+# On a CPU, a tile's working set should stay in the cache.
+_CPU_RUNS, _CPU_BYTES = 2048, 8 * 2**20
 _ACCELERATOR_RUNS, _ACCELERATOR_BYTES = 2**18, 2**30
 
 
@@ -80,7 +81,9 @@ class Job:
     def _shapes(self, width: int) -> tuple[Batch, Carry]:
         quota = np.zeros(width, np.int32) if self.procedure.budget.unit == "episode" else None
         setups = tiles.setups_of(self.batch.take(np.zeros(width, int)), np.zeros((width, 2), np.uint32), quota)
-        setups = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype)), setups)
+        setups = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype)), setups
+        )
         return setups, tiles.start.eval_shape(setups)
 
     def _tile_width(self) -> int:
@@ -89,7 +92,7 @@ class Job:
         run_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._shapes(1)[1]))
         widest = max(1, min(most_runs, most_bytes // run_bytes))
         width = math.ceil(self.runs / (workers * math.ceil(self.runs / widest / workers)))
-        return _CPU_VECTOR * math.ceil(width / _CPU_VECTOR) if width > _CPU_VECTOR else width
+        return VECTOR * math.ceil(width / VECTOR) if width > VECTOR else width
 
     @_once
     def backend(self) -> backends.Backend:
@@ -129,7 +132,10 @@ class Job:
         ended, last_mark, diverged_at = np.zeros(self.width, np.int64), 0, np.full(self.width, -1)
         for mark in budget.marks:
             if budget.unit == "step":
-                updates, share = int(mark // per_update - last_mark // per_update), len(tile) / (budget.total // per_update)
+                updates, share = (
+                    int(mark // per_update - last_mark // per_update),
+                    len(tile) / (budget.total // per_update),
+                )
                 carry = trainer.run_updates(setups, carry, updates, lambda done, share=share: progress(done * share))
             else:
                 setups = Batch(setups.tree._replace(quota=(mark - ended).astype(np.int32)), setups.stacked)
@@ -145,7 +151,12 @@ class Job:
             if reference is not None:
                 losses = scoring.policy_losses(envs, policies, reference.optimum) if scored else np.nan
                 row["policy_loss"] = np.full(self.width, losses, np.float32)
-            rows.append({name: values if name == "episodes" else np.where(diverged_at < 0, values, np.nan) for name, values in row.items()})
+            rows.append(
+                {
+                    name: values if name == "episodes" else np.where(diverged_at < 0, values, np.nan)
+                    for name, values in row.items()
+                }
+            )
 
         if self.scores_exactly:
             returns = scoring.expected_returns(envs, policies)
@@ -156,5 +167,9 @@ class Job:
             returns = tally.total / self.procedure.evaluation_episodes
         diverged_at = np.where((diverged_at < 0) & ~np.isfinite(returns), steps, diverged_at)
         curves = {name: np.stack([row[name] for row in rows], axis=1) for name in rows[0]}
-        finals = {"return": np.where(diverged_at < 0, returns, np.nan), "steps": steps, "diverged_at": diverged_at}
+        finals = {
+            "return": np.where(diverged_at < 0, returns, np.nan),
+            "steps": steps,
+            "diverged_at": diverged_at,
+        }
         return Results(*jax.tree.map(lambda array: np.asarray(array)[: len(tile)], (curves, finals, carry.learned)))

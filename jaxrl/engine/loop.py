@@ -123,7 +123,7 @@ def step(setup: Setup, carry: Carry) -> Carry:
     """Collect one update's experience and learn from it."""
     agent, env, run, quota = setup
     key = keys.key_at(run, carry.clock.low, carry.clock.high, _STEPS)
-    interact = functools.partial(_interact, agent, env, carry.learned)
+    interact: Any = functools.partial(_interact, agent, env, carry.learned)
     # These four are siblings, so between them they need one block of random words.
     act_key, step_key, reset_key, update_key = jax.random.split(key, 4)
     step_keys = act_key, step_key, reset_key
@@ -156,7 +156,10 @@ def _interact(
     applied, legal = env.action_space.admit(action, obs)
     outcome = Outcome(*env.step(step_key, episode.state, applied))
     state = _like(episode.state, outcome.state, "step", "reset")
-    reward, terminated = jnp.asarray(outcome.reward, episode.score.dtype), jnp.asarray(outcome.terminated, bool)
+    reward, terminated = (
+        jnp.asarray(outcome.reward, episode.score.dtype),
+        jnp.asarray(outcome.terminated, bool),
+    )
     age, score = episode.age + 1, jnp.where(legal, episode.score + reward, jnp.nan)
     transition = Transition(
         obs=obs,
@@ -167,15 +170,18 @@ def _interact(
         terminated=terminated,
         truncated=~terminated & (age >= env.time_limit),
     )
-    return trees.where(transition.ended, _begin(env, reset_key), Episode(state, age, score)), (transition, score)
+    return trees.where(transition.ended, _begin(env, reset_key), Episode(state, age, score)), (
+        transition,
+        score,
+    )
 
 
 def _like(before: Any, after: Any, method: str, origin: str) -> Any:
     """`after` in the precision of `before`. Any other change of type is the author's mistake."""
-    if jax.tree.structure(after) != jax.tree.structure(before):
+    structures: Any = jax.tree.structure(before), jax.tree.structure(after)
+    if structures[0] != structures[1]:
         raise InputError(
-            f"{method}() must return a state like that of {origin}(): "
-            f"{jax.tree.structure(before)}, not {jax.tree.structure(after)}."
+            f"{method}() must return a state like that of {origin}(): {structures[0]}, not {structures[1]}."
         )
 
     def cast(path: Any, old: Array, new: Array) -> Array:

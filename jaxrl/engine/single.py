@@ -46,7 +46,9 @@ class Trained:
         return np.sum(np.asarray(self.window_steps), axis=-1, dtype=np.int64)
 
 
-def train(key: Array, agent: Any, env: Any, steps: Any = None, episodes: Any = None, reports: int | None = None) -> Trained:
+def train(
+    key: Array, agent: Any, env: Any, steps: Any = None, episodes: Any = None, reports: int | None = None
+) -> Trained:
     per_update = loop.steps_per_update(agent) if episodes is None else 1
     if is_traced((steps, episodes)):
         total, reports = (steps if episodes is None else episodes) // per_update, reports or STEP_REPORTS

@@ -63,7 +63,9 @@ def setups_of(pairs: Batch, runs: Any, quota: Any) -> Batch:
 
 def followers_of(setups: Batch, learned: Any, runs: Any, quota: Any) -> Batch:
     """The setups that evaluate what was learned."""
-    pairs = Batch.arranged(lambda setup, state: (Following(setup.agent, state), setup.env), setups, Batch.whole(learned))
+    pairs = Batch.arranged(
+        lambda setup, state: (Following(setup.agent, state), setup.env), setups, Batch.whole(learned)
+    )
     return setups_of(pairs, runs, quota)
 
 
@@ -89,7 +91,12 @@ def report(setups: Batch, carry: Carry, reference: Reference | None, with_policy
 
     def of(setup: Setup, carry: Carry, reference: Reference | None) -> tuple[Tally, dict[str, Any]]:
         tally, agent = carry.tally, setup.agent
-        measures = {"online_return": tally.mean, "episodes": tally.episodes, "sound": loop.is_sound(carry), "clock": carry.clock}
+        measures = {
+            "online_return": tally.mean,
+            "episodes": tally.episodes,
+            "sound": loop.is_sound(carry),
+            "clock": carry.clock,
+        }
         if reference is not None and hasattr(agent, "utility"):
             measures["rms_error"] = scoring.rms_error(agent, carry.learned, reference)
         if with_policy:

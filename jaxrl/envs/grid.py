@@ -62,7 +62,9 @@ class _Layout:
 
 
 @functools.lru_cache(maxsize=64)
-def _layout(width: int, height: int, walls: tuple[Cell, ...], exits: tuple[Cell, ...], starts: tuple[Cell, ...]) -> _Layout:
+def _layout(
+    width: int, height: int, walls: tuple[Cell, ...], exits: tuple[Cell, ...], starts: tuple[Cell, ...]
+) -> _Layout:
     if width * height > MOST_CELLS:
         raise InputError(f"A grid may have {MOST_CELLS:,} cells, not {width:,} × {height:,}.")
     roles: dict[Cell, str] = {}
@@ -88,7 +90,11 @@ def _layout(width: int, height: int, walls: tuple[Cell, ...], exits: tuple[Cell,
     exit_numbers = np.zeros_like(states)
     exit_numbers[numbers[places(exits)]] = 1 + np.arange(len(exits))
     return _Layout(
-        Discrete(len(states), tuple(map(label, positions.tolist())), coordinates=Constant(positions.astype(np.float32))),
+        Discrete(
+            len(states),
+            tuple(map(label, positions.tolist())),
+            coordinates=Constant(positions.astype(np.float32)),
+        ),
         Constant(np.where(reached < 0, states[:, None, None], reached)),
         Constant(exit_numbers),
         Constant(numbers[places(starts)]),
@@ -107,12 +113,14 @@ class GridWorld:
 
     width: int = fields.whole(4, "Columns.", 1, static=True)
     height: int = fields.whole(3, "Rows.", 1, static=True)
-    walls: Iterable[Cell] = fields.static((), "Cells that cannot be entered.", fields.Converted("a list of cells", _cells))
+    walls: Any = fields.static((), "Cells that cannot be entered.", fields.Converted("a list of cells", _cells))
     exits: Mapping[Cell, float] = fields.field(
         {}, "Cells that end the episode.", fields.Converted("a mapping from cell to reward", _rewards)
     )
     start: Any = fields.static(
-        (1, 1), "Where episodes begin, with equal chances.", fields.Converted("a cell or a list of cells", _one_or_more_cells)
+        (1, 1),
+        "Where episodes begin, with equal chances.",
+        fields.Converted("a cell or a list of cells", _one_or_more_cells),
     )
     slip: float = fields.real(0.2, "Probability of moving at right angles to the way meant.", 0, 1)
     step_reward: float = fields.real(-0.04, "Reward for a move that does not enter an exit.")
@@ -157,7 +165,14 @@ class GridWorld:
         probabilities = jnp.where(layout.exit_numbers[:, None, None] > 0, 0, self._chances[None, None])
         starts = layout.starts[...]
         start = jnp.zeros(layout.states.size).at[starts].set(1 / len(starts))
-        return MDP(successors, jnp.broadcast_to(probabilities, rewards.shape), rewards, terminated, start, self.discount)
+        return MDP(
+            successors,
+            jnp.broadcast_to(probabilities, rewards.shape),
+            rewards,
+            terminated,
+            start,
+            self.discount,
+        )
 
 
 def four_by_three() -> GridWorld:

@@ -41,7 +41,8 @@ def _pad(shape: Shape, array: np.ndarray, filler: np.ndarray, config: Sequence[S
 
 def _slice(array: np.ndarray, params: Params) -> np.ndarray:
     strides = params["strides"] or (1,) * array.ndim
-    return array[(*map(slice, params["start_indices"], params["limit_indices"], strides), ...)]
+    index: Any = (*map(slice, params["start_indices"], params["limit_indices"], strides), ...)
+    return array[index]
 
 
 # Each takes the output's shape, the parameters and the operands, which are all constants or all cells.

@@ -43,13 +43,13 @@ def _positions(shape: Shape) -> Iterator[Shape]:
 
 
 def dynamic_slice(memory: Memory, operand: Value, corner: Sequence[Value], shape: Shape) -> np.ndarray:
-    window = Window(memory, operand.shape, [memory.cells(start)[()] for start in corner], shape)
+    window = Window(memory, operand.shape, [memory.cells(start).item() for start in corner], shape)
     entries = [memory.read(operand, window.index(offset)) for offset in _positions(shape)]
     return np.array(entries, object).reshape(shape)
 
 
 def dynamic_update_slice(memory: Memory, operand: Value, update: Value, corner: Sequence[Value]) -> Value:
-    window = Window(memory, operand.shape, [memory.cells(start)[()] for start in corner], update.shape)
+    window = Window(memory, operand.shape, [memory.cells(start).item() for start in corner], update.shape)
     entries, always = memory.cells(update), memory.graph.constant(True, BOOL)
     for offset in _positions(update.shape):
         operand = memory.write(operand, window.index(offset), entries[offset], always)

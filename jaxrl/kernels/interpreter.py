@@ -15,7 +15,16 @@ from jaxrl.kernels.graph import BOOL, Node, Unsupported, fold
 from jaxrl.kernels.values import MOST_CELLS, Indexed, Invariant, Memory, Value, is_constant, size
 
 _MOST_UNROLLED = 64
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call", "checkpoint"}
+_CALLS = {
+    "jit",
+    "pjit",
+    "closed_call",
+    "core_call",
+    "eval_jaxpr",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "checkpoint",
+}
 _COPIES = {"copy", "copy_p", "stop_gradient", "optimization_barrier", "device_put", "name", "random_clone"}
 
 
@@ -64,7 +73,8 @@ class Interpreter:
             known[variable] = Invariant(value, False) if traced else np.asarray(value, variable.aval.dtype)
 
         def read(atom: Any) -> Value:
-            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
+            dtype = atom.aval.dtype
+            return np.asarray(atom.val, dtype) if isinstance(atom, Literal) else known[atom]
 
         for equation in jaxpr.eqns:
             results = self._equation(equation, [read(atom) for atom in equation.invars])
@@ -146,7 +156,9 @@ class Interpreter:
                 return arrays.arg_extreme(graph, name == "argmax", memory.cells(first), params["axes"], aval.dtype)
             case "dot_general":
                 left, right = map(memory.cells, args)
-                return arrays.dot_general(graph, left, right, params["dimension_numbers"], aval.dtype).reshape(aval.shape)
+                return arrays.dot_general(graph, left, right, params["dimension_numbers"], aval.dtype).reshape(
+                    aval.shape
+                )
             case "dynamic_slice":
                 return indexing.dynamic_slice(memory, first, args[1:], aval.shape)
             case "dynamic_update_slice":

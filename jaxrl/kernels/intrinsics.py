@@ -86,22 +86,22 @@ def _erf_inv(x: Array) -> Array:
 
 
 def to_integer(x: Array, dtype: Any) -> Array:
-    """As XLA converts: NaN gives 0 and the ends saturate. Pallas leaves both undefined, and the result may be an index."""
+    """As XLA converts: NaN gives 0 and the ends saturate. Pallas leaves both undefined."""
     limits = np.iinfo(dtype)
     inside = lax.clamp(np.float32(limits.min), x, np.nextafter(np.float32(limits.max), np.float32(0)))
     converted = lax.select(x == x, inside, jnp.zeros_like(x)).astype(dtype)
     return lax.select(x > inside, jnp.full_like(converted, limits.max), converted)
 
 
+_MATH: dict[str, Any] = {
+    **{name: getattr(math, name) for name in ("acos", "asin", "atan", "atan2", "ceil", "cosh", "erf", "expm1")},
+    **{name: getattr(math, name) for name in ("floor", "log1p", "round", "sinh", "tan")},
+    "pow": math.powf,
+    "round_to_even": math.roundeven,
+}
 ARITHMETIC: dict[str, Callable[..., Array]] = {
     "mulhi": _multiply_high,
     "erf_inv": _erf_inv,
-    **{
-        name: functools.partial(_instruction, emit)
-        for name, emit in {
-            "acos": math.acos, "asin": math.asin, "atan": math.atan, "ceil": math.ceil, "cosh": math.cosh,
-            "expm1": math.expm1, "floor": math.floor, "log1p": math.log1p, "pow": math.powf, "round": math.round,
-            "round_to_even": math.roundeven, "sinh": math.sinh, "tan": math.tan,
-        }.items()
-    },
-}  # fmt: skip
+    "rem": lambda x, y: _instruction(arith.remf, x, y) if x.dtype == jnp.float32 else lax.rem(x, y),
+    **{name: functools.partial(_instruction, emit) for name, emit in _MATH.items()},
+}

@@ -42,7 +42,9 @@ def repeat_fused(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any,
 
     # Tables are changed in place. Pallas takes any inline access for a write, so read-only ones are references too.
     in_memory = {
-        table: jax.new_ref(padded(values).reshape(blocks, WIDTH, -1).swapaxes(1, 2) if table.per_run else _encode(values))
+        table: jax.new_ref(
+            padded(values).reshape(blocks, WIDTH, -1).swapaxes(1, 2) if table.per_run else _encode(values)
+        )
         for table, values in program.tables.items()
     }
 
@@ -52,7 +54,7 @@ def repeat_fused(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any,
         sources = {table: ref.at[block] if table.per_run else ref for table, ref in in_memory.items()}
         homes = sources | dict(zip(on_chip, scratch, strict=True))
         words = {
-            node: plgpu.load(inputs.at[row, lanes], layout=LANES, optimized=False)
+            node: plgpu.load(inputs.at[row, lanes], layout=LANES, optimized=False)  # type: ignore[call-arg]
             for row, node in enumerate(program.initial)
         }
         for table in on_chip:
@@ -61,7 +63,9 @@ def repeat_fused(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any,
         def advance(_: Array, registers: list[Array]) -> list[Array]:
             return _step(program, words | dict(zip(program.registers, registers, strict=True)), homes)
 
-        for row, word in enumerate(lax.fori_loop(0, count_ref[0], advance, [words[node] for node in program.registers])):
+        for row, word in enumerate(
+            lax.fori_loop(0, count_ref[0], advance, [words[node] for node in program.registers])
+        ):
             outputs[row, lanes] = word
         for table in on_chip:
             if table in written:
@@ -74,7 +78,9 @@ def repeat_fused(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any,
         grid=(blocks,),
         grid_names=("block",),
         compiler_params=plgpu.CompilerParams(
-            lowering_semantics=plgpu.LoweringSemantics.Warpgroup, unsafe_no_auto_barriers=True, reduction_scratch_bytes=0
+            lowering_semantics=plgpu.LoweringSemantics.Warpgroup,
+            unsafe_no_auto_barriers=True,
+            reduction_scratch_bytes=0,
         ),
     )
     columns = [padded(column) for column in program.initial.values()] or [jnp.zeros(blocks * WIDTH, jnp.int32)]

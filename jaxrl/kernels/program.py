@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxrl.core.structs import with_leaves
 from jaxrl.kernels.graph import INDEX, Graph, Node, Unsupported
 from jaxrl.kernels.interpreter import Interpreter
 from jaxrl.kernels.values import Indexed, Invariant, Memory, Table, Value, each, stored
@@ -92,12 +93,12 @@ def operate(node: Node, *args: Any) -> Array:
 def build(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any) -> Program:
     """Trace `step`, taking the arguments of `Repeat`. Raises `Unsupported` if it cannot run as lanes."""
     given = [Invariant(jnp.asarray(leaf), flag) for leaf, flag in zip(jax.tree.leaves(params), per_run, strict=True)]
-    leaves, structure = jax.tree.flatten(carry)
+    leaves = jax.tree.leaves(carry)
     if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in (*leaves, *jax.tree.leaves(params))):
         raise Unsupported("a random key kept between steps")
     closed = jax.make_jaxpr(step)(
-        jax.tree.structure(params).unflatten(jax.ShapeDtypeStruct(each.shape, each.array.dtype) for each in given),
-        structure.unflatten(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves),
+        with_leaves(params, [jax.ShapeDtypeStruct(each.shape, each.array.dtype) for each in given]),
+        jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), carry),
     )
     sizes = [math.prod(leaf.shape[1:]) for leaf in leaves]
 
@@ -123,14 +124,15 @@ def build(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any) -> Pro
     memory, inputs, outputs = interpret(trial)
     if (placement := list(map(belongs_in_memory, inputs))) != trial:
         memory, inputs, outputs = interpret(placement)
-    return _assemble(memory, leaves, structure, inputs, outputs)
+    return _assemble(memory, carry, inputs, outputs)
 
 
 def _table_of(value: Value) -> Table | None:
     return value.base if isinstance(value, Indexed) and isinstance(value.base, Table) else None
 
 
-def _assemble(memory: Memory, leaves: list[Array], structure: Any, inputs: list[Value], outputs: list[Value]) -> Program:
+def _assemble(memory: Memory, carry: Any, inputs: list[Value], outputs: list[Value]) -> Program:
+    leaves = jax.tree.leaves(carry)
     runs, entry = len(leaves[0]), memory.graph.node("entry", (), INDEX, within=(0, 2**31 - 1))
     registers: dict[Node, Node] = {}
     initial: dict[Node, Array] = {}
@@ -157,7 +159,9 @@ def _assemble(memory: Memory, leaves: list[Array], structure: Any, inputs: list[
             column = source.array.reshape(runs if source.per_run else 1, -1)[:, position]
             initial[node] = jnp.broadcast_to(column, (runs,))
         elif node.op == "load" and node.detail not in tables:
-            tables[node.detail] = jnp.asarray(memory.sources[node.detail]).reshape((runs, -1) if node.detail.per_run else -1)
+            tables[node.detail] = jnp.asarray(memory.sources[node.detail]).reshape(
+                (runs, -1) if node.detail.per_run else -1
+            )
 
     def rebuild(last: Mapping[Node, Array], contents: Mapping[Table, Array]) -> Any:
         def leaf_of(leaf: Array, value: Value) -> Array:
@@ -166,6 +170,6 @@ def _assemble(memory: Memory, leaves: list[Array], structure: Any, inputs: list[
             columns = [last[node] for node in memory.cells(value).flat]
             return jnp.stack(columns, axis=1).reshape(leaf.shape) if columns else leaf
 
-        return structure.unflatten(map(leaf_of, leaves, inputs))
+        return with_leaves(carry, map(leaf_of, leaves, inputs))
 
     return Program(runs, registers, stores, rewrites, entry, initial, tables, rebuild)

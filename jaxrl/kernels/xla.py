@@ -8,16 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl.core.structs import with_leaves
 from jaxrl.kernels.graph import Node, Unsupported
 from jaxrl.kernels.program import Program, Step, build, operate, ordered
 from jaxrl.kernels.values import Table
 
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _MOST_REPEATED = 8
+VECTOR = 32
 
 # For compiling `repeat_lanes` on a CPU. XLA drops barriers before it fuses unless told not to, and its emitter
 # for very small loops cannot take them.
-CPU_OPTIONS = {
+CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting",
 }
@@ -25,12 +27,21 @@ CPU_OPTIONS = {
 
 def repeat_vmapped(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
     """`vmap` over the step as written. Any step runs this way."""
-    axes = jax.tree.structure(params).unflatten(0 if flag else None for flag in per_run)
+    axes = with_leaves(params, [0 if flag else None for flag in per_run])
     return lax.fori_loop(0, count, lambda _, carry: jax.vmap(step, (axes, 0))(params, carry), carry)
 
 
 def repeat_lanes(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
-    """The lane program, in which every operation is on a contiguous vector over runs: several times faster on a CPU."""
+    """The lane program, in which each operation is on a vector over runs: several times faster on a CPU."""
+    runs = len(jax.tree.leaves(carry)[0])
+    if runs % VECTOR:
+        # Leftover lanes, or a single vector of them, compile to code that rounds differently. A run would then
+        # depend on the size of its batch.
+        rows = jnp.minimum(jnp.arange(runs + -runs % VECTOR), runs - 1)
+        flagged = zip(jax.tree.leaves(params), per_run, strict=True)
+        params = with_leaves(params, [leaf[rows] if flag else leaf for leaf, flag in flagged])
+        padded = repeat_lanes(step, params, per_run, jax.tree.map(lambda leaf: leaf[rows], carry), count)
+        return jax.tree.map(lambda leaf: leaf[:runs], padded)
     program = build(step, params, per_run, carry)
     if any(table.per_run and table.size * program.runs >= 2**31 for table in program.tables):
         raise Unsupported("tables of 2³¹ entries or more in one batch")
@@ -41,8 +52,8 @@ def repeat_lanes(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any,
         tables = flat | dict(zip(program.written, state[1], strict=True))
         values = program.initial | dict(zip(program.registers, state[0], strict=True))
         for node in ordered(program.roots, values):
-            value = _compute(node, values, tables, (program.runs,))
-            values[node] = lax.optimization_barrier(value) if node in kept else value
+            result = _compute(node, values, tables, (program.runs,))
+            values[node] = lax.optimization_barrier(result) if node in kept else result
         tables |= {table: _rewritten(program, table, values, tables) for table in program.rewrites}
         for table, index, value in program.stores:
             at = tables[table].at[_address(table, values[index])]
@@ -87,7 +98,10 @@ def _compute(node: Node, values: Mapping[Node, Array], tables: Mapping[Table, Ar
         return lax.full(shape, node.detail, node.dtype)
     if node.op == "entry":
         return lax.broadcasted_iota(node.dtype, shape, 1)
-    args = [values[arg] if values[arg].shape == shape else lax.broadcast_in_dim(values[arg], shape, [0]) for arg in node.args]
+    args = [
+        values[arg] if values[arg].shape == shape else lax.broadcast_in_dim(values[arg], shape, [0])
+        for arg in node.args
+    ]
     if node.op != "load":
         return operate(node, *args)
     if node.args[0].op == "entry":

@@ -33,12 +33,17 @@ class Backups:
 
     @classmethod
     def of(cls, mdp: MDP, discount: Array | float | None = None) -> "Backups":
-        kept = jnp.where(mdp.terminated | mdp.terminal[mdp.successors], 0, mdp.discount if discount is None else discount)
+        kept = jnp.where(
+            mdp.terminated | mdp.terminal[mdp.successors], 0, mdp.discount if discount is None else discount
+        )
         leak = jnp.where(mdp.available, jnp.sum(mdp.probabilities * (1 - kept), axis=-1), 1)
         return cls(mdp.successors, mdp.probabilities * kept, leak, weighted_sum(mdp.probabilities, mdp.rewards))
 
     def ahead(self, values: Array) -> Array:
-        return weighted_sum(self.weights, values.at[self.successors].get(mode="promise_in_bounds", wrap_negative_indices=False))
+        return weighted_sum(
+            self.weights,
+            values.at[self.successors].get(mode="promise_in_bounds", wrap_negative_indices=False),
+        )
 
     def __call__(self, values: Array) -> Array:
         return self.reward + self.ahead(values)
@@ -48,7 +53,9 @@ class Backups:
         if policy.ndim == 1:
             return jax.tree.map(lambda array: array[jnp.arange(len(policy)), policy], self)
         policy = policy / jnp.sum(policy, axis=1, keepdims=True)
-        successors, weights = (each.reshape(len(policy), -1) for each in (self.successors, policy[..., None] * self.weights))
+        successors, weights = (
+            each.reshape(len(policy), -1) for each in (self.successors, policy[..., None] * self.weights)
+        )
         return Backups(successors, weights, weighted_sum(policy, self.leak), weighted_sum(policy, self.reward))
 
 

@@ -50,7 +50,10 @@ class Solution:
 
     def policy_by_label(self) -> dict[str, str]:
         """The action's name in each state that is not terminal."""
-        names, rows = self.actions.labels, zip(self.states.labels, self.policy.tolist(), self.terminal, strict=True)
+        names, rows = (
+            self.actions.labels,
+            zip(self.states.labels, self.policy.tolist(), self.terminal, strict=True),
+        )
         return {state: names[action] for state, action, terminal in rows if not terminal}
 
 
@@ -79,7 +82,7 @@ def solve_like(envs: Sequence[Any], tolerance: float = TOLERANCE) -> Solution:
 
 
 def solve_each(envs: Sequence[Any], tolerance: float = TOLERANCE) -> list[Solution]:
-    solutions = {}
+    solutions: dict[int, Solution] = {}
     for positions in group(envs):
         solved = solve_like([envs[position] for position in positions], tolerance)
         solutions |= {position: solved[row] for row, position in enumerate(positions)}

@@ -26,7 +26,10 @@ def utilities_on_host(chain: Any, endless_value: Endless) -> Array:
 
 def _solve_batch(endless_value: Endless, dtype: np.dtype[Any], successors: Any, *floats: Any) -> np.ndarray:
     *batch, count, outcomes = successors.shape
-    weights, leak, reward = (np.ascontiguousarray(each).view(dtype).reshape(-1, count, each.shape[-2] if place == 0 else 1) for place, each in enumerate(floats))
+    weights, leak, reward = (
+        np.ascontiguousarray(each).view(dtype).reshape(-1, count, each.shape[-2] if place == 0 else 1)
+        for place, each in enumerate(floats)
+    )
     successors = np.asarray(successors).reshape(-1, count, outcomes)
     together, parts = max(1, _STATES_AT_ONCE // count), []
     for first in range(0, len(successors), together):
@@ -37,7 +40,9 @@ def _solve_batch(endless_value: Endless, dtype: np.dtype[Any], successors: Any, 
     return np.concatenate(parts).astype(dtype).view(np.uint8).reshape(*batch, count, dtype.itemsize)
 
 
-def _solve(endless_value: Endless, successors: np.ndarray, weights: np.ndarray, leak: np.ndarray, reward: np.ndarray) -> np.ndarray:
+def _solve(
+    endless_value: Endless, successors: np.ndarray, weights: np.ndarray, leak: np.ndarray, reward: np.ndarray
+) -> np.ndarray:
     count = len(reward)
     if not (np.isfinite(weights).all() and np.isfinite(reward).all()):
         return np.full(count, np.nan)

@@ -20,7 +20,17 @@ if TYPE_CHECKING:
 
 COLUMNS = ("runs", "diverged", "steps", "backend", "best", "return", "return_low", "return_high")
 COSTS = ("policy_loss", "rms_error")
-RESERVED = {*COLUMNS, *COSTS, "seed", "step", "episode", "episodes", "online_return", "diverged_at", "backend_reason"}
+RESERVED = {
+    *COLUMNS,
+    *COSTS,
+    "seed",
+    "step",
+    "episode",
+    "episodes",
+    "online_return",
+    "diverged_at",
+    "backend_reason",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +96,9 @@ class Study:
         columns = self.space.columns() | dict(zip(COLUMNS, results, strict=True))
         if "policy_loss" in self.curves:
             missing = np.full((1, 1, 1), np.nan)
-            columns |= {cost: statistics.median_cost(self.curves.get(cost, missing)[..., -1], self.diverged) for cost in COSTS}
+            columns |= {
+                cost: statistics.median_cost(self.curves.get(cost, missing)[..., -1], self.diverged) for cost in COSTS
+            }
         return columns
 
     def table(self) -> "pd.DataFrame":
@@ -105,11 +117,15 @@ class Study:
 
         def labelled(array: Any) -> tuple[list[str], np.ndarray]:
             array = np.asarray(array)
-            return [*axes, "seed", budget.unit][: len(axes) + array.ndim - 1], array.reshape(space.shape + array.shape[1:])
+            return [*axes, "seed", budget.unit][: len(axes) + array.ndim - 1], array.reshape(
+                space.shape + array.shape[1:]
+            )
 
         arrays = self.curves | self.finals | {"diverged": self.diverged}
         arrays |= dict(zip(("backend", "backend_reason"), np.array(self.backends).T, strict=True))
-        coordinates = {name: (axis.name, _column(values)) for axis in space.axes for name, values in axis.columns.items()}
+        coordinates = {
+            name: (axis.name, _column(values)) for axis in space.axes for name, values in axis.columns.items()
+        }
         return xr.Dataset(
             {name: labelled(array) for name, array in arrays.items()},
             {**coordinates, "seed": np.asarray(self.procedure.seeds), budget.unit: budget.marks},
@@ -127,9 +143,13 @@ class Study:
         columns, wanted = self.space.columns(), (settings or {}) | more
         for name in wanted.keys() - columns.keys():
             raise unknown("axis", name, columns)
-        found = [at for at in range(len(self.backends)) if all(columns[name][at] == value for name, value in wanted.items())]
+        found = [
+            at for at in range(len(self.backends)) if all(columns[name][at] == value for name, value in wanted.items())
+        ]
         if len(found) != 1:
-            raise InputError(f"{len(found)} configurations have {wanted}. Give one swept value for each of {list(columns)}.")
+            raise InputError(
+                f"{len(found)} configurations have {wanted}. Give one swept value for each of {list(columns)}."
+            )
         if seed is not None and seed not in self.procedure.seeds:
             raise InputError(f"Seed {seed} is not among this study's seeds, {self.procedure.seeds}.")
         return self._run(found[0], 0 if seed is None else self.procedure.seeds.index(seed))

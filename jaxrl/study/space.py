@@ -110,7 +110,13 @@ def configurations(base: Configuration, space: Space) -> list[Configuration]:
     """`base` with each configuration's fields set and checked."""
     columns = space.columns()
     # Numbers come last, since they may belong to a component that another field chooses.
-    order = sorted(columns, key=lambda name: (all(isinstance(value, numbers.Real) for value in columns[name]), name not in ("agent", "env")))
+    order = sorted(
+        columns,
+        key=lambda name: (
+            all(isinstance(value, numbers.Real) for value in columns[name]),
+            name not in ("agent", "env"),
+        ),
+    )
     resolved: dict[tuple[Any, str], Path] = {}
 
     def path_of(config: Configuration, name: str) -> Path:

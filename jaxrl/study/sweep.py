@@ -25,7 +25,9 @@ def seeds_of(seeds: Any) -> range | tuple[int, ...]:
     if np.ndim(seeds) == 0:
         return range(count_of("seeds", seeds, _SEEDS))
     listed = np.asarray(seeds)
-    valid = listed.ndim == 1 and listed.size and listed.dtype.kind in "iu" and listed.min() >= 0 and listed.max() < _SEEDS
+    valid = (
+        listed.ndim == 1 and listed.size and listed.dtype.kind in "iu" and listed.min() >= 0 and listed.max() < _SEEDS
+    )
     if not valid or len(np.unique(listed)) < len(listed):
         raise InputError(f"seeds must be a count, or different whole numbers from 0 to {_SEEDS - 1:,}.")
     return seeds if isinstance(seeds, range) else tuple(listed.tolist())

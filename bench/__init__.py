@@ -1,0 +1,1 @@
+"""Timings of jaxrl beside its baselines. Run `python -m bench --help`."""

@@ -1,0 +1,55 @@
+"""Times jaxrl beside its baselines on the device that is here, and prints a Markdown table."""
+
+import argparse
+import os
+import platform
+
+import jax
+
+from bench import commands, small
+from bench.timing import Row
+
+SUITES = {
+    "q-learning": small.q_learning,
+    "cartpole": small.cartpole,
+    "reinforce": small.reinforce,
+    "cold-start": commands.cold_start,
+}
+
+
+def _figure(value: float | None, suffix: str) -> str:
+    return "" if value is None else (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + suffix
+
+
+def _line(row: Row) -> str:
+    ours, theirs = (_figure(value, f" {row.unit}") for value in (row.ours, row.theirs))
+    cells = (
+        row.work,
+        f"{row.runs:,}" if row.runs else "",
+        ours,
+        row.baseline,
+        theirs,
+        _figure(row.ratio, "×"),
+        row.check,
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
+    names = parser.parse_args().suites or list(SUITES)
+    if strangers := set(names) - set(SUITES):
+        parser.error(f"no suite is called {', '.join(strangers)}")
+    machine = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
+    print(f"{machine}, jax {jax.__version__}, Python {platform.python_version()}\n")
+    print("| Work | Runs | jaxrl | Baseline | Theirs | Ratio | Check: ours and theirs |\n|---|--:|--:|---|--:|--:|---|")
+    for name in names:
+        try:
+            for row in SUITES[name]():
+                print(_line(row), flush=True)
+        except ModuleNotFoundError as missing:
+            print(f"| {name}: not run, since {missing.name} is not installed | | | | | | |")
+
+
+main()

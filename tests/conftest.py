@@ -1,0 +1,63 @@
+import jax
+import matplotlib
+import pytest
+
+from jaxrl.cli.app import main
+from jaxrl.engine import backends
+from jaxrl.kernels import xla
+
+matplotlib.use("Agg")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+HAS_KERNELS = jax.__version_info__ >= (0, 11, 2)
+HAS_GPU = backends._device_obstacle() is None
+
+
+@pytest.fixture(
+    params=[
+        "lanes",
+        pytest.param("emulated", marks=pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")),
+        pytest.param("gpu", marks=pytest.mark.skipif(not HAS_GPU, reason="needs a Hopper or newer GPU")),
+    ]
+)
+def repeat(request, monkeypatch):
+    """Each way of running the lane program."""
+    if request.param == "lanes":
+        return xla.repeat_lanes
+    import emulator
+
+    from jaxrl.kernels.mosaic import repeat_fused
+
+    if request.param == "emulated":
+        emulator.install(monkeypatch)
+    return repeat_fused
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry for each XLA compilation."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def jaxrl(monkeypatch, capsys):
+    """Runs a command line, and gives its output, or its one message if it fails."""
+
+    def run(command, status=0):
+        monkeypatch.setattr("sys.argv", ["jaxrl", *command.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        assert stopped.value.code == status, err
+        assert not (out if status else err)
+        return err if status else out
+
+    return run

@@ -1,0 +1,195 @@
+"""One table of checks over every built-in agent and environment."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import HAS_KERNELS
+from toys import Bandit, Counter, Forever, UpperConfidence
+
+import jaxrl as rl
+from jaxrl.core import fields, keys, paths
+from jaxrl.core.batches import Batch
+from jaxrl.core.structs import fingerprint
+from jaxrl.engine import backends, loop, tiles
+from jaxrl.kernels import xla
+
+CASES = {
+    "td": (rl.agent("td"), rl.env("4x3")),
+    "td linear": (rl.agent("td", approximator="linear", learning_rate=0.01), rl.env("4x3")),
+    "q-learning": (rl.agent("q-learning"), rl.env("4x3")),
+    "q-learning ramp": (rl.agent("q-learning", learning_rate="ramp", duration=20), rl.env("4x3")),
+    "reinforce": (rl.agent("reinforce"), rl.env("cartpole")),
+    "reinforce table": (rl.agent("reinforce"), rl.env("4x3")),
+    "random": (rl.agent("random"), rl.env("cartpole")),
+    "the user's own": (UpperConfidence(), Bandit()),
+}
+FUSED = list(CASES)
+BOOTSTRAPPING = {
+    "td": rl.agent("td", policy="random"),
+    "q-learning": rl.agent("q-learning"),
+}
+FINITE = [name for name in rl.envs.NAMES if hasattr(rl.env(name), "mdp")]
+each_case = pytest.mark.parametrize("name", CASES)
+
+
+def batch(name, runs):
+    agent, env = CASES[name]
+    pairs = Batch.of([(loop.prepared(agent, env), env)]).take(np.zeros(runs, int))
+    setups = tiles.setups_of(pairs, tiles.run_words(np.arange(runs, dtype=np.uint32))[0], None)
+    return setups, tiles.start(setups)
+
+
+def test_the_table_covers_everything():
+    assert {type(agent) for agent, _ in CASES.values()} >= {type(rl.agent(name)) for name in rl.agents.NAMES}
+
+
+@functools.cache
+def under_vmap(name):
+    return jax.jit(backends.advancing(xla.repeat_vmapped))(*batch(name, 131), 30)
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_back_ends_agree(repeat, name):
+    actual = jax.jit(backends.advancing(repeat))(*batch(name, 131), 30)
+    same = [
+        np.isclose(first, second, rtol=1e-3, atol=1e-4).reshape(131, -1).all(axis=1)
+        for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(under_vmap(name)), strict=True)
+    ]
+    # A different rounding can break a tie differently, after which that run goes its own way.
+    assert np.all(same, axis=0).mean() > 0.95
+    assert np.all(actual.clock.low == 30)
+
+
+@pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
+def test_a_million_runs_lower_in_tiles_that_fit_4_gb():
+    from jaxrl.engine import job
+    from jaxrl.kernels.mosaic import repeat_fused
+
+    shapes = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(
+            (job._ACCELERATOR_RUNS, *leaf.shape[1:]), jax.dtypes.canonicalize_dtype(leaf.dtype)
+        ),
+        batch("q-learning", 1),
+    )
+    lowered = jax.jit(backends.advancing(repeat_fused)).trace(*shapes, 1).lower(lowering_platforms=("cuda",))
+    assert lowered.as_text().count("stablehlo.custom_call @mosaic_gpu") == 1
+    # Arguments, their transposes, results and theirs.
+    assert 4 * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes)) < 2**30
+
+
+@each_case
+@pytest.mark.parametrize("x64", [False, True])
+def test_types_do_not_change_in_a_step(name, x64):
+    agent, env = CASES[name]
+    with jax.enable_x64(x64):
+        setup = loop.as_arrays(loop.Setup(loop.prepared(agent, env), env, keys.run_words(jax.random.key(0))))
+        first = jax.eval_shape(loop.start, setup)
+        assert jax.eval_shape(loop.step, setup, first) == first
+
+
+def changed(spec, value):
+    """Another allowed value of a numeric field."""
+    domain = fields.declaration(spec).domain
+    domain = getattr(domain, "number", domain)
+    if spec.name == "time_limit":
+        return 3
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int):
+        return max(value // 2, int(max(domain.low, 0))) if value > 1 else value + 1
+    candidates = (value * 0.02 if spec.name.endswith("_limit") else value * 0.5, value + 0.25)
+    return next(other for other in candidates if other != value and domain.low <= other <= domain.high)
+
+
+def variations(tree, static=False):
+    for path, spec, value in paths.walk(tree):
+        if isinstance(value, int | float) and fields.is_static(spec) == static:
+            yield ".".join(path), paths.assign(tree, path, changed(spec, value))
+
+
+@each_case
+def test_every_agent_field_matters_and_no_value_recompiles(name, compilations):
+    agent, env = CASES[name]
+
+    def learned(agent, seed=0, steps=3000):
+        run = rl.train(jax.random.key(seed), agent, env, steps=steps)
+        assert not run.diverged
+        return fingerprint(jax.device_get((run.state, run.returns)))
+
+    usual = learned(agent)
+    compilations.clear()
+    assert learned(agent) == usual
+    assert learned(agent, seed=1) != usual
+    assert learned(agent, steps=4500) != usual
+    for field, other in variations(agent):
+        assert learned(other) != usual, field
+    assert not compilations
+
+
+@pytest.mark.parametrize("name", rl.envs.NAMES)
+def test_every_environment_field_matters_and_no_value_recompiles(name, compilations):
+    def learned(env):
+        run = rl.train(jax.random.key(0), "reinforce", env, steps=3000)
+        return fingerprint(jax.device_get((run.state, run.returns)))
+
+    usual = learned(rl.env(name))
+    compilations.clear()
+    for field, other in variations(rl.env(name)):
+        assert learned(other) != usual, field
+    assert not compilations
+
+
+@pytest.mark.parametrize("name", BOOTSTRAPPING)
+def test_a_time_limit_is_not_termination(name):
+    agent = BOOTSTRAPPING[name]
+    run = rl.train(jax.random.key(0), agent, Forever(), steps=30_000)
+    assert agent.utility(run.state, 0) == pytest.approx(10, abs=0.1)
+    np.testing.assert_array_equal(run.returns, 5)
+
+
+@pytest.mark.parametrize("name", BOOTSTRAPPING)
+def test_learning_does_not_cross_a_reset(name):
+    agent = BOOTSTRAPPING[name]
+    run = rl.train(jax.random.key(0), agent, Counter(), steps=30_000)
+    np.testing.assert_allclose(
+        [agent.utility(run.state, state) for state in range(4)], [1.875, 1.75, 1.5, 1], atol=0.02
+    )
+
+
+@pytest.mark.parametrize("name", FINITE)
+def test_the_simulator_follows_the_model(name):
+    env, draws = rl.env(name), 2000
+    mdp, many = jax.device_get(env.mdp()), jax.random.split(jax.random.key(0), draws)
+    np.testing.assert_allclose(
+        np.bincount(jax.vmap(env.reset)(many), minlength=len(mdp.start)) / draws, mdp.start, atol=0.05
+    )
+    step = jax.jit(jax.vmap(env.step, (0, None, None)))
+    pairs = np.argwhere(mdp.available)
+    for state, action in pairs[:: 1 + len(pairs) // 100]:
+        outcome, chances = (
+            jax.device_get(step(many, jnp.int32(state), jnp.int32(action))),
+            mdp.probabilities[state, action],
+        )
+        expected = np.bincount(mdp.successors[state, action], chances, len(mdp.start))
+        assert chances.sum() == pytest.approx(1)
+        np.testing.assert_allclose(np.bincount(outcome[0], minlength=len(mdp.start)) / draws, expected, atol=0.05)
+        for sampled, exact in (outcome[1], mdp.rewards), (outcome[2], mdp.terminated):
+            assert sampled.mean() == pytest.approx(
+                chances @ exact[state, action], abs=1e-5 + 0.1 * float(sampled.std())
+            )
+
+
+@pytest.mark.parametrize(
+    "thing",
+    [*map(rl.agent, rl.agents.NAMES), *map(rl.env, rl.envs.NAMES)],
+    ids=lambda thing: type(thing).__name__,
+)
+def test_every_field_is_declared_and_refuses_nan(thing):
+    for spec in dataclasses.fields(thing):
+        assert fields.declaration(spec).meaning
+        with pytest.raises(rl.InputError, match=spec.name):
+            dataclasses.replace(thing, **{spec.name: float("nan")})

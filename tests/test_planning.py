@@ -1,0 +1,144 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from toys import Model
+
+import jaxrl as rl
+from jaxrl.planning import chains
+
+STATES = ["(1,1)", "(2,1)", "(3,1)", "(4,1)", "(1,2)", "(3,2)", "(1,3)", "(2,3)", "(3,3)"]
+UTILITIES = [
+    21763 / 29200,
+    20303 / 29200,
+    7133 / 10950,
+    21086 / 49275,
+    46811 / 58400,
+    1278 / 1825,
+    49731 / 58400,
+]
+UTILITIES += [6627 / 7300, 1748 / 1825]
+THRESHOLDS = [
+    -40888 / 24785,
+    -258048 / 164965,
+    -9216 / 12605,
+    -36864 / 81445,
+    -20736 / 243985,
+    -165632 / 3694415,
+]
+THRESHOLDS += [-544 / 19885, -32 / 1445]
+POLICIES = "RRRUURRRR RRRUUURRR RRUUUURRR URUUUURRR URULUURRR ULULUURRR ULLLUURRR ULLLULRRR ULLDULRRR".split()
+
+
+def initials(solution):
+    return "".join(solution.policy_by_label()[state][0].upper() for state in STATES)
+
+
+def test_the_textbook_world():
+    solution = rl.solve("4x3")
+    assert solution.converged and initials(solution) == "ULLLUURRR"
+    np.testing.assert_allclose([solution.values_by_label()[state] for state in STATES], UTILITIES, atol=1e-12)
+    assert solution.q[2, [2, 0]] == pytest.approx([0.6514155251, 0.6325424911])
+
+
+def test_the_policy_changes_at_exactly_eight_step_rewards():
+    either_side = [threshold + side for threshold in THRESHOLDS for side in (-1e-7, 1e-7)]
+    rewards = np.sort([*either_side, *np.linspace(-3, -1e-3, 500)])
+    solved = rl.solve("4x3", {"step_reward": rewards})
+    assert solved.converged.all()
+    assert [initials(solved[at]) for at in range(len(rewards))] == [
+        POLICIES[at] for at in np.searchsorted(THRESHOLDS, rewards)
+    ]
+
+
+def test_users_may_vmap_the_planner():
+    values = jax.vmap(lambda discount: rl.solve(rl.env("4x3", discount=discount)).start_value)(
+        jnp.array([0.9, 0.99, 1])
+    )
+    np.testing.assert_allclose(values, [0.37385171, 0.69763948, 0.74530822], atol=1e-5)
+
+
+def random_mdp(seed, states, discount, sign):
+    """Some actions are unavailable. At discount 1 any outcome may end the episode, but only rarely."""
+    rng, shape = np.random.default_rng(seed), (states, 3, 4)
+    probabilities = (
+        rng.dirichlet(np.ones(4), shape[:2]) * ((rng.random(shape[:2]) > 0.2) | (np.arange(3) == 1))[..., None]
+    )
+    terminated = np.broadcast_to((np.arange(4) == 0) & (discount == 1 or seed % 2), shape).astype(bool)
+    probabilities[..., 0] *= 0.01
+    probabilities /= np.maximum(probabilities.sum(-1, keepdims=True), 1e-300)
+    rewards = rng.normal(size=shape) + sign
+    return rl.MDP(
+        rng.integers(states, size=shape),
+        probabilities,
+        rewards,
+        terminated,
+        np.full(states, 1 / states),
+        discount,
+    )
+
+
+def dense(mdp):
+    transitions = np.zeros((*mdp.successors.shape[:2], len(mdp.start)))
+    states, actions, _ = np.indices(mdp.successors.shape)
+    np.add.at(transitions, (states, actions, mdp.successors), mdp.probabilities * ~mdp.terminated * mdp.discount)
+    return transitions, np.where(mdp.probabilities.any(-1), np.sum(mdp.probabilities * mdp.rewards, -1), -np.inf)
+
+
+@pytest.mark.parametrize(("states", "discount", "sign"), itertools.product([7, 60], [0.0, 0.96, 0.9999, 1.0], [-1, 1]))
+def test_values_are_those_of_the_policy_and_cannot_be_improved(states, discount, sign):
+    mdps = [random_mdp(seed, states, discount, sign) for seed in range(3)]
+    together = rl.solve(Model(mdps[0]), {"model": mdps})
+    for at, mdp in enumerate(mdps):
+        transitions, rewards = dense(mdp)
+        for solution in rl.solve(Model(mdp)), together[at]:
+            chosen = np.arange(states), solution.policy
+            earned = np.linalg.solve(np.eye(states) - transitions[chosen], rewards[chosen])
+            assert solution.converged
+            np.testing.assert_allclose(solution.values, earned, atol=2e-9, rtol=1e-10)
+            np.testing.assert_allclose(np.max(rewards + transitions @ earned, axis=1), earned, atol=1e-8, rtol=1e-10)
+
+
+def loop_or_leave(stay, leave, chance=1.0, states=2):
+    """In state 0, action 0 stays for ever and action 1 leaves with some chance. The other states are terminal."""
+    successors, probabilities, rewards = (
+        np.zeros((states, 2, 2), int),
+        np.zeros((states, 2, 2)),
+        np.zeros((states, 2, 2)),
+    )
+    successors[0, 1, 0], probabilities[0], rewards[0] = (
+        1,
+        [[1, 0], [chance, 1 - chance]],
+        [[stay, 0], [leave, 0]],
+    )
+    return Model(rl.MDP(successors, probabilities, rewards, successors > 0, np.eye(states)[0], 1.0))
+
+
+@pytest.mark.parametrize("states", [2, 40], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    ("problem", "value", "action"),
+    [((0, 1), 1, 1), ((0, -1), 0, 0), ((-1e-5, -1), -1, 1), ((0, 1, 1e-10), 1, 1), ((1e-3, 5), np.inf, 0)],
+    ids=["a tie is no loop", "resting is best", "a slow loss", "a slow way out", "unbounded"],
+)
+def test_loops_at_discount_one(problem, value, action, states):
+    solution = rl.solve(loop_or_leave(*problem, states=states))
+    assert (solution.start_value, solution.policy[0]) == (pytest.approx(value), action)
+    assert solution.converged == np.isfinite(value)
+
+
+@pytest.mark.parametrize("states", [6, 40], ids=["dense", "sparse"])
+def test_utilities_of_chains_that_never_end(states):
+    successors, rewards = np.arange(states), np.zeros(states)
+    successors[:6], rewards[:6] = [1, 0, 3, 2, 0, 5], [1, -2, 1, -1, 9, 0]
+    with jax.enable_x64(True):
+        chain = chains.Backups(
+            jnp.array(successors[:, None]), jnp.ones((states, 1)), jnp.zeros(states), jnp.array(rewards)
+        )
+        np.testing.assert_array_equal(chains.utilities(chain)[:6], [-np.inf, -np.inf, np.nan, np.nan, -np.inf, 0])
+
+
+def test_a_large_grid_at_discount_one():
+    solution = rl.solve(rl.envs.GridWorld(40, 30, exits={(40, 30): 0}, slip=0, step_reward=-1))
+    assert solution.converged and solution.start_value == pytest.approx(-(39 + 29 - 1))
