@@ -6,13 +6,15 @@ import platform
 
 import jax
 
-from bench import commands, small
+from bench import agents, commands, planning, small
 from bench.timing import Row
 
 SUITES = {
     "q-learning": small.q_learning,
     "cartpole": small.cartpole,
     "reinforce": small.reinforce,
+    "planning": planning.value_iteration,
+    "agents": agents.tabular,
     "cold-start": commands.cold_start,
 }
 

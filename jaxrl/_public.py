@@ -1,7 +1,7 @@
 """Everything that `import jaxrl as rl` offers."""
 
 from jaxrl import agents, approximators, envs
-from jaxrl.api import agent, env, solve, sweep, train
+from jaxrl.api import agent, candidates, env, evaluate, learn, solve, sweep, train, trials
 from jaxrl.core import fields
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.errors import InputError
@@ -10,13 +10,43 @@ from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Agent, Environment, Outcome, Transition
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.structs import struct
+from jaxrl.core.trials import Trials
 from jaxrl.engine.policy import Policy
+from jaxrl.envs import programs
 from jaxrl.planning import Solution
 from jaxrl.rules import exploration, schedules
 from jaxrl.study.results import Study
 
 __all__ = [
-    "MDP", "Agent", "Box", "Categorical", "Discrete", "Environment", "InputError", "Outcome", "Policy", "Solution",
-    "Study", "Transition", "agent", "agents", "approximators", "env", "envs", "exploration", "fields", "schedules",
-    "solve", "static", "struct", "sweep", "train",
+    "MDP",
+    "Agent",
+    "Box",
+    "Categorical",
+    "Discrete",
+    "Environment",
+    "InputError",
+    "Outcome",
+    "Policy",
+    "Solution",
+    "Study",
+    "Transition",
+    "Trials",
+    "agent",
+    "agents",
+    "approximators",
+    "candidates",
+    "env",
+    "envs",
+    "evaluate",
+    "exploration",
+    "fields",
+    "learn",
+    "programs",
+    "schedules",
+    "solve",
+    "static",
+    "struct",
+    "sweep",
+    "train",
+    "trials",
 ]  # fmt: skip

@@ -1,20 +1,25 @@
 """The functions that users call. Each takes names or objects, and checks its input before anything compiles."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 from jax import Array
 
-from jaxrl.core.batches import group
-from jaxrl.core.errors import InputError
+from jaxrl.agents import given
 from jaxrl.core.paths import configure
-from jaxrl.engine import single
+from jaxrl.core.trials import Trials
+from jaxrl.engine import recorded, single
 from jaxrl.engine.budget import Budget, count_of
 from jaxrl.engine.job import Procedure
+from jaxrl.engine.policy import Policy
 from jaxrl.engine.single import Trained
 from jaxrl.interop import names
+from jaxrl.interop import trials as recordings
 from jaxrl.planning import solution
+from jaxrl.planning.candidates import Candidates
+from jaxrl.planning.iteration import policy_evaluation
 from jaxrl.planning.solution import TOLERANCE, Solution
 from jaxrl.study import sweep as sweeping
 from jaxrl.study.results import Study
@@ -37,19 +42,55 @@ def environments(env: Any, space: Space) -> list[Any]:
     return [config.env for config in configurations(Configuration(None, names.environment(env)), space)]
 
 
-def solve(env: Any, axes: Axes = None, *, tolerance: float = TOLERANCE) -> Solution:
+def _spanned(env: Any, axes: Axes) -> tuple[Any, Space]:
+    """A list of environments is one more axis."""
+    space = Space.of(axes)
+    if not isinstance(env, list | tuple):
+        return env, space
+    listed = Space.of({"env": list(map(names.environment, env))})
+    return env[0], Space(listed.axes + space.axes)
+
+
+def _planned(planner: Any, argument: Callable[[Any], Any], env: Any, axes: Axes) -> Solution:
+    env, space = _spanned(env, axes)
+    envs = environments(env, space)
+    solved = solution.plan_stacked(planner, [(each, argument(each)) for each in envs])
+    return jax.tree.map(lambda array: array.reshape(space.shape + array.shape[1:])[()], solved)
+
+
+def solve(env: Any, axes: Axes = None, *, method: str = "value-iteration", tolerance: float = TOLERANCE) -> Solution:
     """The optimal utilities and policy of a finite environment, ignoring its time limit.
 
-    With `axes`, all configurations are solved at once, and each array of the solution begins with those axes.
+    With `axes`, or a list of environments, all are solved at once and each array of the solution begins with those
+    axes. `method` may also be "policy-iteration".
     """
-    if axes is None:
-        return solution.solve(names.environment(env), tolerance)
-    space = Space.of(axes)
-    envs = environments(env, space)
-    if len(group(envs)) > 1:
-        raise InputError("These configurations differ in a static field, so their solutions do not stack. Solve each.")
-    solved = solution.solve_like(envs, tolerance)
-    return jax.tree.map(lambda array: array.reshape(space.shape + array.shape[1:]), solved)
+    planner, tolerance = solution.planner_of(method, tolerance)
+    return _planned(planner, lambda _: tolerance, env, axes)
+
+
+def evaluate(env: Any, policy: Any, axes: Axes = None) -> Solution:
+    """The exact utilities of a policy, which may take any form that a passive agent's can."""
+    return _planned(policy_evaluation, functools.partial(given.as_table, policy), env, axes)
+
+
+def candidates(env: Any, axes: Axes = None, *, prior: Any = None, trials: Any = None) -> Candidates:
+    """Candidate models, as a list of environments or as one with `axes`, weighed by `prior` and by any `trials`."""
+    models = Candidates.of(environments(*_spanned(env, axes)), prior)
+    # What one candidate rules out another may allow, so the trials are not checked against any one.
+    return models if trials is None else models.updated(recordings.load(models.envs[0], trials, use_model=False))
+
+
+def trials(env: Any, source: Any) -> Trials:
+    """Recorded episodes, checked against the environment.
+
+    `source` is a CSV file's path, a mapping of its columns, or a list of episodes that are each a list of states.
+    """
+    return recordings.load(names.environment(env), source)
+
+
+def learn(agent: Any, env: Any, source: Any, *, seed: int = 0) -> Policy:
+    """What an agent learns from recorded trials, without acting. `source` is as for `trials`."""
+    return recorded.learn(jax.random.key(seed), names.agent(agent), names.environment(env), trials(env, source))
 
 
 def train(
@@ -70,6 +111,7 @@ def sweep(
     reports: int | None = None,
     backend: str = "auto",
     evaluation_episodes: int = 16,
+    watch: Sequence[str] = (),
     progress: bool = True,
 ) -> Study:
     """Train every configuration on every seed.
@@ -81,6 +123,7 @@ def sweep(
         reports: the points on each curve. By default 20, or one for each episode up to 500.
         backend: "xla", "fused" (one GPU kernel), or "auto" for fused wherever it can run.
         evaluation_episodes: those on which each final policy is scored, where its return is not computed exactly.
+        watch: states whose utility estimates are recorded as curves, each named "utility LABEL".
         progress: whether long work shows a bar.
     """
     base = Configuration(names.agent(agent), names.environment(env))
@@ -89,5 +132,10 @@ def sweep(
         count_of("evaluation_episodes", evaluation_episodes, 10**6),
     )
     return sweeping.sweep(
-        base, Space.of(axes), Procedure(sweeping.seeds_of(seeds), budget, backend, evaluations), progress
+        base,
+        Space.of(axes),
+        Procedure(
+            sweeping.seeds_of(seeds), budget, backend, evaluations, tuple([watch] if isinstance(watch, str) else watch)
+        ),
+        progress,
     )

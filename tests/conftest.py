@@ -5,12 +5,22 @@ import pytest
 from jaxrl.cli.app import main
 from jaxrl.engine import backends
 from jaxrl.kernels import xla
+from jaxrl.kernels.graph import Unsupported
 
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 HAS_KERNELS = jax.__version_info__ >= (0, 11, 2)
 HAS_GPU = backends._device_obstacle() is None
+
+
+def lanes_of_any_size(*arguments):
+    try:
+        return xla.repeat_lanes(*arguments, only_if_faster=False)
+    except Unsupported as cause:
+        if "whole tables" not in str(cause):
+            raise
+        pytest.skip("under XLA, a step that rewrites whole tables runs as written")
 
 
 @pytest.fixture(
@@ -23,7 +33,7 @@ HAS_GPU = backends._device_obstacle() is None
 def repeat(request, monkeypatch):
     """Each way of running the lane program."""
     if request.param == "lanes":
-        return xla.repeat_lanes
+        return lanes_of_any_size
     import emulator
 
     from jaxrl.kernels.mosaic import repeat_fused

@@ -58,7 +58,7 @@ def test_q_learning_defaults_find_the_optimum():
 def test_q_learning_learns_every_action_value():
     q = rl.train(KEY, rl.agents.QLearning(epsilon=1), WORLD, steps=1_000_000).state
     exact = rl.solve(WORLD)
-    np.testing.assert_allclose(q.function.weights[~exact.terminal], exact.q[~exact.terminal], atol=0.06)
+    np.testing.assert_allclose(q.estimate.function.weights[~exact.terminal], exact.q[~exact.terminal], atol=0.06)
 
 
 def test_reinforce_defaults_balance_the_pole():

@@ -22,17 +22,38 @@ CASES = {
     "td linear": (rl.agent("td", approximator="linear", learning_rate=0.01), rl.env("4x3")),
     "q-learning": (rl.agent("q-learning"), rl.env("4x3")),
     "q-learning ramp": (rl.agent("q-learning", learning_rate="ramp", duration=20), rl.env("4x3")),
+    "td traces": (rl.agent("td", trace_decay=0.8), rl.env("cliff", slip=0.2)),
+    "direct": (rl.agent("direct"), rl.env("random-walk")),
+    "direct linear": (rl.agent("direct", approximator="linear"), rl.env("4x3")),
+    "adp": (rl.agent("adp"), rl.env("4x3")),
+    "active-adp": (rl.agent("active-adp"), rl.env("4x3")),
+    "bayes": (rl.agent("bayes"), rl.env("4x3")),
+    "double q-learning": (rl.agent("q-learning", double=True, exploration="optimistic"), rl.env("shaped:4x3")),
+    "q-learning tiles": (rl.agent("q-learning", approximator="tiles", tilings=2, tiles=2), rl.env("cartpole")),
+    "sarsa": (rl.agent("sarsa", exploration="glie"), rl.env("4x3")),
+    "expected sarsa": (rl.agent("sarsa", expected=True, exploration="softmax"), rl.env("cartpole")),
+    "actor-critic": (rl.agent("actor-critic"), rl.env("cartpole")),
     "reinforce": (rl.agent("reinforce"), rl.env("cartpole")),
     "reinforce table": (rl.agent("reinforce"), rl.env("4x3")),
     "random": (rl.agent("random"), rl.env("cartpole")),
     "the user's own": (UpperConfidence(), Bandit()),
 }
-FUSED = list(CASES)
+FUSED = [name for name in CASES if name not in ("active-adp", "bayes")]
 BOOTSTRAPPING = {
     "td": rl.agent("td", policy="random"),
+    "td traces": rl.agent("td", policy="random", trace_decay=0.7),
+    "direct": rl.agent("direct", policy="random", learning_rate=0.05),
+    "adp": rl.agent("adp", policy="random"),
+    "active-adp": rl.agent("active-adp"),
+    "bayes": rl.agent("bayes"),
     "q-learning": rl.agent("q-learning"),
+    "double q-learning": rl.agent("q-learning", double=True, learning_rate=0.1),
+    "sarsa": rl.agent("sarsa"),
+    "expected double sarsa": rl.agent("sarsa", expected=True, double=True, learning_rate=0.1),
+    "actor-critic": rl.agent("actor-critic"),
 }
-FINITE = [name for name in rl.envs.NAMES if hasattr(rl.env(name), "mdp")]
+ENVIRONMENTS = [*rl.envs.NAMES, "shaped:4x3", "shaped:cartpole"]
+FINITE = [name for name in ENVIRONMENTS if hasattr(rl.env(name), "mdp") and rl.env(name).mdp().instant is None]
 each_case = pytest.mark.parametrize("name", CASES)
 
 
@@ -130,10 +151,10 @@ def test_every_agent_field_matters_and_no_value_recompiles(name, compilations):
     assert not compilations
 
 
-@pytest.mark.parametrize("name", rl.envs.NAMES)
+@pytest.mark.parametrize("name", ENVIRONMENTS)
 def test_every_environment_field_matters_and_no_value_recompiles(name, compilations):
     def learned(env):
-        run = rl.train(jax.random.key(0), "reinforce", env, steps=3000)
+        run = rl.train(jax.random.key(0), "actor-critic", env, steps=3000)
         return fingerprint(jax.device_get((run.state, run.returns)))
 
     usual = learned(rl.env(name))
@@ -176,8 +197,8 @@ def test_the_simulator_follows_the_model(name):
         )
         expected = np.bincount(mdp.successors[state, action], chances, len(mdp.start))
         assert chances.sum() == pytest.approx(1)
-        np.testing.assert_allclose(np.bincount(outcome[0], minlength=len(mdp.start)) / draws, expected, atol=0.05)
-        for sampled, exact in (outcome[1], mdp.rewards), (outcome[2], mdp.terminated):
+        np.testing.assert_allclose(np.bincount(outcome.state, minlength=len(mdp.start)) / draws, expected, atol=0.05)
+        for sampled, exact in (outcome.reward, mdp.rewards), (outcome.terminated, mdp.terminated):
             assert sampled.mean() == pytest.approx(
                 chances @ exact[state, action], abs=1e-5 + 0.1 * float(sampled.std())
             )
@@ -189,7 +210,7 @@ def test_the_simulator_follows_the_model(name):
     ids=lambda thing: type(thing).__name__,
 )
 def test_every_field_is_declared_and_refuses_nan(thing):
-    for spec in dataclasses.fields(thing):
+    for spec in (spec for spec in dataclasses.fields(thing) if spec.repr):
         assert fields.declaration(spec).meaning
         with pytest.raises(rl.InputError, match=spec.name):
             dataclasses.replace(thing, **{spec.name: float("nan")})

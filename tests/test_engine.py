@@ -64,7 +64,7 @@ def test_counters_pass_their_word_sizes():
     carry = jax.lax.fori_loop(0, 100, lambda _, carry: loop.step(setup, carry), carry)
     assert (carry.clock.high, carry.clock.low) == (1, 97)
     assert carry.tally.episodes == carry.tally.total == 2**24 + 100
-    assert carry.learned.counts.min() == carry.learned.counts.max() == 2**31 - 1
+    assert carry.learned.estimate.counts.min() == carry.learned.estimate.counts.max() == 2**31 - 1
 
 
 @pytest.mark.parametrize("schedule", [rl.schedules.Harmonic(), rl.schedules.Ramp(final=0.1)])

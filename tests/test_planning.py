@@ -90,10 +90,10 @@ def dense(mdp):
 @pytest.mark.parametrize(("states", "discount", "sign"), itertools.product([7, 60], [0.0, 0.96, 0.9999, 1.0], [-1, 1]))
 def test_values_are_those_of_the_policy_and_cannot_be_improved(states, discount, sign):
     mdps = [random_mdp(seed, states, discount, sign) for seed in range(3)]
-    together = rl.solve(Model(mdps[0]), {"model": mdps})
+    together = rl.solve(list(map(Model, mdps)))
     for at, mdp in enumerate(mdps):
         transitions, rewards = dense(mdp)
-        for solution in rl.solve(Model(mdp)), together[at]:
+        for solution in rl.solve(Model(mdp)), together[at], rl.solve(Model(mdp), method="policy-iteration"):
             chosen = np.arange(states), solution.policy
             earned = np.linalg.solve(np.eye(states) - transitions[chosen], rewards[chosen])
             assert solution.converged
@@ -142,3 +142,26 @@ def test_utilities_of_chains_that_never_end(states):
 def test_a_large_grid_at_discount_one():
     solution = rl.solve(rl.envs.GridWorld(40, 30, exits={(40, 30): 0}, slip=0, step_reward=-1))
     assert solution.converged and solution.start_value == pytest.approx(-(39 + 29 - 1))
+
+
+def test_policy_evaluation():
+    values = rl.evaluate("4x3", "random").values_by_label()
+    assert [values["(1,1)"], values["(3,3)"]] == pytest.approx([-1.5473417722, -0.2754430380])
+    swept = rl.evaluate("4x3", lambda obs: 2, {"discount": [0, 0.5, 1]})
+    assert swept.start_value == pytest.approx([-0.04, -0.08, -np.inf]) and swept.converged.tolist() == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_policy_iteration_escapes_a_first_policy_that_never_ends():
+    # Its first policy is the best for one step: up, into the wall for ever.
+    solution = rl.solve(rl.env("cliff"), method="policy-iteration")
+    assert solution.converged and solution.start_value == pytest.approx(-13)
+    assert rl.solve(rl.env("cliff", discount=0.9)).start_value == pytest.approx(-7.458134171671)
+
+
+def test_both_methods_agree_on_a_large_random_graph():
+    env = Model(random_mdp(0, 20_000, 0.95, 1))
+    np.testing.assert_allclose(rl.solve(env, method="policy-iteration").values, rl.solve(env).values, atol=1e-8)

@@ -31,7 +31,7 @@ def test_intervals(study):
 def test_any_runs_policy_acts(study):
     best, run = study.best(), study.run(learning_rate=0.1, slip=0.2, seed=3)
     assert best.score == pytest.approx(0.84) and run.env.slip == 0.2
-    np.testing.assert_array_equal(run.policy(np.arange(11)), run.state.function.weights.argmax(axis=1))
+    np.testing.assert_array_equal(run.policy(np.arange(11)), run.state.estimate.function.weights.argmax(axis=1))
     assert run.policy("(3,3)") == run.policy(9, jax.random.key(0)) == 3
     with pytest.raises(rl.InputError, match="from 0 to 10"):
         run.policy(11)

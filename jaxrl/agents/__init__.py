@@ -2,17 +2,41 @@
 
 from collections.abc import Callable
 
+from jaxrl.agents.active_adp import ActiveADP
+from jaxrl.agents.actor_critic import ActorCritic
+from jaxrl.agents.adp import ADP
+from jaxrl.agents.bayes import Bayes
+from jaxrl.agents.direct import Direct
 from jaxrl.agents.q_learning import QLearning
 from jaxrl.agents.random import Random
 from jaxrl.agents.reinforce import Reinforce
+from jaxrl.agents.sarsa import Sarsa
 from jaxrl.agents.td import TD
 from jaxrl.core.protocols import Agent
 
 NAMES: dict[str, Callable[[], Agent]] = {
+    "direct": Direct,
+    "adp": ADP,
     "td": TD,
+    "active-adp": ActiveADP,
+    "bayes": Bayes,
     "q-learning": QLearning,
+    "sarsa": Sarsa,
+    "actor-critic": ActorCritic,
     "reinforce": Reinforce,
     "random": Random,
 }
 
-__all__ = ["NAMES", "TD", "QLearning", "Random", "Reinforce"]
+__all__ = [
+    "ADP",
+    "NAMES",
+    "TD",
+    "ActiveADP",
+    "ActorCritic",
+    "Bayes",
+    "Direct",
+    "QLearning",
+    "Random",
+    "Reinforce",
+    "Sarsa",
+]

@@ -1,5 +1,6 @@
 """The fixed policy that a passive learner follows."""
 
+import dataclasses
 import functools
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -11,12 +12,12 @@ from jax import Array
 
 from jaxrl.agents.random import Uniform
 from jaxrl.core import fields
-from jaxrl.core.distributions import Categorical, as_distribution
+from jaxrl.core.distributions import Categorical, as_distribution, tabulated
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.protocols import is_finite
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import is_traced, struct
-from jaxrl.planning import solve
+from jaxrl.planning.solution import require_finite, solve
 
 _NAMES = ("optimal", "random")
 
@@ -28,8 +29,8 @@ class GivenPolicy:
     `source` is a function of the observation, or until `fitted` a name or pairs of state and action labels.
     """
 
-    table: Any = None
-    source: Hashable = fields.static(None)
+    table: Any = dataclasses.field(default=None, repr=False)
+    source: Hashable = dataclasses.field(default=None, repr=False, metadata={"pytree_node": False})
 
     def __call__(self, state: Any, obs: Array) -> Any:
         """As `Agent.policy`, so that the field `policy` of a passive learner is also that method."""
@@ -38,7 +39,7 @@ class GivenPolicy:
             return as_distribution(self.source(obs))
         return as_distribution(self.table[obs]) if self.table.ndim == 1 else Categorical(self.table[obs])
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return self.source if isinstance(self.source, str) else "given"
 
     def fitted(self, env: Any) -> "GivenPolicy":
@@ -116,6 +117,30 @@ def _convert(policy: Any) -> GivenPolicy:
     return GivenPolicy(table.astype(float) if table.ndim == 2 else table)
 
 
+_POLICY = fields.Converted(
+    "optimal, random, a mapping of labels, an array of actions or of probabilities, or a function", _convert
+)
+
+
 def policy_field() -> Any:
-    allowed = "optimal, random, a mapping of labels, an array of actions or of probabilities, or a function"
-    return fields.field(GivenPolicy(source="optimal"), "π, the policy to follow.", fields.Converted(allowed, _convert))
+    return fields.field(GivenPolicy(source="optimal"), "π, the policy to follow.", _POLICY)
+
+
+def prepare(agent: Any, env: Any) -> Any:
+    """A passive agent's `prepare`."""
+    return dataclasses.replace(agent, policy=agent.policy.fitted(env))
+
+
+def act(agent: Any, key: Array, state: Any, obs: Array) -> Array:
+    """A passive agent's `act`."""
+    return agent.policy(state, obs).sample(key)
+
+
+def as_table(policy: Any, env: Any) -> Any:
+    """Any form of policy as actions, [state], or probabilities, [state, action]."""
+    require_finite(env)
+    fitted = _POLICY.accept("policy", policy).fitted(env)
+    if fitted.table is not None:
+        return fitted.table
+    table = tabulated(functools.partial(fitted, None), env.observation_space.size)
+    return GivenPolicy(table).fitted(env).table

@@ -1,15 +1,18 @@
 """Q-learning."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import approximators
-from jaxrl.approximators import Approximator, Estimate
+from jaxrl.agents import control
+from jaxrl.agents.control import ActionValues
+from jaxrl.approximators import Approximator
 from jaxrl.core.protocols import Environment, Transition
-from jaxrl.core.spaces import discrete
 from jaxrl.core.structs import struct
 from jaxrl.rules import exploration, schedules
-from jaxrl.rules.exploration import EpsilonGreedy, Exploration
+from jaxrl.rules.exploration import EpsilonGreedy, Exploration, appraised
 from jaxrl.rules.schedules import Harmonic, Rate
 
 
@@ -22,26 +25,25 @@ class QLearning:
 
     learning_rate: Rate = schedules.rate(Harmonic(10), "α. A schedule counts the visits to each state and action.")
     exploration: Exploration = exploration.rule(EpsilonGreedy())
+    double: bool = control.double()
     approximator: Approximator | None = approximators.approximator("The form of Q.")
+    off_policy: ClassVar[bool] = True
 
-    def init(self, key: Array, env: Environment) -> Estimate:
-        actions = discrete(env.action_space, "q-learning")
-        function = approximators.build(self.approximator, key, env.observation_space, actions.size)
-        counted = self.exploration.needs_visits or schedules.is_scheduled(self.learning_rate)
-        return Estimate.start(function, actions, counted)
+    def init(self, key: Array, env: Environment) -> ActionValues:
+        return ActionValues.start(self, key, env)
 
-    def act(self, key: Array, q: Estimate, obs: Array) -> Array:
-        return self.exploration.choose(self._appraised(q, obs), q.visits(obs)).sample(key)
+    def act(self, key: Array, q: ActionValues, obs: Array) -> Array:
+        return q.behaviour(self.exploration, obs).sample(key)
 
-    def update(self, key: Array, q: Estimate, step: Transition) -> Estimate:
-        target = step.reward + step.discount * self._appraised(q, step.next_obs).max()
-        return q.towards(target, step.obs, step.action, self.learning_rate)
+    def update(self, key: Array, q: ActionValues, step: Transition) -> ActionValues:
+        def best(*copies: Array) -> Array:
+            own, other = (appraised(self.exploration, values, q.visits(step.next_obs)) for values in copies)
+            return other[jnp.argmax(own)] if self.double else own.max()
 
-    def policy(self, q: Estimate, obs: Array) -> Array:
+        return q.updated(key, step, self.learning_rate, best)
+
+    def policy(self, q: ActionValues, obs: Array) -> Array:
         return jnp.argmax(q(obs))
 
-    def utility(self, q: Estimate, obs: Array) -> Array:
+    def utility(self, q: ActionValues, obs: Array) -> Array:
         return q(obs).max()
-
-    def _appraised(self, q: Estimate, obs: Array) -> Array:
-        return self.exploration.appraise(q(obs), q.visits(obs))

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxrl import approximators
 from jaxrl.approximators import Approximator
@@ -12,6 +12,7 @@ from jaxrl.core import fields
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import struct
 from jaxrl.rules import trees
+from jaxrl.rules.scales import RunningScale
 
 # The running mean of a squared gradient remembers about ten episodes.
 _FORGETTING = 0.1
@@ -27,25 +28,23 @@ class Learner(NamedTuple):
     parameters: Any
     trace: Any
     gradient: Any
-    mean_square: Array
+    scale: RunningScale
 
     @classmethod
     def start(cls, parameters: Any) -> "Learner":
-        return cls(parameters, trees.zeros_like(parameters), trees.zeros_like(parameters), jnp.zeros(()))
+        return cls(parameters, trees.zeros_like(parameters), trees.zeros_like(parameters), RunningScale.start())
 
     def after(self, step: Transition, slope: Any, error: Array, rate: float, normalise: bool) -> "Learner":
         trace = trees.added(self.trace, slope)
         gradient = trees.added(self.gradient, trace, error)
-        ended, mean_square = jnp.where(step.ended, 1.0, 0.0), self.mean_square
+        ended, scale = jnp.where(step.ended, 1.0, 0.0), self.scale
         if normalise:
-            weight = ended * jnp.where(mean_square > 0, _FORGETTING, 1)
-            mean_square += weight * (trees.squared_norm(gradient) - mean_square)
-            rate = rate * lax.rsqrt(mean_square + 1e-20)  # type: ignore[assignment]
+            scale = scale.after(trees.squared_norm(gradient), ended * _FORGETTING)
         return Learner(
-            trees.added(self.parameters, gradient, ended * rate),
+            trees.added(self.parameters, gradient, ended * rate * (scale.inverse if normalise else 1)),
             trees.scaled(trace, (1 - ended) * step.discount),
             trees.scaled(gradient, 1 - ended),
-            mean_square,
+            scale,
         )
 
 
@@ -71,12 +70,15 @@ class Reinforce:
     normalise: bool = fields.flag(
         True, "Divide each gradient by its recent size, so that rates suit any scale of reward."
     )
-    approximator: Approximator | None = approximators.approximator("The form of the policy and of the baseline.")
+    approximator: Approximator | None = approximators.approximator(
+        "The form of the policy and of the baseline.", "linear"
+    )
 
     def init(self, key: Array, env: Environment) -> State:
         policy_key, baseline_key = jax.random.split(key)
-        baseline = approximators.build(self.approximator, baseline_key, env.observation_space, 1)
-        actor = Learner.start(approximators.build_policy(self.approximator, policy_key, env))
+        form = self.approximator or approximators.fitting(env.observation_space, approximators.Linear())
+        baseline = form.init(baseline_key, env.observation_space, 1)
+        actor = Learner.start(approximators.build_policy(form, policy_key, env))
         return State(actor, Learner.start(baseline) if self.baseline else None)
 
     def act(self, key: Array, state: State, obs: Array) -> Array:

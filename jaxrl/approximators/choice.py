@@ -6,19 +6,25 @@ from jax import Array
 
 from jaxrl.approximators.linear import Linear
 from jaxrl.approximators.protocols import Approximator, Function
-from jaxrl.approximators.table import Table
+from jaxrl.approximators.tables import Boxes, Table, Tiles
 from jaxrl.core import fields
 from jaxrl.core.spaces import Discrete, Space
 
-NAMES: dict[str, Any] = {"table": Table, "linear": Linear}
+NAMES: dict[str, Any] = {"table": Table, "linear": Linear, "boxes": Boxes, "tiles": Tiles}
 
 
-def approximator(meaning: str) -> Any:
+def approximator(meaning: str, continuous: str = "the environment's boxes if it has any, or else linear") -> Any:
     """Declare an agent's approximator field."""
-    meaning += " By default a table, or linear if observations are continuous."
+    meaning += f" By default a table, or for continuous observations {continuous}."
     return fields.field(None, meaning, fields.Part(NAMES, "init"))
 
 
+def fitting(space: Space, continuous: Approximator | None = None) -> Approximator:
+    """The default for a space."""
+    if isinstance(space, Discrete):
+        return Table()
+    return continuous or (Linear() if space.cuts is None else Boxes())
+
+
 def build(chosen: Approximator | None, key: Array, space: Space, outputs: int) -> Function:
-    default = Table() if isinstance(space, Discrete) else Linear()
-    return (chosen or default).init(key, space, outputs)
+    return (chosen or fitting(space)).init(key, space, outputs)

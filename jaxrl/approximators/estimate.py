@@ -1,51 +1,66 @@
 """A value function that moves towards targets: the step that every temporal-difference rule ends in."""
 
 import dataclasses
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.approximators.protocols import Function
+from jaxrl.approximators.choice import build
+from jaxrl.approximators.protocols import Approximator, Function
 from jaxrl.core import fields
-from jaxrl.core.spaces import Discrete
+from jaxrl.core.spaces import Space
 from jaxrl.core.structs import struct
-from jaxrl.rules.schedules import Rate, raised, value_at
+from jaxrl.rules import trees
+from jaxrl.rules.schedules import Rate, is_scheduled, raised, value_at
 
 
 @struct
 class Estimate:
-    """Q(s, ·) over `actions`, or U(s) as the value of a single action.
+    """A function, and the number of times that each of its values has been updated.
 
     Attributes:
-        counts: N(s, a), [region, action], or None when nothing reads it.
+        counts: N, [region, output], or None when nothing reads it.
     """
 
     function: Function
-    counts: Array | None
-    actions: Discrete = fields.static()
+    counts: Array | None = fields.data()
 
     @classmethod
-    def start(cls, function: Function, actions: Discrete, counted: bool) -> "Estimate":
-        counts = jnp.zeros((function.regions, actions.size), jnp.int32) if counted else None
-        return cls(function, counts, actions)
+    def start(cls, chosen: Approximator | None, key: Array, space: Space, outputs: int, counted: bool) -> "Estimate":
+        function = build(chosen, key, space, outputs)
+        return cls(function, jnp.zeros((function.regions, outputs), jnp.int32) if counted else None)
 
     def __call__(self, obs: Array) -> Array:
-        """[action], with −∞ for those that are unavailable."""
-        return jnp.where(self.actions.allowed(obs), self.function(obs), -jnp.inf)
+        return self.function(obs)
 
     def visits(self, obs: Array) -> Array | None:
         return None if self.counts is None else self.counts[self.function.region(obs)]
 
-    def visited(self, obs: Array, action: Array | int, rate: Rate) -> tuple["Estimate", Array]:
-        """Raise N(s, a), and then read the rate α(N(s, a))."""
+    def visited(self, obs: Array, output: Array | int, rate: Rate) -> tuple["Estimate", Array]:
+        """Raise N, and then read the rate α(N). A schedule is held to the step that just reaches its target."""
         if self.counts is None:
             return self, value_at(rate, None)
-        at = self.function.region(obs), action
+        at = self.function.region(obs), output
         count = raised(self.counts[at])
-        return dataclasses.replace(self, counts=self.counts.at[at].set(count, mode="clip")), value_at(rate, count)
+        step_size, sensitivity = value_at(rate, count), self.function.sensitivity(obs, output)
+        if is_scheduled(rate):
+            step_size = jnp.minimum(step_size, 1 / sensitivity)
+        return Estimate(self.function, self.counts.at[at].set(count, mode="clip")), step_size
 
-    def towards(self, target: Array, obs: Array, action: Array | int, rate: Rate) -> "Estimate":
-        """θ ← θ + α · (target − Q(s, a)) · ∇θ Q(s, a)"""
-        counted, step_size = self.visited(obs, action, rate)
-        error = target - self.function(obs)[action]
-        return dataclasses.replace(counted, function=self.function.nudged(obs, action, step_size * error))
+    def towards(self, target: Array, obs: Array, output: Array | int, rate: Rate) -> "Estimate":
+        """θ ← θ + α · (target − f(s)) · ∇θ f(s)"""
+        counted, step_size = self.visited(obs, output, rate)
+        return counted.holding(self.function.nudged(obs, output, step_size * (target - self(obs)[output])))
+
+    def holding(self, function: Function) -> "Estimate":
+        return dataclasses.replace(self, function=function)
+
+
+def dutch_trace(trace: Function, obs: Array, step_size: Any) -> Function:
+    """z + α · (1 − z · x) · x: the trace under which updates made now equal those made with hindsight."""
+    return trace.nudged(obs, 0, step_size * (1 - trace(obs)[0]))
+
+
+def faded(trace: Function, ended: Array, factor: Any) -> Function:
+    return trees.scaled(trace, jnp.where(ended, 0, factor))

@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrl.core import fields
@@ -17,7 +19,7 @@ Features = Callable[[Array], Array]
 
 @dataclasses.dataclass(frozen=True)
 class Coordinates:
-    """1, then a state's coordinates, or the observation with each bounded entry scaled to −1 to 1."""
+    """1, then a state's coordinates, or the observation with each entry's usual range scaled to −1 to 1."""
 
     space: Space
 
@@ -42,6 +44,9 @@ class LinearFunction:
         chosen = jnp.arange(self.weights.shape[1])[None] == output
         return LinearFunction(self.weights + jnp.where(chosen, amount * self._inputs(obs), 0), self.features)
 
+    def sensitivity(self, obs: Array, output: Array | int) -> Array:
+        return jnp.sum(self._inputs(obs) ** 2)
+
     def _inputs(self, obs: Array) -> Array:
         return jnp.asarray(self.features(obs), self.weights.dtype).reshape(-1, 1)
 
@@ -53,16 +58,24 @@ class LinearFunction:
         return 0
 
 
+def _vector(numbers: Any) -> Any:
+    return np.asarray_chkfinite(numbers, float).reshape(len(numbers))
+
+
 @struct
 class Linear:
-    """f(s) = θ · x(s), with θ starting at 0."""
+    """f(s) = θ · x(s)."""
 
     features: Features | None = fields.static(
         None, "x, a function of the observation. By default 1 and its coordinates."
     )
+    weights: Any = fields.field(None, "θ at the start. By default 0.", fields.Converted("a list of numbers", _vector))
 
     def init(self, key: Array, space: Space, outputs: int) -> LinearFunction:
         features = self.features or Coordinates(space)
         example = jnp.zeros(space.size) if isinstance(space, Box) else jnp.zeros((), jnp.int32)
         count = jax.eval_shape(lambda obs: jnp.asarray(features(obs)), example).size
-        return LinearFunction(jnp.zeros((count, outputs)), features)
+        if self.weights is not None and len(self.weights) != count:
+            raise InputError(f"weights must be {count} numbers, one for each feature, not {len(self.weights)}.")
+        start = jnp.zeros(count) if self.weights is None else jnp.asarray(self.weights)
+        return LinearFunction(jnp.tile(start[:, None], (1, outputs)), features)

@@ -15,6 +15,9 @@ class Function(Protocol):
     def nudged(self, obs: Array, output: Array | int, amount: Array | float) -> Self:
         """θ ← θ + amount · ∇θ f(obs)[output]"""
 
+    def sensitivity(self, obs: Array, output: Array | int) -> Array | float:
+        """‖∇θ f(obs)[output]‖²: how far a nudge of 1 moves that value."""
+
     @property
     def regions(self) -> int:
         """The number of parts of the observation space in which visits are counted apart."""

@@ -13,6 +13,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+Agent = Annotated[str, typer.Argument(metavar="AGENT", help="An agent: see `jaxrl list`.")]
 Env = Annotated[str, typer.Argument(metavar="ENV", help="An environment: see `jaxrl list`.")]
 Settings = Annotated[
     list[str] | None,
@@ -43,21 +44,62 @@ def list_(
 def solve(
     env: Env,
     settings: Settings = None,
+    method: Annotated[str, typer.Option(metavar="value-iteration|policy-iteration")] = "value-iteration",
+    policy: Annotated[str | None, typer.Option(metavar="random", help="Evaluate this policy instead.")] = None,
     tolerance: Annotated[float, typer.Option(help="The largest error allowed in a utility.")] = 1e-9,
     as_json: Json = False,
 ) -> None:
-    """Find the exact utilities and optimal policy of a finite environment."""
+    """Find the exact utilities and optimal policy."""
+    from jaxrl import api
+    from jaxrl.agents import given
+    from jaxrl.cli import output, parsing
+    from jaxrl.planning import iteration, solution
+
+    space, (planner, tolerance) = parsing.space(settings), solution.planner_of(method, tolerance)
+    envs = api.environments(env, space)
+    problems = [(each, tolerance if policy is None else given.as_table(policy, each)) for each in envs]
+    solutions = solution.plan_each(planner if policy is None else iteration.policy_evaluation, problems)
+    output.show_solutions(space, solutions, as_json)
+
+
+@app.command()
+def safe(
+    env: Env,
+    settings: Settings = None,
+    trials: Annotated[str | None, typer.Option(metavar="FILE", help="Experience that weighs the models.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Find one policy for all the models swept."""
     from jaxrl import api
     from jaxrl.cli import output, parsing
-    from jaxrl.planning.solution import solve_each
 
     space = parsing.space(settings)
-    output.show_solutions(space, solve_each(api.environments(env, space), tolerance), as_json)
+    output.show_safe(space, api.candidates(env, space, trials=trials), as_json)
+
+
+@app.command()
+def learn(
+    agent: Agent,
+    env: Env,
+    trials: Annotated[str, typer.Argument(metavar="TRIALS", help="A CSV file of episodes.")],
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Learn utilities from recorded trials."""
+    from jaxrl import api
+    from jaxrl.cli import output, parsing
+    from jaxrl.core.spaces import discrete
+    from jaxrl.study.space import Configuration, configurations
+
+    space = parsing.space(settings)
+    configs = configurations(Configuration(api.agent(agent), api.env(env)), space)
+    discrete(configs[0].env.observation_space, "This command", "states")
+    output.show_learned(space, [api.learn(config.agent, config.env, trials) for config in configs], as_json)
 
 
 @app.command()
 def sweep(
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="An agent: see `jaxrl list`.")],
+    agent: Agent,
     env: Env,
     settings: Settings = None,
     seeds: Annotated[float, _count("Runs of each configuration.")] = 16,
@@ -66,7 +108,7 @@ def sweep(
     backend: Annotated[str, typer.Option(metavar="auto|xla|fused", help="fused is one GPU kernel.")] = "auto",
     as_json: Json = False,
 ) -> None:
-    """Train every configuration on every seed, and compare them."""
+    """Train and compare configurations over many seeds."""
     from jaxrl import api
     from jaxrl.cli import output, parsing
 

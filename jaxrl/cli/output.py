@@ -11,7 +11,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from jaxrl.engine.policy import Policy
 from jaxrl.planning import Solution
+from jaxrl.planning.candidates import Candidates
 from jaxrl.study.results import Study
 from jaxrl.study.space import Space
 
@@ -106,3 +108,41 @@ def show_solutions(space: Space, solutions: list[Solution], as_json: bool) -> No
 def _changes(before: dict[str, str], after: dict[str, str]) -> str:
     changed = [f"{state} {action}" for state, action in after.items() if before.get(state) != action]
     return ", ".join(changed) if len(changed) <= 4 else f"{len(changed):,} states"
+
+
+def show_safe(space: Space, models: Candidates, as_json: bool) -> None:
+    found = {"bayesian": models.bayesian(), "robust": models.robust()}
+    columns = space.labelled().columns() | {"weight": list(models.weights)}
+    columns |= {f"{name}_start_value": list(safe.per_model.start_value) for name, safe in found.items()}
+    policies = {name: safe.policy_by_label() for name, safe in found.items()}
+    if as_json:
+        for name, safe in found.items():
+            columns[name] = [{"value": safe.value, "exact": safe.exact, "policy": policies[name]}] * len(models.envs)
+    show(columns, as_json, wrap=False)
+    if not as_json:
+        print()
+        show(
+            {"state": list(policies["robust"])} | {name: list(each.values()) for name, each in policies.items()}, False
+        )
+        search = "Every deterministic policy was tried." if found["robust"].exact else "They come from a local search."
+        print(f"\nWeighted value {found['bayesian'].value:.6g}; worst-case value {found['robust'].value:.6g}. {search}")
+
+
+def show_learned(space: Space, learned: list[Policy], as_json: bool) -> None:
+    settings = space.labelled().columns()
+    states: list[Any] = [policy.observations for policy in learned]
+    values = [
+        dict(zip(seen.labels, policy.utility(range(seen.size)).tolist(), strict=True))
+        for policy, seen in zip(learned, states, strict=True)
+    ]
+    if as_json:
+        show(settings | {"values": values}, as_json)
+        return
+    titles = [
+        ", ".join(f"{name}={column[at]}" for name, column in settings.items()) or "utility"
+        for at in range(len(learned))
+    ]
+    estimates = {
+        title: [each.get(state, math.nan) for state in values[0]] for title, each in zip(titles, values, strict=True)
+    }
+    show({"state": list(values[0]), **estimates}, as_json, wrap=False)

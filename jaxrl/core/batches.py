@@ -36,6 +36,11 @@ class Batch:
         return cls(tree, (True,) * len(jax.tree.leaves(tree)))
 
     @classmethod
+    def shared(cls, tree: Any) -> "Batch":
+        """From a tree that is the same for all."""
+        return cls(tree, (False,) * len(jax.tree.leaves(tree)))
+
+    @classmethod
     def arranged(cls, arrange: Callable[..., Any], *batches: "Batch") -> "Batch":
         """`arrange` of the batches' trees. It may only pick and nest their parts."""
         flags = arrange(*(with_leaves(batch.tree, batch.stacked) for batch in batches))
@@ -91,4 +96,4 @@ def map_exactly(function: Callable[[Any], Any], batch: Batch, count: int, entrie
     rows = np.minimum(np.arange(pieces * math.ceil(count / pieces)), count - 1).reshape(pieces, -1)
     with jax.enable_x64(True):
         results = [jax.device_get(_mapped(function, batch.take(some), len(some))) for some in rows]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+    return jax.tree.map(lambda *parts: (np.concatenate(parts) if pieces > 1 else parts[0])[:count], *results)

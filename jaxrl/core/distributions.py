@@ -1,5 +1,6 @@
 """What a policy gives for one observation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -60,3 +61,13 @@ class Certain:
 def as_distribution(choice: Any) -> Any:
     """A deterministic policy may give its action bare."""
     return choice if hasattr(choice, "sample") else Certain(jnp.asarray(choice))
+
+
+def tabulated(policy: Callable[[Array], Any], states: int) -> Array:
+    """A policy over discrete states as actions, [state], or as their probabilities, [state, action]."""
+
+    def row(obs: Array) -> Array:
+        choice = as_distribution(policy(obs))
+        return choice.probabilities if hasattr(choice, "probabilities") else choice.mode
+
+    return jax.vmap(row)(jnp.arange(states, dtype=jnp.int32))

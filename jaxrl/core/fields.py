@@ -71,6 +71,16 @@ class Flag:
 
 
 @dataclasses.dataclass(frozen=True)
+class Text:
+    def accept(self, name: str, value: Any) -> str:
+        # The command line reads `01` as a number, which remembers how it was typed.
+        return str(getattr(value, "typed", value))
+
+    def __str__(self) -> str:
+        return "a label"
+
+
+@dataclasses.dataclass(frozen=True)
 class Part:
     """A component, given as an object with the method `needs` or by name, or else a number in `number`."""
 
@@ -79,7 +89,7 @@ class Part:
     number: Number | None = None
 
     def accept(self, name: str, value: Any) -> Any:
-        if isinstance(value, str):
+        if isinstance(value, str) and self.names:
             if value.lower() not in self.names:
                 raise unknown(name, value, [*([str(self.number)] if self.number else []), *self.names])
             return self.names[value.lower()]()
@@ -90,6 +100,8 @@ class Part:
         return self.number.accept(name, value)
 
     def __str__(self) -> str:
+        if not self.names:
+            return f"an object with a {self.needs} method"
         return f"{self.number}, or {', '.join(self.names)}" if self.number else f"one of {', '.join(self.names)}"
 
 
@@ -144,6 +156,11 @@ def field(
 def static(default: Any = dataclasses.MISSING, meaning: str = "", domain: Domain | None = None) -> Any:
     """A field that changes a shape or the program: each of its values compiles separately."""
     return field(default, meaning, domain, static=True)
+
+
+def data(*, static: bool = False) -> Any:
+    """A field that holds tables rather than a setting: it cannot be swept by name, and is not shown."""
+    return dataclasses.field(repr=False, metadata={"pytree_node": not static})
 
 
 def real(default: float | None, meaning: str, low: float = -math.inf, high: float = math.inf) -> Any:

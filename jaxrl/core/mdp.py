@@ -1,8 +1,11 @@
 """The exact model of a finite environment."""
 
+import dataclasses
+
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core import fields
 from jaxrl.core.structs import struct
 
 
@@ -11,10 +14,15 @@ class MDP:
     """A sparse finite decision problem, with rewards on transitions: R(s, a, s′).
 
     The first four arrays are [state, action, outcome]. An action whose probabilities are all 0 is unavailable,
-    and a state with no available action is terminal and worth 0.
+    and a state with no available action is terminal and worth 0. A transition into one is `terminated`.
 
     Attributes:
         start: the probability of starting in each state, [state].
+        scores: the rewards before shaping, if they were shaped.
+        instant: the transitions that take no time and so are not discounted.
+        depth: the most instant transitions that can follow one another.
+
+    There may be more states than observations. Those are inner workings that no agent sees, with one action each.
     """
 
     successors: Array
@@ -23,6 +31,17 @@ class MDP:
     terminated: Array
     start: Array
     discount: float | Array
+    scores: Array | None = None
+    instant: Array | None = None
+    depth: int = fields.static(0)
+
+    @property
+    def unshaped(self) -> "MDP":
+        return self if self.scores is None else dataclasses.replace(self, rewards=self.scores, scores=None)
+
+    def kept(self, discount: float | Array) -> Array:
+        """The weight of each successor's utility, [state, action, outcome]."""
+        return jnp.where(self.terminated, 0, discount if self.instant is None else jnp.where(self.instant, 1, discount))
 
     @property
     def available(self) -> Array:

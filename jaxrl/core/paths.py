@@ -12,8 +12,8 @@ T = TypeVar("T")
 
 
 def walk(tree: Any, prefix: Path = ()) -> Iterator[tuple[Path, dataclasses.Field[Any], Any]]:
-    """Every field at any depth, with its path and value."""
-    for spec in dataclasses.fields(tree):
+    """Every field at any depth, with its path and value. One left out of the `repr` is data, not a setting."""
+    for spec in filter(lambda spec: spec.repr, dataclasses.fields(tree)):
         path, value = (*prefix, spec.name), getattr(tree, spec.name)
         yield path, spec, value
         if dataclasses.is_dataclass(value) and not isinstance(value, type):

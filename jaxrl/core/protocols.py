@@ -1,19 +1,45 @@
 """What the engine asks of an environment and of an agent. Both are written for one run, with no batch axis."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.mdp import MDP
 from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.structs import struct
 
 
-class Outcome(NamedTuple):
-    """The result of one action. A plain tuple of the same values will do."""
+@struct
+class Outcome:
+    """The result of one action. It unpacks as (state, reward, terminated), and such a tuple will do in its place.
+
+    Attributes:
+        score: what counts towards the reported return, if that is not `reward`.
+        duration: the time that the action took, for the discount and the time limit, if that is not 1.
+    """
 
     state: Any
     reward: Array
     terminated: Array
+    score: Array | None = None
+    duration: Array | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> "Outcome":
+        return given if isinstance(given, Outcome) else cls(*given)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.state, self.reward, self.terminated))
+
+    @property
+    def scored(self) -> Array:
+        return self.reward if self.score is None else self.score
+
+    def weight(self, discount: Any) -> Array:
+        """The weight of the successor's utility."""
+        return jnp.where(self.terminated, 0.0, discount if self.duration is None else discount**self.duration)
 
 
 class Transition(NamedTuple):
@@ -81,7 +107,8 @@ class Agent(Protocol):
         collects: (steps, environments) per update. `update` then gets transitions with these leading axes.
         utility(state, obs): its estimate of U, for the RMS error.
         prepare(env): a copy fitted to the environment, made once per configuration before any run.
-        passive: true if it learns the utilities of its own fixed policy, not the optimal ones.
+        passive: true if it learns the utilities of its own fixed policy, whose `policy` then ignores the state.
+        off_policy: true if it can learn from actions that it did not choose.
     """
 
     def init(self, key: Array, env: Any) -> Any:

@@ -1,6 +1,7 @@
 """The sets that observations and actions come from. Spaces are static and hashable."""
 
 import dataclasses
+import functools
 import math
 
 import jax.numpy as jnp
@@ -26,15 +27,23 @@ class Discrete:
     available: Constant | None = None
     coordinates: Constant | None = None
 
-    @property
+    @functools.cached_property
     def labels(self) -> tuple[str, ...]:
         return self.names or tuple(map(str, range(self.size)))
 
     def index(self, label: str, kind: str) -> int:
         """The number of a label. `kind` says what it is, for the error."""
-        if label not in self.labels:
+        if label not in self._numbers:
             raise unknown(kind, label, self.labels)
-        return self.labels.index(label)
+        return self._numbers[label]
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {label: number for number, label in enumerate(self.labels)}
+
+    def __hash__(self) -> int:
+        # A million names would be hashed at every call of a compiled function.
+        return hash((self.size, self.available))
 
     def allowed(self, obs: Array) -> Array:
         """Which actions may be taken on seeing `obs`, as [action]."""
@@ -50,11 +59,18 @@ class Discrete:
 
 @dataclasses.dataclass(frozen=True)
 class Box:
-    """Real vectors, with a lower and an upper bound for each entry. Bounds may be infinite."""
+    """Real vectors, with a lower and an upper bound for each entry. Bounds may be infinite.
+
+    Attributes:
+        usual: a finite box in which observations usually lie, for scaling features. By default the bounds.
+        cuts: for each entry, the points that divide it into intervals worth telling apart.
+    """
 
     low: tuple[float, ...]
     high: tuple[float, ...]
     names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
+    usual: "Box | None" = dataclasses.field(default=None, repr=False)
+    cuts: tuple[tuple[float, ...], ...] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name in "low", "high":
@@ -68,8 +84,14 @@ class Box:
     def size(self) -> int:
         return len(self.low)
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.names or tuple(f"x{entry}" for entry in range(self.size))
+
     def normalise(self, value: Array) -> Array:
-        """Map each bounded entry on to −1 to 1. The others stay as they are."""
+        """Map each entry's usual range on to −1 to 1. An entry with no such range stays as it is."""
+        if self.usual is not None:
+            return self.usual.normalise(value)
         bounded = np.isfinite(self.low) & np.isfinite(self.high) & np.less(self.low, self.high)
         low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
         return (value - jnp.asarray((low + high) / 2)) * jnp.asarray(2 / (high - low))
@@ -88,8 +110,8 @@ def _described(array: Array) -> str:
 Space = Discrete | Box
 
 
-def discrete(space: Space, user: str) -> Discrete:
-    """`space`, after checking that `user`, which needs discrete actions, has them."""
+def discrete(space: Space, user: str, what: str = "actions") -> Discrete:
+    """`space`, after checking that it is discrete, as `user` needs."""
     if not isinstance(space, Discrete):
-        raise InputError(f"{user} needs discrete actions, and this environment's are continuous.")
+        raise InputError(f"{user} needs discrete {what}, and this environment's are continuous.")
     return space

@@ -1,5 +1,6 @@
 """Choosing how a batch of runs is advanced. Every way runs the same `loop.step`."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -54,10 +55,8 @@ def choose(name: str, setups: Batch, carry: Any) -> Backend:
         if name == "fused":
             raise InputError(f"The fused back end cannot run this: {reason}. Use backend xla or auto.")
     if jax.default_backend() == "cpu":
-        try:
+        with contextlib.suppress(Unsupported):
             return Backend("xla", reason, _compiled(xla.repeat_lanes, setups, carry))
-        except Unsupported as cause:
-            reason += f"; not as lanes, since the step uses {cause}"
     return Backend("xla", reason, _compiled(xla.repeat_vmapped, setups, carry))
 
 
@@ -89,7 +88,7 @@ def _compiled(repeat: Any, setups: Batch, carry: Any) -> Advance:
 @functools.lru_cache(maxsize=256)
 def _compile(repeat: Repeat, structure: Any, shapes: tuple[Any, ...], x64: bool) -> Advance | str:
     """The executable, or what stood in its way: a refusal is remembered too."""
-    options = xla.CPU_OPTIONS if repeat is xla.repeat_lanes else None
+    options = xla.CPU_OPTIONS if jax.default_backend() == "cpu" else None
     try:
         lowered = jax.jit(advancing(repeat), donate_argnums=1).lower(
             *jax.tree.unflatten(structure, shapes), np.int32(0)

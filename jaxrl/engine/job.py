@@ -12,7 +12,9 @@ import jax
 import numpy as np
 
 from jaxrl.core.batches import Batch
+from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import is_finite
+from jaxrl.core.spaces import discrete
 from jaxrl.engine import backends, loop, scoring, tiles
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.loop import Carry
@@ -39,6 +41,7 @@ class Procedure:
     budget: Budget
     backend: str = "auto"
     evaluation_episodes: int = 16
+    watch: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +78,18 @@ class Job:
         self.locks: dict[str, threading.Lock] = {}
         self.computed: dict[str, Any] = {}
         self.scores_exactly = is_finite(self.env) and scoring.is_small(self.env)
+        self.watched = self._watched()
         self.width = self._tile_width()
         self.tiles = [range(first, min(first + self.width, self.runs)) for first in range(0, self.runs, self.width)]
+
+    def _watched(self) -> dict[str, int]:
+        """The state of each curve of a utility estimate."""
+        if not self.procedure.watch:
+            return {}
+        if not hasattr(self.agent, "utility"):
+            raise InputError(f"{type(self.agent).__name__} does not estimate utilities, so there are none to watch.")
+        states = discrete(self.env.observation_space, "watch", "states")
+        return {f"utility {label}": states.index(label, "state") for label in self.procedure.watch}
 
     def _shapes(self, width: int) -> tuple[Batch, Carry]:
         quota = np.zeros(width, np.int32) if self.procedure.budget.unit == "episode" else None
@@ -142,7 +155,7 @@ class Job:
                 carry = trainer.run_episodes(setups, carry, progress)
                 progress(len(tile) * (mark - last_mark) / budget.total)
             scored = self.scores_exactly or (reference is not None and mark == budget.total)
-            tally, measures = tiles.report(setups, carry, placed, with_policy=scored)
+            tally, measures = tiles.report(setups, carry, placed, self.watched, with_policy=scored)
             carry, last_mark, row = carry._replace(tally=tally), mark, jax.device_get(measures)
             clock, policies = row.pop("clock"), row.pop("policy", None)
             steps = ((clock.high.astype(np.int64) << 32) + clock.low) * per_update

@@ -154,19 +154,20 @@ def _interact(
     obs = env.observe(episode.state)
     action = jnp.asarray(agent.act(act_key, learned, obs))
     applied, legal = env.action_space.admit(action, obs)
-    outcome = Outcome(*env.step(step_key, episode.state, applied))
+    outcome = Outcome.of(env.step(step_key, episode.state, applied))
     state = _like(episode.state, outcome.state, "step", "reset")
     reward, terminated = (
         jnp.asarray(outcome.reward, episode.score.dtype),
         jnp.asarray(outcome.terminated, bool),
     )
-    age, score = episode.age + 1, jnp.where(legal, episode.score + reward, jnp.nan)
+    age = episode.age + (1 if outcome.duration is None else outcome.duration)
+    score = jnp.where(legal, episode.score + outcome.scored, jnp.nan).astype(reward.dtype)
     transition = Transition(
         obs=obs,
         action=action,
         reward=reward,
         next_obs=env.observe(state),
-        discount=jnp.where(terminated, 0.0, env.discount).astype(reward.dtype),
+        discount=outcome.weight(env.discount).astype(reward.dtype),
         terminated=terminated,
         truncated=~terminated & (age >= env.time_limit),
     )

@@ -23,11 +23,19 @@ class Policy:
 
     def __call__(self, obs: Any, key: Array | None = None) -> Array:
         """The likeliest action, or with a key a sampled one. `obs` may be a batch, or a state's label."""
+        return self._over(_act, obs, key)
+
+    def utility(self, obs: Any) -> Array:
+        """The agent's estimate of U. `obs` may be a batch, or a state's label."""
+        if not hasattr(self.agent, "utility"):
+            raise InputError(f"{type(self.agent).__name__} does not estimate utilities.")
+        return self._over(_utility, obs)
+
+    def _over(self, function: Any, obs: Any, *rest: Any) -> Array:
         obs = self._checked(obs)
         batch = obs.shape[: obs.ndim - (not isinstance(self.observations, Discrete))]
-        flat = obs.reshape(-1, *obs.shape[len(batch) :])
-        actions = _act(self, flat, None if key is None else jax.random.split(key, len(flat)))
-        return actions.reshape(*batch, *actions.shape[1:])
+        results = function(self, obs.reshape(-1, *obs.shape[len(batch) :]), *rest)
+        return results.reshape(batch + results.shape[1:])
 
     def distribution(self, obs: Any) -> Any:
         """The distribution of the action for one observation."""
@@ -49,9 +57,14 @@ class Policy:
 
 
 @jax.jit
-def _act(policy: Policy, observations: Array, keys: Array | None) -> Array:
+def _act(policy: Policy, observations: Array, key: Array | None) -> Array:
     def one(obs: Array, key: Array | None) -> Array:
         choice = policy.distribution(obs)
         return policy.actions.admit(choice.mode if key is None else choice.sample(key), obs)[0]
 
-    return jax.vmap(one)(observations, keys)
+    return jax.vmap(one)(observations, None if key is None else jax.random.split(key, len(observations)))
+
+
+@jax.jit
+def _utility(policy: Policy, observations: Array) -> Array:
+    return jax.vmap(lambda obs: policy.agent.utility(policy.learned, obs))(observations)

@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxrl.core import keys
 from jaxrl.core.batches import Batch
+from jaxrl.core.distributions import tabulated
 from jaxrl.engine import loop, scoring
 from jaxrl.engine.backends import Advance
 from jaxrl.engine.loop import Carry, Following, Setup, Tally
@@ -86,7 +87,9 @@ def start(setups: Batch) -> Carry:
 
 
 @functools.partial(jax.jit, static_argnames="with_policy")
-def report(setups: Batch, carry: Carry, reference: Reference | None, with_policy: bool) -> tuple[Tally, dict[str, Any]]:
+def report(
+    setups: Batch, carry: Carry, reference: Reference | None, watched: dict[str, int], with_policy: bool
+) -> tuple[Tally, dict[str, Any]]:
     """An empty tally, and what there is to say about each run."""
 
     def of(setup: Setup, carry: Carry, reference: Reference | None) -> tuple[Tally, dict[str, Any]]:
@@ -99,8 +102,11 @@ def report(setups: Batch, carry: Carry, reference: Reference | None, with_policy
         }
         if reference is not None and hasattr(agent, "utility"):
             measures["rms_error"] = scoring.rms_error(agent, carry.learned, reference)
+        measures |= {name: agent.utility(carry.learned, state) for name, state in watched.items()}
         if with_policy:
-            measures["policy"] = scoring.policy_table(agent, carry.learned, setup.env.observation_space.size)
+            measures["policy"] = tabulated(
+                functools.partial(agent.policy, carry.learned), setup.env.observation_space.size
+            )
         return Tally.empty(), measures
 
     return setups.map(of, carry, reference)

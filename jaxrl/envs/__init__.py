@@ -1,11 +1,25 @@
-"""The built-in environments."""
+"""The built-in environments, and the ways to make one environment from another."""
 
 from collections.abc import Callable
 
 from jaxrl.core.protocols import Environment
+from jaxrl.envs import classics, rooms
 from jaxrl.envs.cartpole import CartPole
-from jaxrl.envs.grid import GridWorld, four_by_three
+from jaxrl.envs.forest import Forest
+from jaxrl.envs.grid import GridWorld
+from jaxrl.envs.hierarchy import Programmed
+from jaxrl.envs.shaping import Shaped
+from jaxrl.envs.tabular import Tabular
 
-NAMES: dict[str, Callable[[], Environment]] = {"4x3": four_by_three, "cartpole": CartPole}
+NAMES: dict[str, Callable[[], Environment]] = {
+    "4x3": classics.four_by_three,
+    "cliff": classics.cliff,
+    "random-walk": classics.random_walk,
+    "sparse-grid": classics.sparse_grid,
+    "rooms": rooms.rooms,
+    "rooms-program": rooms.rooms_program,
+    "forest": Forest,
+    "cartpole": CartPole,
+}
 
-__all__ = ["NAMES", "CartPole", "GridWorld"]
+__all__ = ["NAMES", "CartPole", "Forest", "GridWorld", "Programmed", "Shaped", "Tabular"]

@@ -12,6 +12,8 @@ from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.structs import struct
 
 _TRACK, _ANGLE = 2.4, math.radians(12)
+# The 3 × 3 × 6 × 3 = 162 boxes of Barto, Sutton and Anderson (1983).
+_BOXES = (-0.8, 0.8), (-0.5, 0.5), tuple(map(math.radians, (-6, -1, 0, 1, 6))), tuple(map(math.radians, (-50, 50)))
 
 
 @struct
@@ -40,6 +42,8 @@ class CartPole:
         (-2 * _TRACK, -math.inf, -2 * _ANGLE, -math.inf),
         (2 * _TRACK, math.inf, 2 * _ANGLE, math.inf),
         ("position", "velocity", "angle", "angular_velocity"),
+        usual=Box((-_TRACK, -2, -_ANGLE, -2), (_TRACK, 2, _ANGLE, 2)),
+        cuts=_BOXES,
     )
     action_space = Discrete(2, ("left", "right"))
 
@@ -61,3 +65,7 @@ class CartPole:
 
     def observe(self, state: Array) -> Array:
         return state
+
+    def potential(self, obs: Array) -> Array:
+        """For shaping: 0 when upright, falling to −1 at the angle limit."""
+        return -jnp.abs(obs[2]) / self.angle_limit

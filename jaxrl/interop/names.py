@@ -14,6 +14,8 @@ _AGENT = ("init", "act", "update", "policy")
 
 
 def environment(given: Any) -> Any:
+    if isinstance(given, str) and given.lower().startswith("shaped:"):
+        return envs.Shaped(environment(given.partition(":")[2]))
     return _resolved(given, "environment", envs.NAMES, _ENVIRONMENT)
 
 

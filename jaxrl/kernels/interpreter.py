@@ -93,7 +93,7 @@ class Interpreter:
             return self._scan(equation, args)
         if name == "cond":
             return self._cond(params["branches"], args[0], args[1:])
-        if any(_is_key(atom.aval) for atom in (*equation.invars, *equation.outvars)):
+        if name != "while" and any(_is_key(atom.aval) for atom in (*equation.invars, *equation.outvars)):
             return self._keys(equation, args)
         aval: Any = equation.outvars[0].aval
         if name == "iota":

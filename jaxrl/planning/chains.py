@@ -33,30 +33,32 @@ class Backups:
 
     @classmethod
     def of(cls, mdp: MDP, discount: Array | float | None = None) -> "Backups":
-        kept = jnp.where(
-            mdp.terminated | mdp.terminal[mdp.successors], 0, mdp.discount if discount is None else discount
-        )
+        kept = mdp.kept(mdp.discount if discount is None else discount)
         leak = jnp.where(mdp.available, jnp.sum(mdp.probabilities * (1 - kept), axis=-1), 1)
         return cls(mdp.successors, mdp.probabilities * kept, leak, weighted_sum(mdp.probabilities, mdp.rewards))
 
     def ahead(self, values: Array) -> Array:
-        return weighted_sum(
-            self.weights,
-            values.at[self.successors].get(mode="promise_in_bounds", wrap_negative_indices=False),
-        )
+        return weighted_sum(self.weights, take(values, self.successors))
 
     def __call__(self, values: Array) -> Array:
         return self.reward + self.ahead(values)
 
     def following(self, policy: Array) -> "Backups":
         """The chain of a policy given as actions, [state], or as probabilities, [state, action]."""
+        inner = len(self.reward) - len(policy)
         if policy.ndim == 1:
+            policy = jnp.pad(policy, (0, inner))
             return jax.tree.map(lambda array: array[jnp.arange(len(policy)), policy], self)
+        policy = jnp.concatenate([policy, jnp.tile(jnp.eye(1, policy.shape[1]), (inner, 1))])
         policy = policy / jnp.sum(policy, axis=1, keepdims=True)
         successors, weights = (
             each.reshape(len(policy), -1) for each in (self.successors, policy[..., None] * self.weights)
         )
         return Backups(successors, weights, weighted_sum(policy, self.leak), weighted_sum(policy, self.reward))
+
+
+def take(values: Array, states: Array) -> Array:
+    return values.at[states].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def weighted_sum(weights: Array, values: Array) -> Array:

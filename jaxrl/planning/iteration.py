@@ -1,14 +1,16 @@
-"""Value iteration and policy iteration, as pure functions of one MDP."""
+"""Value iteration, policy iteration and policy evaluation, as pure functions of one MDP."""
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl.core.mdp import MDP
-from jaxrl.planning.chains import Backups, utilities
+from jaxrl.planning.chains import Backups, take, utilities
 
-_MOST_IMPROVEMENTS = 1000
+_MOST_IMPROVEMENTS, _MOST_UNROLLED = 1000, 32
 
 
 class Plan(NamedTuple):
@@ -18,8 +20,26 @@ class Plan(NamedTuple):
     converged: Array
 
 
-def _best(mdp: MDP, q: Array) -> Array:
-    return jnp.where(mdp.terminal, 0, jnp.max(q, axis=1))
+def _bellman_operator(mdp: MDP, backups: Backups) -> Callable[[Array], Array]:
+    """U ↦ maxₐ Q, for finite U."""
+    _, actions, outcomes = backups.weights.shape
+    rewards = jnp.where(mdp.available | mdp.terminal[:, None], backups.reward, -jnp.inf)
+    if actions * outcomes > _MOST_UNROLLED:
+        return lambda values: jnp.max(rewards + backups.ahead(values), axis=1)
+    # With an array over states for each action and outcome, a sweep is one vectorised pass with no inner loops.
+    successors, weights = (
+        [jnp.unstack(each, axis=1) for each in jnp.unstack(array, axis=1)]
+        for array in (backups.successors, backups.weights)
+    )
+    rewards_of = jnp.unstack(rewards, axis=1)
+
+    def operator(values: Array) -> Array:
+        def action_value(reward: Array, successors: Sequence[Array], weights: Sequence[Array]) -> Array:
+            return sum((weight * take(values, at) for at, weight in zip(successors, weights, strict=True)), reward)
+
+        return functools.reduce(jnp.maximum, map(action_value, rewards_of, successors, weights))
+
+    return operator
 
 
 def _action_values(mdp: MDP, backups: Backups, values: Array) -> Array:
@@ -33,11 +53,11 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Plan:
     (MacQueen, 1966). That proves nothing at γ = 1 and takes long near it, so there policy iteration finishes the work.
     """
     backups = Backups.of(mdp)
-    dtype = backups.reward.dtype
+    operator, dtype = _bellman_operator(mdp, backups), backups.reward.dtype
     most_sweeps = min(max(200, 4 * len(mdp.start)), 10_000)
-    horizon = mdp.discount / (1 - jnp.asarray(mdp.discount, dtype))
-    # The end of an episode is one more state, which no sweep changes.
-    ends = jnp.any(mdp.terminal) | jnp.any(mdp.terminated & (mdp.probabilities > 0))
+    horizon = (mdp.depth + mdp.discount) / (1 - jnp.asarray(mdp.discount, dtype))
+    # The end of an episode is one more state, which no sweep changes. Instant steps spoil the two-sided bound too.
+    ends = (mdp.depth > 0) | jnp.any(mdp.terminal) | jnp.any(mdp.terminated & (mdp.probabilities > 0))
 
     class Sweep(NamedTuple):
         number: Array
@@ -49,7 +69,7 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Plan:
         return (sweep.number < most_sweeps) & (sweep.spread * jnp.where(jnp.isinf(horizon), 1, horizon) > tolerance)
 
     def advance(sweep: Sweep) -> Sweep:
-        values = _best(mdp, _action_values(mdp, backups, sweep.values))
+        values = operator(sweep.values)
         low, high = jnp.min(values - sweep.values), jnp.max(values - sweep.values)
         centre = jnp.where(ends, 0, (low + high) / 2)
         return Sweep(sweep.number + 1, values, centre, jnp.maximum(high - centre, centre - low))
@@ -61,6 +81,21 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Plan:
     values = last.values + jnp.where(proved, last.centre * horizon, 0)
     q = _action_values(mdp, backups, values)
     return _improve(mdp, Plan(values, q, jnp.argmax(q, axis=1).astype(jnp.int32), proved))
+
+
+def policy_iteration(mdp: MDP, tolerance: float | Array) -> Plan:
+    """Evaluate the policy exactly and make it greedy, until it no longer changes. It needs no tolerance."""
+    values = jnp.zeros(len(mdp.start))
+    q = _action_values(mdp, Backups.of(mdp), values)
+    return _improve(mdp, Plan(values, q, jnp.argmax(q, axis=1).astype(jnp.int32), jnp.zeros((), bool)))
+
+
+def policy_evaluation(mdp: MDP, policy: Array) -> Plan:
+    """U(s) = Σ P(s′ | s, π(s)) · (R(s, π(s), s′) + γ U(s′)), for actions [state] or probabilities [state, action]."""
+    backups = Backups.of(mdp)
+    values = utilities(backups.following(policy))
+    likeliest = policy if policy.ndim == 1 else jnp.argmax(policy, axis=1)
+    return Plan(values, _action_values(mdp, backups, values), likeliest, jnp.all(jnp.isfinite(values)))
 
 
 def _improve(mdp: MDP, plan: Plan) -> Plan:

@@ -1,6 +1,7 @@
 """Solving environments, alone or many at once."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -9,14 +10,15 @@ import numpy as np
 
 from jaxrl.core import fields
 from jaxrl.core.batches import Batch, group, map_exactly
-from jaxrl.core.errors import InputError
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import is_finite
 from jaxrl.core.spaces import Discrete
 from jaxrl.core.structs import is_traced, struct
-from jaxrl.planning.iteration import value_iteration
+from jaxrl.planning.iteration import Plan, policy_evaluation, policy_iteration, value_iteration
 
 TOLERANCE = 1e-9
-_USUAL_OUTCOMES = 3
+METHODS = {"value-iteration": value_iteration, "policy-iteration": policy_iteration}
 
 
 @struct
@@ -57,11 +59,18 @@ class Solution:
         return {state: names[action] for state, action, terminal in rows if not terminal}
 
 
-def _solve(problem: tuple[Any, Any]) -> Solution:
-    env, tolerance = problem
-    mdp = env.mdp()
-    plan = value_iteration(mdp, tolerance)
-    return Solution(*plan, mdp.start_value(plan.values), mdp.terminal, env.observation_space, env.action_space)
+def _solution(env: Any, planner: Callable[[MDP, Any], Plan], argument: Any) -> Solution:
+    mdp, states = env.mdp(), env.observation_space
+    values, q, policy, converged = planner(mdp, argument)
+    seen = slice(states.size)
+    summary = converged, mdp.start_value(values), mdp.terminal[seen]
+    return Solution(values[seen], q[seen], policy[seen], *summary, states, env.action_space)
+
+
+@functools.cache
+def _solver(planner: Callable[[MDP, Any], Plan]) -> Callable[[tuple[Any, Any]], Solution]:
+    """One function for each planner, so that each compiles once."""
+    return lambda problem: _solution(problem[0], planner, problem[1])
 
 
 def require_finite(env: Any) -> None:
@@ -69,33 +78,69 @@ def require_finite(env: Any) -> None:
         raise InputError(f"{type(env).__name__} has no exact model (no mdp method), so it cannot be solved.")
 
 
+def model_shape(env: Any) -> Any:
+    """The environment's model, with shapes in place of arrays."""
+    return _model.eval_shape(env)
+
+
+@jax.jit
+def _model(env: Any) -> MDP:
+    return env.mdp()
+
+
+def model_of(env: Any) -> Any:
+    """The environment's model, in float64 NumPy arrays."""
+    with jax.enable_x64(True):
+        return jax.device_get(_model(env))
+
+
 def model_size(env: Any) -> int:
-    """Roughly the entries of the model, for cutting batches to fit memory."""
-    return env.observation_space.size * env.action_space.size * _USUAL_OUTCOMES
+    return model_shape(env).successors.size
 
 
-def solve_like(envs: Sequence[Any], tolerance: float = TOLERANCE) -> Solution:
-    """Environments with equal static fields, in float64, stacked on one axis."""
-    require_finite(envs[0])
-    tolerance = fields.Number(0, above_low=True).accept("tolerance", tolerance)
-    return map_exactly(_solve, Batch.of([(env, tolerance) for env in envs]), len(envs), model_size(envs[0]))
+def planner_of(method: str, tolerance: float) -> tuple[Callable[[MDP, Any], Plan], float]:
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    return METHODS[method], fields.Number(0, above_low=True).accept("tolerance", tolerance)
 
 
-def solve_each(envs: Sequence[Any], tolerance: float = TOLERANCE) -> list[Solution]:
-    solutions: dict[int, Solution] = {}
-    for positions in group(envs):
-        solved = solve_like([envs[position] for position in positions], tolerance)
-        solutions |= {position: solved[row] for row, position in enumerate(positions)}
-    return [solutions[position] for position in range(len(envs))]
+def plan_groups(
+    planner: Callable[[MDP, Any], Plan], problems: Sequence[tuple[Any, Any]]
+) -> Iterator[tuple[list[int], Solution]]:
+    """For each group of like (environment, argument) pairs: their positions, and their stacked float64 solutions."""
+    for positions in group(problems):
+        like = [problems[position] for position in positions]
+        require_finite(like[0][0])
+        yield positions, map_exactly(_solver(planner), Batch.of(like), len(like), model_size(like[0][0]))
 
 
-def solve(env: Any, tolerance: float = TOLERANCE) -> Solution:
-    """The optimal utilities and policy, ignoring the time limit.
-
-    Called directly it works in float64 and gives NumPy arrays. Under `jit` or `vmap` it works in JAX's precision.
-    """
-    if is_traced(env):
-        require_finite(env)
-        return _solve((jax.tree.map(jnp.asarray, env), tolerance))
+def plan_stacked(planner: Callable[[MDP, Any], Plan], problems: Sequence[tuple[Any, Any]]) -> Solution:
+    """The solutions on one axis. Outside `jit` and `vmap` they are NumPy arrays in float64."""
+    if is_traced(problems):
+        require_finite(problems[0][0])
+        solutions = [_solver(planner)(jax.tree.map(jnp.asarray, problem)) for problem in problems]
+        return jax.tree.map(lambda *arrays: jnp.stack(arrays), *solutions)
     with jax.core.eval_context():
-        return solve_like([env], tolerance)[0]
+        positions, solution = next(plan_groups(planner, problems))
+    if len(positions) < len(problems):
+        raise InputError("These configurations differ in a static field, so their solutions do not stack. Solve each.")
+    return solution
+
+
+def plan_each(planner: Callable[[MDP, Any], Plan], problems: Sequence[tuple[Any, Any]]) -> list[Solution]:
+    """The solutions of problems that may differ in shape."""
+    found = {
+        at: solved[row] for positions, solved in plan_groups(planner, problems) for row, at in enumerate(positions)
+    }
+    return [found[at] for at in range(len(problems))]
+
+
+def solve(env: Any) -> Solution:
+    return plan_stacked(value_iteration, [(env, TOLERANCE)])[0]
+
+
+def start_value(problem: tuple[Any, Any]) -> Any:
+    """The unshaped start value of a policy in an environment."""
+    env, policy = problem
+    mdp = env.mdp().unshaped
+    return mdp.start_value(policy_evaluation(mdp, policy).values)

@@ -5,39 +5,50 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.buffer_callback import buffer_callback
 from scipy import sparse
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import bicgstab, splu
 
 Endless = Callable[[Any, Any], Any]
 _STATES_AT_ONCE = 4096
+_LEAST_LEAK, _MOST_ITERATIONS = 1e-3, 300
 
 
 def utilities_on_host(chain: Any, endless_value: Endless) -> Array:
+    dtype = np.dtype(chain.reward.dtype)
     # A callback may run on a thread where 64-bit mode is off, which would round float64. Bytes cross unharmed.
-    floats = [lax.bitcast_convert_type(each, np.uint8) for each in (chain.weights, chain.leak, chain.reward)]
-    result = jax.ShapeDtypeStruct(floats[-1].shape, np.uint8)
-    solve = functools.partial(_solve_batch, endless_value, np.dtype(chain.reward.dtype))
-    answer = jax.pure_callback(solve, result, chain.successors.astype(np.int32), *floats, vmap_method="broadcast_all")
-    return lax.bitcast_convert_type(answer, chain.reward.dtype)
+    floats = jnp.column_stack([chain.weights, chain.leak, chain.reward])
+    arguments = chain.successors.astype(np.int32), lax.bitcast_convert_type(floats, np.uint8)
+    result = jax.ShapeDtypeStruct((len(floats), dtype.itemsize), np.uint8)
+
+    def solve(successors: Any, floats: Any) -> np.ndarray:
+        values = _solve_batch(endless_value, np.asarray(successors), np.asarray(floats).view(dtype)[..., 0])
+        return values.astype(dtype)[..., None].view(np.uint8)
+
+    def solve_in_place(context: Any, answer: Any, *buffers: Any) -> None:
+        np.asarray(answer)[...] = solve(*buffers)
+
+    # `pure_callback` copies its arguments on XLA's own threads. On a CPU they may all be waiting for that callback.
+    on_cpu = buffer_callback(solve_in_place, result, vmap_method="broadcast_all")
+    elsewhere = functools.partial(jax.pure_callback, solve, result, vmap_method="broadcast_all")
+    return lax.bitcast_convert_type(lax.platform_dependent(*arguments, cpu=on_cpu, default=elsewhere), dtype)
 
 
-def _solve_batch(endless_value: Endless, dtype: np.dtype[Any], successors: Any, *floats: Any) -> np.ndarray:
+def _solve_batch(endless_value: Endless, successors: np.ndarray, floats: np.ndarray) -> np.ndarray:
+    """Several small chains make one block-diagonal system, which saves SciPy's overhead."""
     *batch, count, outcomes = successors.shape
-    weights, leak, reward = (
-        np.ascontiguousarray(each).view(dtype).reshape(-1, count, each.shape[-2] if place == 0 else 1)
-        for place, each in enumerate(floats)
-    )
-    successors = np.asarray(successors).reshape(-1, count, outcomes)
+    successors, floats = successors.reshape(-1, count, outcomes), floats.reshape(-1, count, outcomes + 2)
     together, parts = max(1, _STATES_AT_ONCE // count), []
     for first in range(0, len(successors), together):
         some = slice(first, first + together)
         joined = successors[some] + count * np.arange(len(successors[some]))[:, None, None]
-        arrays = weights[some].reshape(-1, outcomes), leak[some].ravel(), reward[some].ravel()
-        parts.append(_solve(endless_value, joined.reshape(-1, outcomes), *(each.astype(float) for each in arrays)))
-    return np.concatenate(parts).astype(dtype).view(np.uint8).reshape(*batch, count, dtype.itemsize)
+        rows = floats[some].reshape(-1, outcomes + 2).astype(float)
+        parts.append(_solve(endless_value, joined.reshape(-1, outcomes), rows[:, :-2], rows[:, -2], rows[:, -1]))
+    return np.concatenate(parts).reshape(*batch, count)
 
 
 def _solve(
@@ -51,6 +62,13 @@ def _solve(
     sources, targets, weights = sources[moves], successors[moves], weights[moves]
     graph = sparse.csr_array((weights, (sources, targets)), (count, count))
 
+    if count > _STATES_AT_ONCE and leak.min() > _LEAST_LEAK:
+        # LU can fill in badly on a large graph. With a leak everywhere, a small residual proves a small error.
+        matrix = sparse.diags_array(leak + graph.sum(axis=1)) - graph
+        values, _ = bicgstab(matrix, reward, rtol=1e-15, maxiter=_MOST_ITERATIONS)
+        if np.abs(matrix @ values - reward).max() <= 1e-13 * np.abs(values).max():
+            return values
+
     # One state of each closed loop becomes an end. Its own row then gives the reward of one round of the loop.
     _, component = csgraph.connected_components(graph, connection="strong")
     is_closed = np.ones(component.max() + 1, bool)
@@ -58,12 +76,14 @@ def _solve(
     anchors = np.unique(component, return_index=True)[1][is_closed]
     kept = ~np.isin(targets, anchors)
     # The last bit added keeps the matrix regular when the only way out is rarer than float64 can tell.
+    # One more solve then takes its effect out again.
     diagonal = (leak + graph.sum(axis=1)) * (1 + 2**-50)
     matrix = sparse.diags_array(np.where(diagonal > 0, diagonal, 1)) - sparse.csr_array(
         (weights[kept], (sources[kept], targets[kept])), (count, count)
     )
     factors = splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     values, magnitudes = factors.solve(np.column_stack([reward, np.abs(reward)])).T
+    values += factors.solve(diagonal * 2**-50 * values)
 
     forever = endless_value(values[anchors], magnitudes[anchors])
     for verdict in np.unique(forever[forever != 0]):

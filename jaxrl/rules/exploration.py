@@ -9,20 +9,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import fields
-from jaxrl.core.distributions import Categorical
+from jaxrl.core.distributions import Categorical, Softmax
 from jaxrl.core.structs import struct
 
 
 class Exploration(Protocol):
+    """A rule may also have `appraise(values, visits)`, the values to back up in place of the estimates."""
+
     @property
     def needs_visits(self) -> bool:
         """Whether the rule reads N(s, a). If not, `visits` is None and nothing is counted."""
 
-    def appraise(self, values: Array, visits: Any) -> Array:
-        """The values to act on and to back up."""
-
     def choose(self, values: Array, visits: Any) -> Categorical:
-        """The distribution of the action, from appraised values."""
+        """The distribution of the action."""
 
 
 def mix(values: Array, epsilon: Any) -> Categorical:
@@ -32,20 +31,78 @@ def mix(values: Array, epsilon: Any) -> Categorical:
 
 
 @struct
+class Greedy:
+    """Always a best action."""
+
+    needs_visits: ClassVar[bool] = False
+
+    def choose(self, values: Array, visits: Any) -> Categorical:
+        return mix(values, 0.0)
+
+
+@struct
 class EpsilonGreedy:
     """A uniformly random action with probability ε, and otherwise a best one."""
 
     epsilon: float = fields.real(0.2, "ε, the probability of a random action.", 0, 1)
     needs_visits: ClassVar[bool] = False
 
-    def appraise(self, values: Array, visits: Any) -> Array:
-        return values
-
     def choose(self, values: Array, visits: Any) -> Categorical:
         return mix(values, self.epsilon)
 
 
-RULES: dict[str, Any] = {"epsilon-greedy": EpsilonGreedy}
+@struct
+class Glie:
+    """Greedy in the limit of infinite exploration: ε = c / t on the t-th visit to a state."""
+
+    patience: float = fields.positive(1.0, "c, the visits to a state that are wholly random.")
+    needs_visits: ClassVar[bool] = True
+
+    def choose(self, values: Array, visits: Array) -> Categorical:
+        return mix(values, jnp.minimum(self.patience / (1 + jnp.sum(visits, dtype=values.dtype)), 1))
+
+
+@struct
+class Boltzmann:
+    """Each action in proportion to exp(Q / τ)."""
+
+    temperature: float = fields.positive(0.1, "τ, in units of reward.")
+    needs_visits: ClassVar[bool] = False
+
+    def choose(self, values: Array, visits: Any) -> Categorical:
+        return Softmax.of(values / self.temperature)
+
+
+@struct
+class Optimistic:
+    """Greedy in the exploration function: f(u, n) = R⁺ if n < Nₑ, and otherwise u.
+
+    f is applied inside the backup too, so that an agent is drawn to unexplored places from afar.
+    """
+
+    optimism: float = fields.real(2.0, "R⁺, the value of a little-tried action. It should exceed any true utility.")
+    tries: int = fields.whole(5, "Nₑ, the tries after which an action's own value counts.")
+    needs_visits: ClassVar[bool] = True
+
+    def appraise(self, values: Array, visits: Array) -> Array:
+        return jnp.where((visits < self.tries) & (values != -jnp.inf), self.optimism, values)
+
+    def choose(self, values: Array, visits: Array) -> Categorical:
+        return mix(self.appraise(values, visits), 0.0)
+
+
+def appraised(rule: Exploration, values: Array, visits: Any) -> Array:
+    """The values to back up."""
+    return rule.appraise(values, visits) if hasattr(rule, "appraise") else values
+
+
+RULES: dict[str, Any] = {
+    "greedy": Greedy,
+    "epsilon-greedy": EpsilonGreedy,
+    "glie": Glie,
+    "softmax": Boltzmann,
+    "optimistic": Optimistic,
+}
 
 
 def rule(default: Exploration) -> Any:

@@ -88,12 +88,12 @@ def _labels(values: list[Any]) -> list[Any]:
 
 def describe(value: Any) -> str:
     """A short text for a value. A component shows the fields that differ from its defaults."""
-    if not dataclasses.is_dataclass(value):
+    if not dataclasses.is_dataclass(value) or "__str__" in vars(type(value)):
         return getattr(value, "__name__", None) or " ".join(str(value).split())
     changed = [
         f"{spec.name}={text}"
         for spec in dataclasses.fields(value)
-        if (text := describe(getattr(value, spec.name))) != describe(spec.default)
+        if spec.repr and (text := describe(getattr(value, spec.name))) != describe(spec.default)
     ]
     return f"{type(value).__name__}({', '.join(changed)})"
 

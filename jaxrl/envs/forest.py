@@ -1,0 +1,52 @@
+"""Forest management, the usual test of planners at scale."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import fields
+from jaxrl.core.mdp import MDP
+from jaxrl.core.protocols import Outcome
+from jaxrl.core.spaces import Discrete
+from jaxrl.core.structs import struct
+
+
+@struct
+class Forest:
+    """pymdptoolbox's forest: let the trees age and risk a fire, or cut them and start again.
+
+    The state is their age. Cutting pays 1, except 0 at age 0 and `cut_reward` at the oldest. It never terminates.
+    """
+
+    ages: int = fields.whole(3, "The number of states.", 2, 20_000_000, static=True)
+    fire: float = fields.real(0.1, "Probability that a forest left standing burns, back to age 0.", 0, 1)
+    wait_reward: float = fields.real(4.0, "Reward for leaving the oldest forest standing.")
+    cut_reward: float = fields.real(2.0, "Reward for cutting the oldest forest.")
+    discount: float = fields.discount(0.96)
+    time_limit: int = fields.time_limit(100)
+
+    action_space = Discrete(2, ("wait", "cut"))
+
+    @property
+    def observation_space(self) -> Discrete:
+        return Discrete(self.ages)
+
+    def _outcome(self, age: Array, action: Array, burns: Array) -> Outcome:
+        cuts, oldest = action == 1, age == self.ages - 1
+        reward = jnp.where(oldest, jnp.where(cuts, self.cut_reward, self.wait_reward), cuts & (age > 0))
+        return Outcome(jnp.where(cuts | burns, 0, age + ~oldest), reward, jnp.zeros_like(oldest))
+
+    def reset(self, key: Array) -> Array:
+        return jnp.zeros((), jnp.int32)
+
+    def step(self, key: Array, state: Array, action: Array) -> Outcome:
+        return self._outcome(state, action, jax.random.bernoulli(key, self.fire))
+
+    def observe(self, state: Array) -> Array:
+        return state
+
+    def mdp(self) -> MDP:
+        age, action, burns = jnp.indices((self.ages, 2, 2), jnp.int32)
+        successors, rewards, terminated = self._outcome(age, action, burns == 1)
+        probabilities = jnp.where(burns == 1, self.fire, 1 - self.fire)
+        return MDP(successors, probabilities, rewards, terminated, jnp.eye(1, self.ages)[0], self.discount)

@@ -1,0 +1,38 @@
+"""Reading pymdptoolbox's (P, R) layout."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.errors import InputError
+
+
+def columns_of(transitions: Any, rewards: Any) -> tuple[list[np.ndarray], tuple[int, int]]:
+    """The columns state, action, next state, probability and reward; and the numbers of states and actions."""
+    from scipy import sparse
+
+    matrices = [sparse.coo_array(matrix) for matrix in transitions]
+    states, actions = matrices[0].shape[0] if matrices else 0, len(matrices)
+    if not matrices or any(matrix.shape != (states, states) for matrix in matrices):
+        shapes = sorted({matrix.shape for matrix in matrices})
+        raise InputError(f"P must hold one square [state, next state] matrix for each action, not shapes {shapes}.")
+    state, next_state, probability = map(np.concatenate, zip(*((m.row, m.col, m.data) for m in matrices), strict=True))
+    action = np.repeat(np.arange(actions), [matrix.nnz for matrix in matrices])
+
+    rewards = rewards.toarray() if hasattr(rewards, "toarray") else rewards
+    shape = (len(rewards), *np.shape(rewards[0]))
+    if shape == (actions, states, states):
+        paid = (
+            sparse.csr_array(each)[matrix.row, matrix.col]
+            for each, matrix in zip(rewards, matrices, strict=True)
+            if matrix.nnz
+        )
+        reward = np.concatenate(list(paid))
+    elif shape in ((states,), (states, actions)):
+        reward = np.asarray(rewards, float)[(state, action)[: len(shape)]]
+    else:
+        raise InputError(
+            f"R must have shape {(states,)}, {(states, actions)} or {(actions, states, states)}, not {shape}."
+        )
+    order = np.argsort(state, kind="stable")
+    return [column[order] for column in (state, action, next_state, probability, reward)], (states, actions)

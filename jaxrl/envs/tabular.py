@@ -1,0 +1,125 @@
+"""Any finite decision problem, from its transitions."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core import fields
+from jaxrl.core.distributions import Categorical
+from jaxrl.core.errors import InputError
+from jaxrl.core.mdp import MDP
+from jaxrl.core.protocols import Outcome
+from jaxrl.core.spaces import Discrete
+from jaxrl.core.structs import Constant, is_traced, struct
+from jaxrl.envs.matrices import columns_of
+from jaxrl.envs.packing import Rows, Starts, pack
+
+
+@struct
+class Tabular:
+    """A finite problem given by its transitions. Make one with `from_rows` or `from_arrays`."""
+
+    model: MDP = fields.data()
+    starts: Starts = fields.data()
+    observation_space: Discrete = fields.data(static=True)
+    action_space: Discrete = fields.data(static=True)
+    start: str | None = fields.static(None, "The state to start in, in place of the table's.", fields.Text())
+    discount: float = fields.discount(1.0)
+    time_limit: int = fields.time_limit(1000)
+
+    @classmethod
+    def from_rows(
+        cls,
+        state: Any,
+        action: Any,
+        next_state: Any,
+        probability: Any,
+        reward: Any,
+        terminated: Any = False,
+        *,
+        states: Sequence[str] | int | None = None,
+        actions: Sequence[str] | int | None = None,
+        start_probabilities: Any = None,
+        place: Callable[[int], str] = "Row {}".format,
+        **settings: Any,
+    ) -> "Tabular":
+        """From columns of equal length, in which states and actions are numbers from 0.
+
+        A state with no rows is terminal, and an action that a state does not list is unavailable there.
+
+        Args:
+            states, actions: their labels, or how many there are.
+            start_probabilities: [state]. By default episodes start in the first row's state.
+            place: how an error names a row.
+        """
+        rows = Rows.checked(state, action, next_state, probability, reward, terminated, place)
+        observations = _space(states, max(rows.state.max(), rows.next_state.max()), "state")
+        choices = _space(actions, rows.action.max(), "action")
+        model = pack(rows, observations, choices, start_probabilities, place)
+        available = np.any(model.probabilities[: observations.size] > 0, axis=-1)
+        # Agents take a maximum over the actions of a terminal state too, before discounting it away.
+        available |= ~available.any(axis=1, keepdims=True)
+        choices = dataclasses.replace(choices, available=None if available.all() else Constant(available))
+        return cls(model, Starts.of(model.start), observations, choices, **settings)
+
+    @classmethod
+    def from_arrays(cls, transitions: Any, rewards: Any, **options: Any) -> "Tabular":
+        """From pymdptoolbox's layout, dense or sparse. `options` are those of `from_rows`.
+
+        Args:
+            transitions: P, a [state, next state] matrix for each action. A row of zeros is an unavailable action.
+            rewards: R, as [state], [state, action], or a [state, next state] matrix for each action.
+        """
+        columns, (states, actions) = columns_of(transitions, rewards)
+        options = {"states": states, "actions": actions} | options
+        return cls.from_rows(*columns, place=lambda row: f"P[{columns[1][row]}], row {columns[0][row]}", **options)
+
+    def check(self) -> None:
+        if self.start is not None:
+            state = self.observation_space.index(self.start, "start")
+            if not is_traced(self.model) and not np.any(self.model.probabilities[state] > 0):
+                raise InputError(f"start={self.start} is a terminal state: it has no actions.")
+
+    def mdp(self) -> MDP:
+        model = jax.tree.map(jnp.asarray, self.model)
+        start = model.start
+        if self.start is not None:
+            start = jnp.zeros_like(start).at[self.observation_space.index(self.start, "start")].set(1)
+        return dataclasses.replace(model, start=start, discount=self.discount)
+
+    def reset(self, key: Array) -> Array:
+        if self.start is not None:
+            return jnp.int32(self.observation_space.index(self.start, "start"))
+        return self.starts.sample(key)
+
+    def step(self, key: Array, state: Array, action: Array) -> Outcome:
+        model = self.mdp()
+
+        def draw(key: Array, state: Array, action: Array | int) -> Outcome:
+            at = state, action, Categorical(model.probabilities[state, action]).sample(key)
+            return Outcome(model.successors[at], model.rewards[at], model.terminated[at])
+
+        outcome = draw(key, state, action)
+        for level in range(model.depth):
+            inner, further = (
+                outcome.state >= self.observation_space.size,
+                draw(jax.random.fold_in(key, level), outcome.state, 0),
+            )
+            outcome = Outcome(*(jnp.where(inner, new, old) for new, old in zip(further, outcome, strict=True)))
+        return outcome
+
+    def observe(self, state: Array) -> Array:
+        return state
+
+
+def _space(given: Sequence[str] | int | None, highest: Any, kind: str) -> Discrete:
+    names = None if given is None or isinstance(given, int) else tuple(map(str, given))
+    size = len(names) if names is not None else given if isinstance(given, int) else int(highest) + 1
+    if highest >= size:
+        raise InputError(f"There is a {kind} numbered {highest}, but only {size} {kind}s.")
+    return Discrete(size, names)

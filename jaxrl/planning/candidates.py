@@ -1,0 +1,173 @@
+"""Acting safely when the true model is one of several.
+
+One policy must serve in all of them, so the best is not the solution of their average: that would be a world that
+picks its model afresh at each step.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core.batches import Batch, group, map_exactly
+from jaxrl.core.errors import InputError
+from jaxrl.core.mdp import MDP
+from jaxrl.core.trials import Trials
+from jaxrl.planning import solution
+from jaxrl.planning.chains import MOST_DENSE
+from jaxrl.planning.iteration import policy_evaluation, value_iteration
+from jaxrl.planning.solution import TOLERANCE, Solution
+
+MOST_EVALUATIONS = 2_000_000
+_MOVES_TRIED, _MOVES_PAIRED = 64, 16
+
+
+def log_likelihood(mdp: MDP, step: Trials) -> Array:
+    """log P(s′, r | s, a) for one step, as far as it is known. Bayes' rule adds this to each model's log weight."""
+    at = step.obs, step.action
+    paid = jnp.isnan(step.reward) | jnp.isclose(mdp.rewards[at], step.reward, rtol=1e-4, atol=1e-6)
+    fits = paid & (mdp.successors[at] == step.next_obs)
+    return jnp.where(step.complete, jnp.log(jnp.sum(mdp.probabilities[at], where=fits)), 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class SafePolicy:
+    """One policy for all candidates.
+
+    Attributes:
+        value: its weighted or its worst start value.
+        per_model: its utilities in each candidate, as a solution with a leading axis.
+        exact: true if every deterministic policy was tried. If not, none of the likeliest changes improves it.
+    """
+
+    value: float
+    per_model: Solution
+    exact: bool
+
+    @property
+    def policy(self) -> np.ndarray:
+        return self.per_model.policy[0]
+
+    def policy_by_label(self) -> dict[str, str]:
+        return self.per_model[0].policy_by_label()
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidates:
+    """Environments that differ only in their numbers, with the probability that each is the true one."""
+
+    envs: tuple[Any, ...]
+    log_weights: np.ndarray
+
+    @classmethod
+    def of(cls, envs: Sequence[Any], prior: Any = None) -> "Candidates":
+        solution.require_finite(envs[0])
+        if len(group(envs)) > 1:
+            raise InputError("Candidate models must have the same states and actions, and the same static fields.")
+        prior = np.ones(len(envs)) if prior is None else np.asarray(prior, float)
+        if prior.shape != (len(envs),) or not (np.all(prior >= 0) and 0 < prior.sum() < np.inf):
+            raise InputError(f"prior must be {len(envs)} weights of 0 or more, not all 0.")
+        return cls(tuple(envs), np.log(prior, out=np.full_like(prior, -np.inf), where=prior > 0))
+
+    @property
+    def weights(self) -> np.ndarray:
+        """P(h | experience), [candidate]."""
+        weights = np.exp(self.log_weights - self.log_weights.max())
+        return weights / weights.sum()
+
+    def updated(self, trials: Trials) -> "Candidates":
+        """P(h | e) ∝ P(h) · Π P(s′, r | s, a, h)"""
+        if not trials.has_actions or solution.model_shape(self.envs[0]).instant is not None:
+            raise InputError("A posterior needs trials with their actions, and models without inner states.")
+        steps = Batch.shared(trials)
+        problems = Batch.arranged(lambda *both: both, Batch.of(self.envs), steps)
+        size = solution.model_size(self.envs[0]) + len(trials.obs)
+        log_weights = self.log_weights + map_exactly(_evidence, problems, len(self.envs), size)
+        if np.all(log_weights == -np.inf):
+            raise InputError("These trials are impossible in every candidate model.")
+        return Candidates(self.envs, log_weights)
+
+    def bayesian(self) -> SafePolicy:
+        """argmax over π of Σₕ P(h | e) · U_h^π"""
+        weights = self.weights[self._possible]
+        return self._search(lambda values: np.sum(weights * np.where(weights > 0, values, 0), axis=-1))
+
+    def robust(self) -> SafePolicy:
+        """argmax over π of minₕ U_h^π, over the candidates not yet ruled out."""
+        return self._search(functools.partial(np.min, axis=-1))
+
+    @property
+    def _possible(self) -> np.ndarray:
+        return np.flatnonzero(self.log_weights > -np.inf)
+
+    def _search(self, criterion: Callable[[np.ndarray], np.ndarray]) -> SafePolicy:
+        envs = [self.envs[at] for at in self._possible]
+
+        def scores(policies: np.ndarray) -> np.ndarray:
+            stacked = Batch.whole(policies)
+            problems = (Batch.arranged(lambda *both: both, Batch.shared(env), stacked) for env in envs)
+            size = solution.model_size(envs[0])
+            values = np.stack(
+                [map_exactly(solution.start_value, each, len(policies), size) for each in problems], axis=1
+            )
+            with np.errstate(invalid="ignore"):
+                return np.nan_to_num(criterion(values), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+
+        optimal = solution.plan_stacked(value_iteration, [(env, TOLERANCE) for env in envs])
+        models = map(solution.model_of, envs)
+        available = np.all([np.any(model.probabilities > 0, axis=-1) for model in models], axis=0)[
+            : optimal.states.size
+        ]
+        options = [np.flatnonzero(row) if row.any() else np.zeros(1, int) for row in available]
+        exact = len(options) <= MOST_DENSE and math.prod(map(len, options)) * len(envs) <= MOST_EVALUATIONS
+        if exact:
+            policies = (
+                np.stack(np.meshgrid(*options, indexing="ij"), axis=-1).reshape(-1, len(options)).astype(np.int32)
+            )
+        else:
+            policies = np.stack([_climbed(envs, start, scores) for start in np.unique(optimal.policy, axis=0)])
+        found = scores(policies)
+        best = policies[np.argmax(found)]
+        per_model = solution.plan_stacked(policy_evaluation, [(env, best) for env in self.envs])
+        return SafePolicy(float(found.max()), per_model, exact)
+
+
+def _evidence(problem: tuple[Any, Trials]) -> Array:
+    env, steps = problem
+    return jnp.sum(jax.vmap(functools.partial(log_likelihood, env.mdp()))(steps))
+
+
+def _climbed(envs: list[Any], policy: np.ndarray, scores: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Hill climbing. Each round tries the changes that gain most in some model: alone, in pairs, and many at once."""
+
+    def changed(changes: Sequence[int], actions: int) -> np.ndarray:
+        result = policy.copy()
+        for change in reversed(changes):
+            result[change // actions] = change % actions
+        return result
+
+    score = scores(policy[None])[0]
+    while True:
+        current = solution.plan_stacked(policy_evaluation, [(env, policy) for env in envs])
+        with np.errstate(invalid="ignore"):
+            gains = np.fmax.reduce(current.q - current.values[..., None], initial=-np.inf)
+        gains[np.arange(len(policy)), policy] = -np.inf
+        likely = np.argsort(-gains, axis=None)[: min(_MOVES_TRIED, np.sum(gains > -np.inf))]
+        if not len(likely):
+            return policy
+        ranked = likely[
+            np.argsort(-scores(np.stack([changed([change], gains.shape[1]) for change in likely])))
+        ].tolist()
+        groups = [*itertools.combinations(ranked[:_MOVES_PAIRED], 2), *(ranked[: 2**power] for power in range(7))]
+        tried = np.stack([changed(some, gains.shape[1]) for some in groups])
+        found = scores(tried)
+        if not found.max() > score + 1e-12:
+            return policy
+        policy, score = tried[np.argmax(found)], found.max()
