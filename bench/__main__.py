@@ -1,18 +1,22 @@
 """Times jaxrl beside its baselines on the device that is here, and prints a Markdown table."""
 
 import argparse
+import functools
 import os
 import platform
 
 import jax
 
-from bench import agents, commands, planning, small
+from bench import agents, commands, deep, planning, small
 from bench.timing import Row
 
 SUITES = {
     "q-learning": small.q_learning,
     "cartpole": small.cartpole,
     "reinforce": small.reinforce,
+    "ppo": functools.partial(deep.speed, "ppo"),
+    "dqn": functools.partial(deep.speed, "dqn"),
+    "curves": deep.curves,
     "planning": planning.value_iteration,
     "agents": agents.tabular,
     "cold-start": commands.cold_start,

@@ -94,10 +94,10 @@ def learn(agent: Any, env: Any, source: Any, *, seed: int = 0) -> Policy:
 
 
 def train(
-    key: Array, agent: Any, env: Any, *, steps: Any = None, episodes: Any = None, reports: int | None = None
+    key: Array, agent: Any, env: Any, *, steps: Any = None, episodes: Any = None, reports: int | None = None, keep_buffers: bool = False
 ) -> Trained:
     """One run, as a pure function that may be jitted and vmapped. `jax.random.key(n)` gives a sweep's seed n."""
-    return single.train(key, names.agent(agent), names.environment(env), steps, episodes, reports)
+    return single.train(key, names.agent(agent), names.environment(env), steps, episodes, reports, keep_buffers)
 
 
 def sweep(
@@ -112,6 +112,7 @@ def sweep(
     backend: str = "auto",
     evaluation_episodes: int = 16,
     watch: Sequence[str] = (),
+    keep_buffers: bool = False,
     progress: bool = True,
 ) -> Study:
     """Train every configuration on every seed.
@@ -124,6 +125,7 @@ def sweep(
         backend: "xla", "fused" (one GPU kernel), or "auto" for fused wherever it can run.
         evaluation_episodes: those on which each final policy is scored, where its return is not computed exactly.
         watch: states whose utility estimates are recorded as curves, each named "utility LABEL".
+        keep_buffers: whether results hold replay buffers too.
         progress: whether long work shows a bar.
     """
     base = Configuration(names.agent(agent), names.environment(env))
@@ -135,7 +137,6 @@ def sweep(
         base,
         Space.of(axes),
         Procedure(
-            sweeping.seeds_of(seeds), budget, backend, evaluations, tuple([watch] if isinstance(watch, str) else watch)
-        ),
+            sweeping.seeds_of(seeds), budget, backend, evaluations, tuple([watch] if isinstance(watch, str) else watch), keep_buffers),
         progress,
     )

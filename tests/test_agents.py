@@ -41,11 +41,11 @@ def test_epsilon_greedy_shares_ties_and_skips_unavailable_actions():
 def test_reinforce_sums_over_every_visited_state():
     agent = rl.agents.Reinforce(learning_rate=0.1, baseline_rate=0.5, normalise=False)
     episode = [step(0, 0, 1, 4, 0.5), step(4, 3, 2, 7, 0.5), step(7, 1, 4, 10, ended=True)]
-    assert not after(agent, episode[:2]).actor.parameters.preferences.weights.any()
+    assert not after(agent, episode[:2]).actor.parameters.function.weights.any()
     state = after(agent, episode)
     for obs, action, to_go in (0, 0, 3), (4, 3, 4), (7, 1, 4):
         np.testing.assert_allclose(
-            state.actor.parameters.preferences(obs), 0.1 * to_go * (np.eye(4)[action] - 0.25), atol=1e-6
+            state.actor.parameters.function(obs), 0.1 * to_go * (np.eye(4)[action] - 0.25), atol=1e-6
         )
         assert state.baseline.parameters(obs)[0] == pytest.approx(0.5 * to_go)
 

@@ -7,6 +7,9 @@ from jaxrl.agents.actor_critic import ActorCritic
 from jaxrl.agents.adp import ADP
 from jaxrl.agents.bayes import Bayes
 from jaxrl.agents.direct import Direct
+from jaxrl.agents.dqn import DQN
+from jaxrl.agents.pegasus import Pegasus
+from jaxrl.agents.ppo import PPO
 from jaxrl.agents.q_learning import QLearning
 from jaxrl.agents.random import Random
 from jaxrl.agents.reinforce import Reinforce
@@ -23,12 +26,15 @@ NAMES: dict[str, Callable[[], Agent]] = {
     "q-learning": QLearning,
     "sarsa": Sarsa,
     "actor-critic": ActorCritic,
+    "dqn": DQN,
     "reinforce": Reinforce,
+    "ppo": PPO,
+    "pegasus": Pegasus,
     "random": Random,
 }
 
 __all__ = [
-    "ADP",
+    "ADP", "DQN", "PPO", "Pegasus",
     "NAMES",
     "TD",
     "ActiveADP",

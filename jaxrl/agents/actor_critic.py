@@ -47,7 +47,7 @@ class ActorCritic:
 
     def init(self, key: Array, env: Environment) -> State:
         actor_key, critic_key = jax.random.split(key)
-        actor = approximators.build_policy(self.approximator, actor_key, env)
+        actor = approximators.build_policy(self.approximator, actor_key, env.observation_space, env.action_space)
         critic = Estimate.start(
             self.approximator, critic_key, env.observation_space, 1, schedules.is_scheduled(self.critic_rate)
         )

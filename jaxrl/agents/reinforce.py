@@ -65,20 +65,19 @@ class Reinforce:
 
     learning_rate: float = fields.real(0.1, "α, for the policy.", 0)
     baseline_rate: float = fields.real(0.1, "α_b, for the baseline.", 0)
-    beta: float = fields.positive(1.0, "β, the softmax's sharpness.")
+    beta: float = fields.positive(1.0, "β, the sharpness of the softmax or the Gaussian.")
     baseline: bool = fields.flag(True, "Whether to learn b. If not, it is 0.")
     normalise: bool = fields.flag(
         True, "Divide each gradient by its recent size, so that rates suit any scale of reward."
     )
     approximator: Approximator | None = approximators.approximator(
-        "The form of the policy and of the baseline.", "linear"
-    )
+        "The form of the policy and of the baseline.", continuous="linear")
 
     def init(self, key: Array, env: Environment) -> State:
         policy_key, baseline_key = jax.random.split(key)
         form = self.approximator or approximators.fitting(env.observation_space, approximators.Linear())
         baseline = form.init(baseline_key, env.observation_space, 1)
-        actor = Learner.start(approximators.build_policy(form, policy_key, env))
+        actor = Learner.start(approximators.build_policy(form, policy_key, env.observation_space, env.action_space))
         return State(actor, Learner.start(baseline) if self.baseline else None)
 
     def act(self, key: Array, state: State, obs: Array) -> Array:

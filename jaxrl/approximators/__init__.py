@@ -3,11 +3,12 @@
 from jaxrl.approximators.choice import approximator, build, fitting
 from jaxrl.approximators.estimate import Estimate
 from jaxrl.approximators.linear import Linear
+from jaxrl.approximators.networks import MLP, Network
 from jaxrl.approximators.policies import build_policy
-from jaxrl.approximators.protocols import Approximator, Function
+from jaxrl.approximators.protocols import Approximator, Function, on_batch
 from jaxrl.approximators.tables import Boxes, Table, Tiles
 
 __all__ = [
-    "Approximator", "Boxes", "Estimate", "Function", "Linear", "Table", "Tiles", "approximator", "build",
-    "build_policy", "fitting",
+    "MLP", "Approximator", "Boxes", "Estimate", "Function", "Linear", "Network", "Table", "Tiles", "approximator",
+    "build", "build_policy", "fitting", "on_batch",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from typing import Protocol, Self
 
+import jax
 from jax import Array
 
 from jaxrl.core.spaces import Space
@@ -29,3 +30,8 @@ class Approximator(Protocol):
     """A family of functions: a frozen pytree of its hyperparameters."""
 
     def init(self, key: Array, space: Space, outputs: int) -> Function: ...
+
+
+def on_batch(function: Function, observations: Array) -> Array:
+    """[batch, ...] to [batch, output]. A function may have a faster way than `vmap`."""
+    return function.on_batch(observations) if hasattr(function, "on_batch") else jax.vmap(function)(observations)

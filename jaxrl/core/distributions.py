@@ -1,5 +1,6 @@
 """What a policy gives for one observation."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,30 @@ class Softmax(Categorical):
         # A select, because the gradient of indexing is a scatter, which is slow in a batch.
         chosen = jnp.sum(jnp.where(jnp.arange(len(self.logits)) == option, self.logits, 0))
         return chosen - jnp.log(self.weights.sum())
+
+    @property
+    def entropy(self) -> Array:
+        total = self.weights.sum()
+        return jnp.log(total) - jnp.sum(self.weights * jnp.where(self.weights > 0, self.logits, 0)) / total
+
+
+@struct
+class Gaussian:
+    """Independent normal entries, with means `mode` and standard deviations exp(`log_spread`)."""
+
+    mode: Array
+    log_spread: Array
+
+    def sample(self, key: Array) -> Array:
+        return self.mode + jnp.exp(self.log_spread) * jax.random.normal(key, self.mode.shape, self.mode.dtype)
+
+    def log_probability(self, value: Array) -> Array:
+        standard = (value - self.mode) * jnp.exp(-self.log_spread)
+        return -jnp.sum(standard**2 / 2 + self.log_spread + math.log(2 * math.pi) / 2)
+
+    @property
+    def entropy(self) -> Array:
+        return jnp.sum(self.log_spread + math.log(2 * math.pi * math.e) / 2)
 
 
 @struct

@@ -81,6 +81,19 @@ class Text:
 
 
 @dataclasses.dataclass(frozen=True)
+class OneOf:
+    names: tuple[str, ...]
+
+    def accept(self, name: str, value: Any) -> str:
+        if str(value).lower() not in self.names:
+            raise unknown(name, value, self.names)
+        return str(value).lower()
+
+    def __str__(self) -> str:
+        return f"one of {', '.join(self.names)}"
+
+
+@dataclasses.dataclass(frozen=True)
 class Part:
     """A component, given as an object with the method `needs` or by name, or else a number in `number`."""
 

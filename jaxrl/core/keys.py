@@ -91,16 +91,21 @@ IMPL: Any = jax.extend.random.define_prng_impl(
 def run_words(key: Array) -> Array:
     """The two words that identify the run of any JAX key."""
     data = jax.random.key_data(key)
+    if data.shape == (2,):
+        return data
     run: Sequence[Any] = (_ZERO, _ZERO)
     for quarter in jnp.pad(data, (0, -len(data) % 4)).reshape(-1, 4):
         run = philox(run, list(quarter))[:2]
     return jnp.stack(run)
 
 
-def key_at(run: Array, step_low: Any, step_high: Any, stream: int) -> Array:
-    """The key of one step of one run. Each `stream` is an independent sequence."""
-    words = [*jnp.unstack(run), step_low, step_high, 0, 4 * stream]
-    return jax.random.wrap_key_data(jnp.stack([jnp.asarray(word, jnp.uint32) for word in words]), impl=IMPL)
+def key_at(run: Array, step_low: Any, step_high: Any, purpose: int, index: Any = 0) -> Array:
+    """Keys of one step of one run, of the shape of `index`, with no hashing. `purpose` is from 0 to 15.
+
+    Each four consecutive indices are siblings.
+    """
+    words = [jnp.asarray(word, jnp.uint32) for word in (*jnp.unstack(run), step_low, step_high, np.uint32(purpose << 28), index)]
+    return jax.random.wrap_key_data(jnp.stack(jnp.broadcast_arrays(*words), axis=-1), impl=IMPL)
 
 
 def is_ours(dtype: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -65,6 +66,24 @@ class Transition(NamedTuple):
         return self.terminated | self.truncated
 
 
+@struct
+class Bulk:
+    """Marks a large part of an agent's state, such as a replay buffer, that its policy does not need.
+
+    Results drop it unless asked not to. The engine never copies it, so repeating an update must write the same there.
+    """
+
+    data: Any
+
+
+def is_bulk(node: Any) -> bool:
+    return isinstance(node, Bulk)
+
+
+def without_bulk(tree: Any) -> Any:
+    return jax.tree.map(lambda node: Bulk(None) if is_bulk(node) else node, tree, is_leaf=is_bulk)
+
+
 class Environment(Protocol):
     """A frozen pytree whose fields are its parameters. The engine applies the time limit and resets."""
 
@@ -105,6 +124,8 @@ class Agent(Protocol):
 
     It may also have:
         collects: (steps, environments) per update. `update` then gets transitions with these leading axes.
+        trial(state, index): a state and a key for one of those environments. Each then plays one fresh episode
+            in every update, acting on its own state, with all the environment's random numbers from its key.
         utility(state, obs): its estimate of U, for the RMS error.
         prepare(env): a copy fitted to the environment, made once per configuration before any run.
         passive: true if it learns the utilities of its own fixed policy, whose `policy` then ignores the state.

@@ -88,13 +88,20 @@ class Box:
     def labels(self) -> tuple[str, ...]:
         return self.names or tuple(f"x{entry}" for entry in range(self.size))
 
-    def normalise(self, value: Array) -> Array:
-        """Map each entry's usual range on to −1 to 1. An entry with no such range stays as it is."""
+    @property
+    def centre_and_reach(self) -> tuple[np.ndarray, np.ndarray]:
+        """The middle and half the width of each entry's usual range, or 0 and 1 where it has none."""
         if self.usual is not None:
-            return self.usual.normalise(value)
-        bounded = np.isfinite(self.low) & np.isfinite(self.high) & np.less(self.low, self.high)
+            return self.usual.centre_and_reach
+        # Libraries write an open end as the largest float32.
+        bounded = (np.abs([self.low, self.high]).max(axis=0) < 1e30) & np.less(self.low, self.high)
         low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
-        return (value - jnp.asarray((low + high) / 2)) * jnp.asarray(2 / (high - low))
+        return (low + high) / 2, (high - low) / 2
+
+    def normalise(self, value: Array) -> Array:
+        """Map each entry's usual range on to −1 to 1."""
+        centre, reach = self.centre_and_reach
+        return (value - jnp.asarray(centre)) * jnp.asarray(1 / reach)
 
     def admit(self, action: Array, obs: Array) -> tuple[Array, Array]:
         """The action to apply, held to the bounds, and whether it was a legal one."""

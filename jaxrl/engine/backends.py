@@ -20,6 +20,8 @@ from jaxrl.kernels.program import Repeat
 
 NAMES = ("auto", "xla", "fused")
 _OLDEST_JAX, _OLDEST_GPU = (0, 11, 2), 9.0
+_WHOLE_LOOP = "the whole loop is one kernel"
+_NETWORKS = "the networks run in kernels, with bfloat16 operands"
 Advance = Callable[[Batch, Carry, Any], Carry]
 
 
@@ -44,17 +46,20 @@ def choose(name: str, setups: Batch, carry: Any) -> Backend:
     if reason is None:
         from jaxrl.kernels.mosaic import repeat_fused
 
-        try:
-            return Backend("fused", "the device and the step allow it", _compiled(repeat_fused, setups, carry))
-        except Unsupported as cause:
-            reason = f"the step uses {cause}"
-        except InputError:
-            raise
-        except Exception as cause:  # Pallas and the driver raise many types. A fault in the step recurs below.
-            reason = f"the kernel did not compile ({type(cause).__name__}: {str(cause)[:300]})"
+        obstacles = []
+        for repeat, how in (repeat_fused, _WHOLE_LOOP), (xla.repeat_with_fused_networks, _NETWORKS):
+            try:
+                return Backend("fused", how, _compiled(repeat, setups, carry))
+            except Unsupported as cause:
+                obstacles.append(f"the step uses {cause}")
+            except InputError:
+                raise
+            except Exception as cause:  # Pallas and the driver raise many types. A fault in the step recurs below.
+                obstacles.append(f"the kernel did not compile ({type(cause).__name__}: {str(cause)[:300]})")
+        reason = ", and ".join(obstacles)
         if name == "fused":
             raise InputError(f"The fused back end cannot run this: {reason}. Use backend xla or auto.")
-    if jax.default_backend() == "cpu":
+    if jax.default_backend() == "cpu" and not loop.collects(setups.tree.agent):
         with contextlib.suppress(Unsupported):
             return Backend("xla", reason, _compiled(xla.repeat_lanes, setups, carry))
     return Backend("xla", reason, _compiled(xla.repeat_vmapped, setups, carry))

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import is_finite
+from jaxrl.core.protocols import is_finite, without_bulk
 from jaxrl.core.spaces import discrete
 from jaxrl.engine import backends, loop, scoring, tiles
 from jaxrl.engine.budget import Budget
@@ -42,6 +42,7 @@ class Procedure:
     backend: str = "auto"
     evaluation_episodes: int = 16
     watch: tuple[str, ...] = ()
+    keep_buffers: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,8 +120,8 @@ class Job:
     def evaluator(self) -> Pacer:
         setups, carry = self._shapes(self.width)
         quota = jax.ShapeDtypeStruct((self.width,), np.int32)
-        followers = tiles.followers_of(setups, carry.learned, setups.tree.run, quota)
-        asked = "xla" if self.backend.name == "xla" else "auto"
+        followers = tiles.followers_of(setups, without_bulk(carry.learned), setups.tree.run, quota)
+        asked = "xla" if self.procedure.backend == "xla" else "auto"
         return Pacer(backends.choose(asked, followers, tiles.start.eval_shape(followers)).advance)
 
     @_once
@@ -175,7 +176,7 @@ class Job:
             returns = scoring.expected_returns(envs, policies)
         else:
             wanted = np.where(diverged_at < 0, self.procedure.evaluation_episodes, 0).astype(np.int32)
-            followers = tiles.followers_of(setups, carry.learned, evaluation_words, wanted)
+            followers = tiles.followers_of(setups, without_bulk(carry.learned), evaluation_words, wanted)
             tally = jax.device_get(self.evaluator.run_episodes(followers, tiles.start(followers), progress).tally)
             returns = tally.total / self.procedure.evaluation_episodes
         diverged_at = np.where((diverged_at < 0) & ~np.isfinite(returns), steps, diverged_at)
@@ -185,4 +186,5 @@ class Job:
             "steps": steps,
             "diverged_at": diverged_at,
         }
-        return Results(*jax.tree.map(lambda array: np.asarray(array)[: len(tile)], (curves, finals, carry.learned)))
+        learned = carry.learned if self.procedure.keep_buffers else without_bulk(carry.learned)
+        return Results(*jax.tree.map(lambda array: np.asarray(array)[: len(tile)], (curves, finals, learned)))

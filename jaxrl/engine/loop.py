@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxrl.core import keys
 from jaxrl.core.distributions import as_distribution
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Outcome, Transition
-from jaxrl.rules import trees
+from jaxrl.core.protocols import Outcome, Transition, is_bulk, without_bulk
+from jaxrl.rules import returns, trees
 
-_STEPS, _START = 0, 1
+# What a key is for.
+_STEP, _COLLECTION, _INIT, _FIRST_RESET = range(4)
 
 
 class Setup(NamedTuple):
@@ -112,34 +114,58 @@ def as_arrays(tree: Any) -> Any:
 
 def start(setup: Setup) -> Carry:
     agent, env, run, _ = setup
-    agent_key, env_key = jax.random.split(keys.key_at(run, 0, 0, _START))
     begin = functools.partial(_begin, env)
-    episode = jax.vmap(begin)(jax.random.split(env_key, collects(agent)[1])) if collects(agent) else begin(env_key)
+    if shape := collects(agent):
+        episode = jax.vmap(begin)(keys.key_at(run, 0, 0, _FIRST_RESET, np.arange(shape[1])))
+    else:
+        episode = begin(keys.key_at(run, 0, 0, _FIRST_RESET))
     zero = jnp.zeros((), jnp.uint32)
-    return as_arrays(Carry(Clock(zero, zero), agent.init(agent_key, env), episode, Tally.empty()))
+    return as_arrays(Carry(Clock(zero, zero), agent.init(keys.key_at(run, 0, 0, _INIT), env), episode, Tally.empty()))
 
 
 def step(setup: Setup, carry: Carry) -> Carry:
     """Collect one update's experience and learn from it."""
     agent, env, run, quota = setup
-    key = keys.key_at(run, carry.clock.low, carry.clock.high, _STEPS)
-    interact: Any = functools.partial(_interact, agent, env, carry.learned)
     # These four are siblings, so between them they need one block of random words.
-    act_key, step_key, reset_key, update_key = jax.random.split(key, 4)
-    step_keys = act_key, step_key, reset_key
-    if shape := collects(agent):
-        many = tuple(jax.random.split(key, shape) for key in step_keys)
+    *step_keys, update_key = (keys.key_at(run, *carry.clock, _STEP, index) for index in range(4))
+    interact: Any = functools.partial(_interact, agent, env, carry.learned)
+    if hasattr(agent, "trial"):
+        episode, (transition, scores) = carry.episode, _trials(agent, env, carry.learned, step_keys[0])
+    elif shape := collects(agent):
+        places = 4 * jnp.arange(math.prod(shape)).reshape(shape)
+        many = [keys.key_at(run, *carry.clock, _COLLECTION, places + index) for index in range(3)]
         episode, (transition, scores) = lax.scan(jax.vmap(interact), carry.episode, many)
     else:
         episode, (transition, scores) = interact(carry.episode, step_keys)
+    counted = transition.ended & (returns.first_episode(transition.ended) if hasattr(agent, "trial") else True)
     learned = _like(carry.learned, agent.update(update_key, carry.learned, transition), "update", "init")
-    after = Carry(carry.clock.ticked(), learned, episode, carry.tally.plus(transition.ended, scores))
-    return after if quota is None else trees.where(carry.tally.episodes < quota, after, carry)
+    after = Carry(carry.clock.ticked(), learned, episode, carry.tally.plus(counted, scores))
+    if quota is None:
+        return after
+    # A paused run makes the same update again and again, so its bulk needs no undoing.
+    active = carry.tally.episodes < quota
+    return jax.tree.map(lambda new, old: new if is_bulk(new) else jnp.where(active, new, old), after, carry, is_leaf=is_bulk)
+
+
+def _trials(agent: Any, env: Any, learned: Any, act_key: Array) -> tuple[Transition, Array]:
+    """An episode from its start in each environment, cut short at the last step. Results are [step, environment]."""
+    steps, environments = collects(agent)
+
+    def play(index: Array, act_key: Array) -> tuple[Transition, Array]:
+        own, luck = agent.trial(learned, index)
+        start_key, *others = jax.random.split(luck, 3)
+        many = [jax.random.split(key, steps) for key in (act_key, *others)]
+        interact: Any = functools.partial(_interact, agent, env, own)
+        played: Any = lax.scan(interact, _begin(env, start_key), many)[1]
+        transition, scores = played
+        return transition._replace(truncated=transition.truncated.at[-1].set(~transition.terminated[-1])), scores
+
+    return jax.vmap(play, out_axes=1)(jnp.arange(environments), jax.random.split(act_key, environments))
 
 
 def is_sound(carry: Carry) -> Array:
     """False once a number has overflowed or become NaN, or the agent has taken an illegal action."""
-    floats = [leaf for leaf in jax.tree.leaves(carry) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    floats = [leaf for leaf in jax.tree.leaves(without_bulk(carry)) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.all(jnp.stack([jnp.all(jnp.isfinite(leaf)) for leaf in floats]))
 
 
@@ -148,7 +174,7 @@ def _begin(env: Any, key: Array) -> Episode:
 
 
 def _interact(
-    agent: Any, env: Any, learned: Any, episode: Episode, step_keys: tuple[Array, ...]
+    agent: Any, env: Any, learned: Any, episode: Episode, step_keys: list[Array]
 ) -> tuple[Episode, tuple[Transition, Array]]:
     act_key, step_key, reset_key = step_keys
     obs = env.observe(episode.state)

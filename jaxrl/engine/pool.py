@@ -31,8 +31,9 @@ def run_all(jobs: Sequence[Job], progress: Callable[[float], None]) -> list[Resu
 
     pool = ThreadPoolExecutor(worker_count())
     try:
-        # The planner or the evaluator compiles on one core while the loop compiles on another.
-        pool.submit(in_worker, lambda: jobs[0].reference if jobs[0].scores_exactly else jobs[0].evaluator)
+        # The loop compiles on one core while the planner or the evaluator compiles on another.
+        pool.submit(in_worker, lambda: jobs[0].trainer)
+        pool.submit(in_worker, lambda: (jobs[0].reference, jobs[0].scores_exactly or jobs[0].evaluator))
         futures = [[pool.submit(in_worker, job.run, tile, checked_progress) for tile in job.tiles] for job in jobs]
         return [_joined([future.result() for future in of_job]) for of_job in futures]
     finally:

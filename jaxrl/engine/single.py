@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrl.core import keys
+from jaxrl.core.protocols import without_bulk
 from jaxrl.core.structs import is_traced, struct
 from jaxrl.engine import loop
 from jaxrl.engine.budget import STEP_REPORTS, Budget
@@ -47,8 +48,9 @@ class Trained:
 
 
 def train(
-    key: Array, agent: Any, env: Any, steps: Any = None, episodes: Any = None, reports: int | None = None
+    key: Array, agent: Any, env: Any, steps: Any, episodes: Any, reports: int | None, keep_buffers: bool
 ) -> Trained:
+    agent = loop.prepared(agent, env)
     per_update = loop.steps_per_update(agent) if episodes is None else 1
     if is_traced((steps, episodes)):
         total, reports = (steps if episodes is None else episodes) // per_update, reports or STEP_REPORTS
@@ -58,12 +60,12 @@ def train(
         budget = Budget.of(steps, episodes, reports)
         budget.check(agent)
         windows = jnp.asarray(np.diff(budget.marks // per_update, prepend=0))
-    agent, env = loop.as_arrays((loop.prepared(agent, env), env))
-    return _train(key, agent, env, windows.astype(jnp.int32), by_episode=episodes is not None)
+    agent, env = loop.as_arrays((agent, env))
+    return _train(key, agent, env, windows.astype(jnp.int32), episodes is not None, keep_buffers)
 
 
-@functools.partial(jax.jit, static_argnames="by_episode")
-def _train(key: Array, agent: Any, env: Any, windows: Array, by_episode: bool) -> Trained:
+@functools.partial(jax.jit, static_argnames=("by_episode", "keep_buffers"))
+def _train(key: Array, agent: Any, env: Any, windows: Array, by_episode: bool, keep_buffers: bool) -> Trained:
     setup = Setup(agent, env, keys.run_words(key))
     step = functools.partial(loop.step, setup)
 
@@ -81,5 +83,5 @@ def _train(key: Array, agent: Any, env: Any, windows: Array, by_episode: bool) -
 
     first = loop.start(setup), jnp.zeros((), jnp.int32)
     (carry, _), (returns, ended, taken, sound) = lax.scan(window, first, windows)
-    policy = Policy(agent, carry.learned, env.observation_space, env.action_space)
+    policy = Policy(agent, carry.learned if keep_buffers else without_bulk(carry.learned), env.observation_space, env.action_space)
     return Trained(policy, returns, ended, taken, ~jnp.all(sound))

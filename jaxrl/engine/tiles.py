@@ -21,7 +21,6 @@ from jaxrl.engine.scoring import Reference
 
 # Long enough to hide a dispatch, and short enough for a progress bar and for Ctrl-C.
 _SEGMENT_SECONDS = 0.25
-_EVALUATION = 2
 
 
 @dataclasses.dataclass
@@ -70,15 +69,9 @@ def followers_of(setups: Batch, learned: Any, runs: Any, quota: Any) -> Batch:
     return setups_of(pairs, runs, quota)
 
 
-@jax.jit
-def run_words(seeds: Array) -> tuple[Array, Array]:
-    """The words of each seed's training, as for `jax.random.key(seed)`, and of its evaluation."""
-
-    def of(seed: Array) -> tuple[Array, Array]:
-        run = keys.run_words(jnp.stack([jnp.zeros_like(seed), seed]))
-        return run, jax.random.bits(keys.key_at(run, 0, 0, _EVALUATION), (2,), jnp.uint32)
-
-    return jax.vmap(of)(seeds)
+def run_words(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The words of each seed's training, which are those of `jax.random.key(seed)`, and of its evaluation."""
+    return np.stack([np.zeros_like(seeds), seeds], axis=1), np.stack([~np.zeros_like(seeds), seeds], axis=1)
 
 
 @jax.jit

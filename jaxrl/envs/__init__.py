@@ -8,6 +8,7 @@ from jaxrl.envs.cartpole import CartPole
 from jaxrl.envs.forest import Forest
 from jaxrl.envs.grid import GridWorld
 from jaxrl.envs.hierarchy import Programmed
+from jaxrl.envs.hover import Hover
 from jaxrl.envs.shaping import Shaped
 from jaxrl.envs.tabular import Tabular
 
@@ -20,6 +21,7 @@ NAMES: dict[str, Callable[[], Environment]] = {
     "rooms-program": rooms.rooms_program,
     "forest": Forest,
     "cartpole": CartPole,
+    "hover": Hover,
 }
 
-__all__ = ["NAMES", "CartPole", "Forest", "GridWorld", "Programmed", "Shaped", "Tabular"]
+__all__ = ["NAMES", "CartPole", "Forest", "GridWorld", "Hover", "Programmed", "Shaped", "Tabular"]

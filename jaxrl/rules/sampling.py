@@ -23,3 +23,19 @@ def gamma(key: Array, counts: Array) -> Array:
         return key, jnp.where(accepted, centre * (1 + step) ** 3, draws), pending & ~accepted
 
     return lax.while_loop(lambda state: state[2].any(), retry, (key, jnp.zeros_like(centre), counts > 0))[1]
+
+
+def shuffles(key: Array, number: int, length: int) -> Array:
+    """Random orders of `length` things, [number, length]."""
+    if length > 2**12:
+        return jax.random.permutation(key, jnp.broadcast_to(jnp.arange(length), (number, length)), 1, independent=True)
+    # Each position rides in the low bits of its own random number, because sorting one array is much the fastest.
+    low_bits = jnp.uint32(2**12 - 1)
+    tagged = jax.random.bits(key, (number, length), jnp.uint32) & ~low_bits | lax.broadcasted_iota(jnp.uint32, (number, length), 1)
+    return (jnp.sort(tagged, axis=1, stable=False) & low_bits).astype(jnp.int32)
+
+
+def below(key: Array, count: int, limit: Array) -> Array:
+    """Whole numbers from 0 to `limit` − 1, each with a probability within 2⁻³² of the others', [count]."""
+    bits = jax.random.bits(key, (count,), jnp.uint32)
+    return lax.mulhi(bits, jnp.full_like(bits, limit)).astype(jnp.int32)

@@ -1,0 +1,100 @@
+"""PPO and DQN beside rejax, at the same settings."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxrl as rl
+from bench.timing import ON_CPU, Row, best_time, timed
+
+_EXPLORING_STEPS = 5000
+
+
+@functools.cache
+def _cartpole() -> Any:
+    """gymnax's, with the five results of `step` that rejax expects."""
+    from gymnax.environments.classic_control import CartPole
+
+    class FiveResults(CartPole):
+        def step(self, *args: Any) -> tuple[Any, ...]:
+            obs, state, reward, terminated, truncated, info = super().step(*args)
+            return obs, state, reward, terminated | truncated, info
+
+    return FiveResults()
+
+
+def ours(name: str, width: int) -> Any:
+    if name == "ppo":
+        return rl.agent("ppo", learning_rate=3e-4, width=width)
+    epsilon = rl.schedules.Ramp(1.0, 0.05, _EXPLORING_STEPS)
+    return rl.agent("dqn", learning_rate=3e-4, epsilon=epsilon, capacity=10_000, target_period=500, warm_up=1000, lookahead=1, width=width)
+
+
+def theirs(name: str, width: int, steps: int, evaluations: int = 1) -> Any:
+    import rejax
+
+    shared = {"env": _cartpole(), "total_timesteps": steps, "eval_freq": steps // evaluations, "learning_rate": 3e-4}
+    shared["skip_initial_evaluation"] = True
+    if name == "ppo":
+        network = {"activation": "tanh", "hidden_layer_sizes": (width, width)}
+        return rejax.PPO.create(**shared, agent_kwargs=network, num_envs=4, num_steps=128, num_epochs=4, num_minibatches=4, max_grad_norm=0.5)
+    algorithm = rejax.DQN.create(
+        **shared,
+        agent_kwargs={"activation": "relu"},
+        num_envs=10,
+        buffer_size=10_000,
+        batch_size=128,
+        fill_buffer=1000,
+        target_update_freq=500,
+        polyak=0.0,
+        exploration_fraction=_EXPLORING_STEPS / steps,
+        max_grad_norm=10.0,
+    )
+    return algorithm.replace(agent=algorithm.agent.clone(hidden_layer_sizes=(width, width)))
+
+
+def _their_returns(algorithm: Any, episodes: int) -> Any:
+    """A jitted function from keys to evaluation returns, [run, evaluation], on as many episodes as ours are."""
+    from rejax.evaluate import evaluate
+
+    def callback(algorithm: Any, state: Any, key: Any) -> Any:
+        return evaluate(algorithm.make_act(state), key, algorithm.env, algorithm.env_params, episodes, 500)[1].mean()
+
+    return jax.jit(jax.vmap(lambda key: algorithm.replace(eval_callback=callback).train(key)[1]))
+
+
+def _compared(name: str, runs: int, width: int, steps: int, with_compilation: bool) -> Iterator[Row]:
+    train, keys = _their_returns(theirs(name, width, steps), 16), jax.random.split(jax.random.key(0), runs)
+    their_compilation, compiled = timed(lambda: train.lower(keys).compile())
+    their_seconds, returns = best_time(lambda: compiled(keys), 2)
+    sweep = functools.partial(rl.sweep, ours(name, width), "cartpole", seeds=runs, progress=False)
+    our_compilation = timed(lambda: sweep(steps=512))[0] - timed(lambda: sweep(steps=512))[0]
+    seconds, study = best_time(lambda: sweep(steps=steps), 2)
+    work, check = f"{name.upper()}, cart-pole, width {width} ({study.backends[0][0]})", f"return {study.summary['return'][0]:.0f} and {returns.mean():.0f}"
+    yield Row(work, runs, "M steps/s", runs * steps / seconds / 1e6, "rejax", runs * steps / their_seconds / 1e6, check)
+    if with_compilation:
+        yield Row("the same, compilation", runs, "s", our_compilation, "rejax", their_compilation)
+
+
+def speed(name: str) -> Iterator[Row]:
+    usual = 16 if ON_CPU else {"ppo": 2048, "dqn": 1024}[name]
+    for runs, width in (usual, 64), (1, 64), (256, 64), (usual, 128):
+        steps = 51_200 if not ON_CPU or runs * width <= 1024 else 10_240 if runs > 16 else 25_600
+        yield from _compared(name, runs, width, steps * (4 if runs == 1 else 1), (runs, width) == (usual, 64))
+
+
+def curves() -> Iterator[Row]:
+    """The mean return of the policy after each budget, over 32 seeds."""
+    runs, marks = 32, (25_600, 51_200, 102_400)
+    for name in "ppo", "dqn":
+        train = _their_returns(theirs(name, 64, marks[-1], marks[-1] // marks[0]), 16)
+        returns = np.asarray(train(jax.random.split(jax.random.key(0), runs)))
+        for steps in marks:
+            own = rl.sweep(ours(name, 64), "cartpole", seeds=runs, steps=steps, progress=False).finals["return"][0]
+            other = returns[:, steps // marks[0] - 1]
+            errors = " and ".join(f"{each.std(ddof=1) / math.sqrt(runs):.0f}" for each in (own, other))
+            yield Row(f"{name.upper()} after {steps:,} steps", runs, "return", own.mean(), "rejax", other.mean(), f"standard errors {errors}")

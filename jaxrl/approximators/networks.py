@@ -1,0 +1,98 @@
+"""Neural networks: a multilayer perceptron, and any Flax Linen module."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import fields
+from jaxrl.core.errors import InputError
+from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.structs import struct
+from jaxrl.kernels import perceptrons
+from jaxrl.rules import trees
+
+# The standard deviation of a normal distribution cut off at ±2.
+_TRUNCATED_SPREAD = 0.87962566
+
+
+@struct
+class NetworkFunction:
+    """`apply(weights, inputs)` takes [batch, input]: a state as one-hot, or a vector scaled by its usual range."""
+
+    weights: Any
+    apply: Callable[[Any, Array], Array] = fields.static()
+    space: Space = fields.static()
+
+    def __call__(self, obs: Array) -> Array:
+        return self.on_batch(jnp.asarray(obs)[None])[0]
+
+    def on_batch(self, observations: Array) -> Array:
+        space = self.space
+        inputs = jax.nn.one_hot(observations, space.size) if isinstance(space, Discrete) else jax.vmap(space.normalise)(observations)
+        return self.apply(self.weights, inputs)
+
+    def _slope(self, obs: Array, output: Array | int) -> "NetworkFunction":
+        return jax.grad(lambda function: function(obs)[output])(self)
+
+    def nudged(self, obs: Array, output: Array | int, amount: Array | float) -> "NetworkFunction":
+        return trees.added(self, self._slope(obs, output), amount)
+
+    def sensitivity(self, obs: Array, output: Array | int) -> Array:
+        return trees.squared_norm(self._slope(obs, output))
+
+    @property
+    def regions(self) -> int:
+        return 1
+
+    def region(self, obs: Array) -> int:
+        return 0
+
+
+@struct
+class MLP:
+    """Fully connected layers, started as Flax's `Dense` starts them."""
+
+    width: int = fields.whole(64, "Units in each hidden layer.", 1, 8192, static=True)
+    depth: int = fields.whole(2, "Hidden layers.", 1, 64, static=True)
+    activation: str = fields.static("tanh", "The hidden layers' nonlinearity.", fields.OneOf(tuple(perceptrons.ACTIVATIONS)))
+
+    def init(self, key: Array, space: Space, outputs: int) -> NetworkFunction:
+        sizes = [space.size, *[self.width] * self.depth, outputs]
+        shapes = list(zip(sizes, sizes[1:], strict=False))
+        # One draw for all the layers, since each draw costs compilation time.
+        noise = jax.random.truncated_normal(key, -2, 2, (sum(rows * columns for rows, columns in shapes),)) / _TRUNCATED_SPREAD
+        layers = []
+        for rows, columns in shapes:
+            drawn, noise = noise[: rows * columns], noise[rows * columns :]
+            layers.append((drawn.reshape(rows, columns) / rows**0.5, jnp.zeros(columns)))
+        return NetworkFunction(layers, perceptrons.Perceptron(self.activation), space)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Applied:
+    make: Callable[[int], Any]
+    outputs: int
+
+    def __call__(self, weights: Any, inputs: Array) -> Array:
+        return self.make(self.outputs).apply({"params": weights}, inputs)
+
+
+@struct
+class Network:
+    """A Flax Linen module of your own, which maps [batch, input] to [batch, output]."""
+
+    make: Callable[[int], Any] = fields.static(meaning="Gives the module, from the number of outputs.")
+
+    def init(self, key: Array, space: Space, outputs: int) -> NetworkFunction:
+        result, variables = self.make(outputs).init_with_output(key, jnp.zeros((1, space.size)))
+        if result.shape != (1, outputs) or set(variables) != {"params"}:
+            raise InputError(
+                f"The module must give [batch, {outputs}] and have only parameters, "
+                f"but it gives {list(result.shape)} and has {sorted(variables)}."
+            )
+        return NetworkFunction(variables["params"], _Applied(self.make, outputs), space)

@@ -1,0 +1,150 @@
+"""A perceptron with two hidden layers of 64 as a pair of Hopper kernels, forward and backward.
+
+One block takes 128 rows through the whole network, so activations never leave the chip. The backward kernel computes
+them again rather than load them. Products take bfloat16 operands and sum in float32.
+
+The inputs gain a column of ones, which carries the first bias. The same column sums the second bias's gradient.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+ROWS, HIDDEN, EDGE = 128, 64, 16
+_SWIZZLE = 32  # The widest that the narrow operands allow. Both operands of a product must agree.
+Layers = Sequence[tuple[Array, Array]]
+
+
+class Activation(NamedTuple):
+    value: Callable[[Array], Array]
+    slope_from_value: Callable[[Array], Array]
+
+
+ACTIVATIONS = {
+    "tanh": Activation(jnp.tanh, lambda value: 1 - value * value),
+    "relu": Activation(lambda x: jnp.maximum(x, 0.0), lambda value: jnp.where(value > 0, 1.0, 0.0)),
+}
+
+
+def fits(activation: str, layers: Layers, inputs: Array) -> bool:
+    shapes = [weights.shape for weights, _ in layers]
+    hidden = len(shapes) == 3 and shapes[1] == (HIDDEN, HIDDEN) and shapes[0][0] < EDGE and shapes[2][1] <= EDGE
+    return hidden and activation in ACTIVATIONS and inputs.dtype == jnp.float32 and len(inputs) >= ROWS // 2
+
+
+def _product(left: Any, right: Any) -> Array:
+    def accumulate(total: Any) -> Array:
+        plgpu.wgmma(total, left, right)
+        return total[...]
+
+    return pl.run_scoped(accumulate, plgpu.ACC((left.shape[0], right.shape[1]), jnp.float32))
+
+
+def _flipped(tile: Any) -> Any:
+    return tile.transpose((1, 0))
+
+
+def _publish(tile: Any, value: Array) -> None:
+    """Put a value where the tensor cores can read it."""
+    tile[...] = value.astype(jnp.bfloat16)
+    plgpu.commit_smem()
+
+
+def _hidden_layers(activation: Activation, sources: Sequence[Any], bias: Any, tiles: Sequence[Any]) -> tuple[Array, Array]:
+    """Copies each source to its tile. The first three are the inputs, the first weights flipped, and the second."""
+    for source, tile in zip(sources, tiles, strict=True):
+        tile[...] = plgpu.load(source, layout=plgpu.Layout.WGMMA, optimized=False).astype(jnp.bfloat16)  # type: ignore[call-arg]
+    plgpu.commit_smem()
+    inputs, first, second = tiles[:3]
+    offsets = plgpu.load(bias, layout=plgpu.Layout.WGMMA.reduce(0), optimized=False)  # type: ignore[call-arg]
+    lower = activation.value(_product(inputs, _flipped(first))).astype(jnp.bfloat16)
+    upper = activation.value(_product(lower, second) + lax.broadcast_in_dim(offsets, (ROWS, HIDDEN), (1,)))
+    return lower, upper.astype(jnp.bfloat16)
+
+
+def _forward_kernel(activation: Activation, bias: Any, *refs: Any) -> None:
+    sources, outputs, tiles = refs[:4], refs[4], refs[5:]
+    outputs[...] = _product(_hidden_layers(activation, sources, bias, tiles)[1], tiles[3])
+
+
+def _backward_kernel(activation: Activation, bias: Any, *refs: Any) -> None:
+    sources, (d_first, d_second, d_bias, d_third), tiles = refs[:5], refs[5:9], refs[9:14]
+    (inputs, _, second, third, d_outputs), (lower, upper, d_hidden) = tiles, refs[14:]
+
+    def through(layer: Any, gradient: Array) -> Array:
+        return (gradient * activation.slope_from_value(layer[...].astype(jnp.float32))).astype(jnp.bfloat16)
+
+    lower[...], upper[...] = _hidden_layers(activation, sources, bias, tiles)
+    plgpu.commit_smem()
+    d_third[...] = _product(_flipped(upper), d_outputs)
+    d_upper = through(upper, _product(d_outputs, _flipped(third)))
+    _publish(d_hidden, d_upper)
+    d_second[...] = _product(_flipped(lower), d_hidden)
+    d_bias[...] = _product(_flipped(d_hidden), inputs)
+    # The upper layer's tile is free by now.
+    _publish(upper, through(lower, _product(d_upper, _flipped(second))))
+    d_first[...] = _product(_flipped(upper), inputs)
+
+
+def _launch(
+    body: Any, activation: str, bias: Array, sources: Sequence[Array], results: Sequence[tuple[int, int]], spare: int
+) -> list[Array]:
+    """`bias`, `sources` and the results have a leading axis of blocks."""
+    transforms = plgpu.TilingTransform((8, _SWIZZLE // 2)), plgpu.SwizzleTransform(_SWIZZLE)
+    tiles = [source.shape[1:] for source in sources] + [(ROWS, HIDDEN)] * spare
+    kernel = plgpu.kernel(
+        functools.partial(body, ACTIVATIONS[activation]),
+        out_type=[jax.ShapeDtypeStruct(shape, jnp.float32) for shape in results],
+        scratch_types=[plgpu.SMEM(shape, jnp.bfloat16, transforms=transforms) for shape in tiles],
+        compiler_params=plgpu.CompilerParams(approx_math=True),
+    )
+    return list(jax.vmap(kernel)(bias, *sources))
+
+
+def _widened(array: Array) -> Array:
+    return jnp.pad(array, ((0, 0), (0, EDGE - array.shape[1]))).astype(jnp.bfloat16)
+
+
+def _in_blocks(rows: Array) -> Array:
+    return jnp.pad(_widened(rows), ((0, -len(rows) % ROWS), (0, 0))).reshape(-1, ROWS, EDGE)
+
+
+def _operands(layers: Layers, inputs: Array) -> tuple[Array, list[Array]]:
+    (first, first_bias), (second, second_bias), (third, _) = layers
+    blocks = _in_blocks(jnp.pad(inputs, ((0, 0), (0, 1)), constant_values=1))
+    shared = second_bias, _widened(jnp.concatenate([first, first_bias[None]]).T), second, _widened(third)
+    bias, *weights = (jnp.broadcast_to(array, (len(blocks), *array.shape)) for array in shared)
+    return bias, [blocks, *weights]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _perceptron(activation: str, layers: Layers, inputs: Array) -> Array:
+    (outputs,) = _launch(_forward_kernel, activation, *_operands(layers, inputs), [(ROWS, EDGE)], 0)
+    last_bias = layers[2][1]
+    return outputs.reshape(-1, EDGE)[: len(inputs), : len(last_bias)] + last_bias[None]
+
+
+def _gradients(activation: str, saved: tuple[Layers, Array], d_outputs: Array) -> tuple[Any, None]:
+    (bias, sources), ones_column = _operands(*saved), saved[1].shape[1]
+    shapes = [(HIDDEN, EDGE), (HIDDEN, HIDDEN), (HIDDEN, EDGE), (HIDDEN, EDGE)]
+    by_block = _launch(_backward_kernel, activation, bias, [*sources, _in_blocks(d_outputs)], shapes, 3)
+    first, second, second_bias, third = (array.sum(axis=0) for array in by_block)
+    return [
+        (first[:, :ones_column].T, first[:, ones_column]),
+        (second, second_bias[:, ones_column]),
+        (third[:, : d_outputs.shape[1]], d_outputs.sum(axis=0)),
+    ], None
+
+
+_perceptron.defvjp(lambda activation, *arguments: (_perceptron(activation, *arguments), arguments), _gradients)
+
+
+def perceptron(activation: str, layers: Layers, inputs: Array) -> Array:
+    """Differentiable in `layers` only."""
+    return _perceptron(activation, list(layers), lax.stop_gradient(inputs))

@@ -1,0 +1,75 @@
+"""The perceptron kernels: interpreted and lowered anywhere, and run where there is a GPU."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import HAS_GPU, HAS_KERNELS
+from test_conformance import batch
+
+import jaxrl as rl
+from jaxrl.engine import backends
+from jaxrl.kernels import perceptrons, xla
+from jaxrl.kernels.graph import Unsupported
+
+pytestmark = pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    if HAS_GPU:
+        return
+    if jax.__version_info__ < (0, 12):
+        pytest.skip("Pallas interprets products from registers from jax 0.12")
+    from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
+    from jax.experimental.pallas import mosaic_gpu as plgpu
+
+    real = plgpu.kernel
+
+    def interpreted(body, **options):
+        one_block = real(body, **options, interpret=InterpretGPUParams())
+        return jax.custom_batching.sequential_vmap(one_block)
+
+    monkeypatch.setattr(plgpu, "kernel", interpreted)
+
+
+@pytest.mark.parametrize(("activation", "rows", "inputs", "outputs"), [("tanh", 128, 4, 2), ("relu", 200, 15, 16)])
+def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, outputs):
+    rng, sizes = np.random.default_rng(0), [inputs, 64, 64, outputs]
+    layers = [(jnp.array(rng.normal(size=(m, n)) / m**0.5), jnp.array(rng.normal(size=n) / 4)) for m, n in zip(sizes, sizes[1:], strict=False)]
+    x = jnp.array(rng.normal(size=(rows, inputs)))
+
+    def loss(layers):
+        result = perceptrons.Perceptron(activation)(layers, x)
+        return jnp.mean((result - 1) ** 2), result
+
+    with jax.default_matmul_precision("highest"):
+        expected = jax.grad(loss, has_aux=True)(layers)
+    with perceptrons.fusing() as calls:
+        actual = jax.grad(loss, has_aux=True)(layers)
+    assert calls == [rows]
+    for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert np.linalg.norm(first - second) < 0.03 * np.linalg.norm(second)
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_default_agents_lower_with_the_kernels(name, monkeypatch):
+    import test_conformance
+
+    monkeypatch.setitem(test_conformance.CASES, name, (rl.agent(name), rl.env("cartpole")))
+    traced = jax.jit(backends.advancing(xla.repeat_with_fused_networks)).trace(*batch(name, 3), 1)
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") >= 2
+    monkeypatch.setitem(test_conformance.CASES, name, (rl.agent(name, width=32), rl.env("cartpole")))
+    with pytest.raises(Unsupported, match="no network"):
+        jax.jit(backends.advancing(xla.repeat_with_fused_networks)).trace(*batch(name, 3), 1)
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a Hopper or newer GPU")
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_learning_curves_match_the_float32_path(name):
+    sweep = functools.partial(rl.sweep, name, "cartpole", seeds=512, steps=102_400, reports=10)
+    fused, plain = (sweep(backend=backend).data.online_return for backend in ("fused", "xla"))
+    error = np.hypot(fused.std("seed"), plain.std("seed")) / 512**0.5
+    assert np.all(np.abs(fused.mean("seed") - plain.mean("seed")) < 4 * error + 1)
