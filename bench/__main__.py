@@ -4,13 +4,14 @@ import argparse
 import functools
 import os
 import platform
+from collections.abc import Callable, Iterator
 
 import jax
 
-from bench import agents, commands, deep, planning, small
+from bench import agents, commands, deep, inverse, planning, small
 from bench.timing import Row
 
-SUITES = {
+SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "q-learning": small.q_learning,
     "cartpole": small.cartpole,
     "reinforce": small.reinforce,
@@ -18,6 +19,7 @@ SUITES = {
     "dqn": functools.partial(deep.speed, "dqn"),
     "curves": deep.curves,
     "planning": planning.value_iteration,
+    "irl": inverse.many_problems,
     "agents": agents.tabular,
     "cold-start": commands.cold_start,
 }

@@ -29,9 +29,18 @@ def _cartpole() -> Any:
 
 def ours(name: str, width: int) -> Any:
     if name == "ppo":
-        return rl.agent("ppo", learning_rate=3e-4, width=width)
+        return rl.agent("ppo", learning_rate=3e-4, entropy_bonus=0.01, width=width)
     epsilon = rl.schedules.Ramp(1.0, 0.05, _EXPLORING_STEPS)
-    return rl.agent("dqn", learning_rate=3e-4, epsilon=epsilon, capacity=10_000, target_period=500, warm_up=1000, lookahead=1, width=width)
+    return rl.agent(
+        "dqn",
+        learning_rate=3e-4,
+        epsilon=epsilon,
+        capacity=10_000,
+        target_period=500,
+        warm_up=1000,
+        rescale=False,
+        width=width,
+    )
 
 
 def theirs(name: str, width: int, steps: int, evaluations: int = 1) -> Any:
@@ -41,7 +50,14 @@ def theirs(name: str, width: int, steps: int, evaluations: int = 1) -> Any:
     shared["skip_initial_evaluation"] = True
     if name == "ppo":
         network = {"activation": "tanh", "hidden_layer_sizes": (width, width)}
-        return rejax.PPO.create(**shared, agent_kwargs=network, num_envs=4, num_steps=128, num_epochs=4, num_minibatches=4, max_grad_norm=0.5)
+        return rejax.PPO.create(
+            **shared,
+            agent_kwargs=network,
+            num_envs=4,
+            num_steps=128,
+            num_epochs=4,
+            num_minibatches=4,
+        )
     algorithm = rejax.DQN.create(
         **shared,
         agent_kwargs={"activation": "relu"},
@@ -74,7 +90,10 @@ def _compared(name: str, runs: int, width: int, steps: int, with_compilation: bo
     sweep = functools.partial(rl.sweep, ours(name, width), "cartpole", seeds=runs, progress=False)
     our_compilation = timed(lambda: sweep(steps=512))[0] - timed(lambda: sweep(steps=512))[0]
     seconds, study = best_time(lambda: sweep(steps=steps), 2)
-    work, check = f"{name.upper()}, cart-pole, width {width} ({study.backends[0][0]})", f"return {study.summary['return'][0]:.0f} and {returns.mean():.0f}"
+    work, check = (
+        f"{name.upper()}, cart-pole, width {width} ({study.backends[0][0]})",
+        f"return {study.summary['return'][0]:.0f} and {returns.mean():.0f}",
+    )
     yield Row(work, runs, "M steps/s", runs * steps / seconds / 1e6, "rejax", runs * steps / their_seconds / 1e6, check)
     if with_compilation:
         yield Row("the same, compilation", runs, "s", our_compilation, "rejax", their_compilation)
@@ -97,4 +116,12 @@ def curves() -> Iterator[Row]:
             own = rl.sweep(ours(name, 64), "cartpole", seeds=runs, steps=steps, progress=False).finals["return"][0]
             other = returns[:, steps // marks[0] - 1]
             errors = " and ".join(f"{each.std(ddof=1) / math.sqrt(runs):.0f}" for each in (own, other))
-            yield Row(f"{name.upper()} after {steps:,} steps", runs, "return", own.mean(), "rejax", other.mean(), f"standard errors {errors}")
+            yield Row(
+                f"{name.upper()} after {steps:,} steps",
+                runs,
+                "return",
+                own.mean(),
+                "rejax",
+                other.mean(),
+                f"standard errors {errors}",
+            )

@@ -1,7 +1,21 @@
 """Everything that `import jaxrl as rl` offers."""
 
-from jaxrl import agents, approximators, envs
-from jaxrl.api import agent, candidates, env, evaluate, learn, solve, sweep, train, trials
+from jaxrl import agents, apprenticeship, approximators, envs
+from jaxrl.api import (
+    agent,
+    candidates,
+    env,
+    evaluate,
+    imitate,
+    irl,
+    learn,
+    rollout,
+    save_trials,
+    solve,
+    sweep,
+    train,
+    trials,
+)
 from jaxrl.core import fields
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.errors import InputError
@@ -33,6 +47,7 @@ __all__ = [
     "Trials",
     "agent",
     "agents",
+    "apprenticeship",
     "approximators",
     "candidates",
     "env",
@@ -40,8 +55,12 @@ __all__ = [
     "evaluate",
     "exploration",
     "fields",
+    "imitate",
+    "irl",
     "learn",
     "programs",
+    "rollout",
+    "save_trials",
     "schedules",
     "solve",
     "static",

@@ -1,13 +1,17 @@
 """The functions that users call. Each takes names or objects, and checks its input before anything compiles."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 from jax import Array
 
 from jaxrl.agents import given
+from jaxrl.apprenticeship import IRL_METHODS, Cloning, recording
+from jaxrl.core.errors import unknown
 from jaxrl.core.paths import configure
 from jaxrl.core.trials import Trials
 from jaxrl.engine import recorded, single
@@ -94,7 +98,14 @@ def learn(agent: Any, env: Any, source: Any, *, seed: int = 0) -> Policy:
 
 
 def train(
-    key: Array, agent: Any, env: Any, *, steps: Any = None, episodes: Any = None, reports: int | None = None, keep_buffers: bool = False
+    key: Array,
+    agent: Any,
+    env: Any,
+    *,
+    steps: Any = None,
+    episodes: Any = None,
+    reports: int | None = None,
+    keep_buffers: bool = False,
 ) -> Trained:
     """One run, as a pure function that may be jitted and vmapped. `jax.random.key(n)` gives a sweep's seed n."""
     return single.train(key, names.agent(agent), names.environment(env), steps, episodes, reports, keep_buffers)
@@ -137,6 +148,62 @@ def sweep(
         base,
         Space.of(axes),
         Procedure(
-            sweeping.seeds_of(seeds), budget, backend, evaluations, tuple([watch] if isinstance(watch, str) else watch), keep_buffers),
+            sweeping.seeds_of(seeds),
+            budget,
+            backend,
+            evaluations,
+            tuple([watch] if isinstance(watch, str) else watch),
+            keep_buffers,
+        ),
         progress,
     )
+
+
+def rollout(env: Any, policy: Any = "optimal", *, episodes: float, noise: float = 0.0, seed: int = 0) -> Trials:
+    """Record episodes of a policy: a name, a run's policy, or any form that a passive agent's can take.
+
+    With probability `noise`, a step takes a uniformly random action instead.
+    """
+    count = count_of("episodes", episodes, recording.MOST_STEPS)
+    return recording.record(jax.random.key(seed), names.environment(env), policy, count, noise)
+
+
+def save_trials(env: Any, recorded: Trials, path: str | os.PathLike[str]) -> None:
+    """Write a CSV file that `trials` reads."""
+    recordings.save(names.environment(env), recorded, Path(path))
+
+
+def _apprenticed(apprentice: Any, env: Any, axes: Axes, options: dict[str, Any]) -> Study:
+    space = Space.of(axes)
+    rounds = max(config.agent.iterations for config in configurations(Configuration(apprentice, env), space))
+    return sweep(apprentice, env, space, **{"seeds": 1, "steps": rounds, "reports": min(rounds, 100)} | options)
+
+
+def imitate(env: Any, demonstrations: Any, axes: Axes = None, *, expert: Any = None, **options: Any) -> Study:
+    """Clone the behaviour in demonstrations, or with an `expert` to ask, run DAgger.
+
+    `demonstrations` is as for `trials`, and `options` are those of `sweep`. Each step is one iteration.
+    """
+    world = names.environment(env)
+    return _apprenticed(Cloning(trials(world, demonstrations), expert=expert), world, axes, options)
+
+
+def irl(
+    env: Any,
+    demonstrations: Any,
+    axes: Axes = None,
+    *,
+    method: str = "max-margin",
+    recorded_in: Any = None,
+    **options: Any,
+) -> Study:
+    """Recover a reward from demonstrations, by "max-margin", "projection" or "max-entropy".
+
+    `demonstrations` is as for `trials`, or a `Solution` whose policy is the expert's. With `recorded_in`, the reward is
+    learned in that environment, and the policy planned in `env`. `options` are those of `sweep`.
+    """
+    if method not in IRL_METHODS:
+        raise unknown("method", method, IRL_METHODS)
+    world, source = names.environment(env), recorded_in and names.environment(recorded_in)
+    data = demonstrations if isinstance(demonstrations, Solution) else trials(source or world, demonstrations)
+    return _apprenticed(IRL_METHODS[method](data=data, recorded_in=source), world, axes, options)

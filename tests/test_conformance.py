@@ -35,10 +35,17 @@ CASES = {
     "actor-critic": (rl.agent("actor-critic"), rl.env("cartpole")),
     "reinforce": (rl.agent("reinforce"), rl.env("cartpole")),
     "reinforce table": (rl.agent("reinforce"), rl.env("4x3")),
+    "reinforce mlp": (rl.agent("reinforce", approximator="mlp", width=4, depth=1), rl.env("hover")),
+    "dqn": (rl.agent("dqn", width=8, capacity=200, batch_size=8, lookahead=2, gradient_clip=0.1), rl.env("cartpole")),
+    "ppo": (
+        rl.agent("ppo", width=8, rollout=16, clip=0.01, gradient_clip=0.1, normalise_observations=True),
+        rl.env("hover"),
+    ),
+    "pegasus": (rl.agent("pegasus", directions=2, scenarios=2, horizon=30), rl.env("hover")),
     "random": (rl.agent("random"), rl.env("cartpole")),
     "the user's own": (UpperConfidence(), Bandit()),
 }
-FUSED = [name for name in CASES if name not in ("active-adp", "bayes")]
+FUSED = [name for name in CASES if name not in ("active-adp", "bayes", "reinforce mlp", "dqn", "ppo", "pegasus")]
 BOOTSTRAPPING = {
     "td": rl.agent("td", policy="random"),
     "td traces": rl.agent("td", policy="random", trace_decay=0.7),
@@ -51,6 +58,9 @@ BOOTSTRAPPING = {
     "sarsa": rl.agent("sarsa"),
     "expected double sarsa": rl.agent("sarsa", expected=True, double=True, learning_rate=0.1),
     "actor-critic": rl.agent("actor-critic"),
+    "reinforce": rl.agent("reinforce", baseline_rate=0.01),
+    "dqn": rl.agent("dqn", width=16, batch_size=32, target_period=100, lookahead=2, learning_rate=3e-3),
+    "ppo": rl.agent("ppo", width=16, rollout=16, learning_rate=3e-3),
 }
 ENVIRONMENTS = [*rl.envs.NAMES, "shaped:4x3", "shaped:cartpole"]
 FINITE = [name for name in ENVIRONMENTS if hasattr(rl.env(name), "mdp") and rl.env(name).mdp().instant is None]

@@ -25,7 +25,13 @@ def draws(seed, step):
     run = keys.run_words(jax.random.key(seed))
     key = keys.key_at(run, step, 0, 0)
     children = jax.random.split(key, 6)
-    others = [key, keys.key_at(run, step, 1, 0), keys.key_at(run, step, 0, 1), *keys.key_at(run, step, 0, 0, jnp.arange(1, 6)), jax.random.fold_in(key, 2**31)]
+    others = [
+        key,
+        keys.key_at(run, step, 1, 0),
+        keys.key_at(run, step, 0, 1),
+        *keys.key_at(run, step, 0, 0, jnp.arange(1, 6)),
+        jax.random.fold_in(key, 2**31),
+    ]
     singles = [*children, *jax.random.split(children[0]), *jax.random.split(children[1]), *others]
     arrays = [jax.random.bits(child, (5,)) for child in children[:2]]
     return jnp.concatenate([jnp.stack([jax.random.bits(each) for each in singles]), *arrays])

@@ -1,6 +1,7 @@
 """The perceptron kernels: interpreted and lowered anywhere, and run where there is a GPU."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +39,10 @@ def kernels(monkeypatch):
 @pytest.mark.parametrize(("activation", "rows", "inputs", "outputs"), [("tanh", 128, 4, 2), ("relu", 200, 15, 16)])
 def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, outputs):
     rng, sizes = np.random.default_rng(0), [inputs, 64, 64, outputs]
-    layers = [(jnp.array(rng.normal(size=(m, n)) / m**0.5), jnp.array(rng.normal(size=n) / 4)) for m, n in zip(sizes, sizes[1:], strict=False)]
+    layers = [
+        (jnp.array(rng.normal(size=(m, n)) / m**0.5), jnp.array(rng.normal(size=n) / 4))
+        for m, n in itertools.pairwise(sizes)
+    ]
     x = jnp.array(rng.normal(size=(rows, inputs)))
 
     def loss(layers):

@@ -34,13 +34,16 @@ NAMES: dict[str, Callable[[], Agent]] = {
 }
 
 __all__ = [
-    "ADP", "DQN", "PPO", "Pegasus",
+    "ADP",
+    "DQN",
     "NAMES",
+    "PPO",
     "TD",
     "ActiveADP",
     "ActorCritic",
     "Bayes",
     "Direct",
+    "Pegasus",
     "QLearning",
     "Random",
     "Reinforce",

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxrl.agents import model
 from jaxrl.agents.model import Model
 from jaxrl.core import fields
+from jaxrl.core.arrays import last_max
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
@@ -64,7 +65,7 @@ class ActiveADP:
 
         def sweep(_: Array, utilities: Array) -> Array:
             q = appraised(self.exploration, jnp.where(allowed, backups(utilities), -jnp.inf), rows.visits)
-            return utilities.at[chosen].set(q.max(axis=1))
+            return utilities.at[chosen].set(last_max(q)) if count > _BLOCK else last_max(q)
 
         return State(
             seen, lax.fori_loop(0, self.sweeps, sweep, state.utilities), (state.turn + _BLOCK) % count, state.actions

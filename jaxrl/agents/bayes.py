@@ -7,6 +7,7 @@ from jax import Array, lax
 from jaxrl.agents import model
 from jaxrl.agents.model import Model
 from jaxrl.core import fields
+from jaxrl.core.arrays import last_max, last_sum
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
@@ -62,7 +63,7 @@ class Bayes:
     def _replanned(self, key: Array, state: State) -> State:
         seen, (share_key, worth_key) = state.seen, jax.random.split(key)
         shares = gamma(share_key, jnp.pad(seen.counts, ((0, 0), (0, 0), (0, 1)), constant_values=1))
-        shares /= shares.sum(axis=-1, keepdims=True)
+        shares /= last_sum(shares)[..., None]
         unseen = shares[..., -1] * (
             self.prior_mean + self.prior_scale * jax.random.normal(worth_key, seen.visits.shape)
         )
@@ -70,7 +71,7 @@ class Bayes:
 
         def planned(backups: Backups, bonus: Array | float, q: Array) -> Array:
             return lax.fori_loop(
-                0, self.sweeps, lambda _, q: bonus + backups(q.max(axis=1, where=allowed, initial=-jnp.inf)), q
+                0, self.sweeps, lambda _, q: bonus + backups(last_max(jnp.where(allowed, q, -jnp.inf))), q
             )
 
         sampled = planned(seen.backups(shares[..., :-1]), unseen, state.sampled)

@@ -1,6 +1,5 @@
 """Deep Q-learning."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -40,17 +39,21 @@ class DQN:
     """
 
     learning_rate: Rate = schedules.rate(Harmonic(20_000, 1e-3), "Adam's step size. A schedule counts steps.")
-    epsilon: Rate = schedules.rate(Ramp(1.0, 0.05, 50_000), "ε, the chance of a random action. A schedule counts steps.", 1)
+    epsilon: Rate = schedules.rate(
+        Ramp(1.0, 0.05, 50_000), "ε, the chance of a random action. A schedule counts steps.", 1
+    )
     target_period: int = fields.whole(500, "Steps between copies to the target.", 1)
     warm_up: int = fields.whole(1000, "Steps before learning starts.")
     gradient_clip: float = optimiser.clip_field(10.0)
     capacity: int = fields.whole(50_000, "Transitions in the replay buffer.", 1, static=True)
     batch_size: int = fields.whole(128, "Transitions in each minibatch.", 1, static=True)
-    environments: int = fields.whole(10, "Copies of the environment. Each takes one step for each update.", 1, static=True)
+    environments: int = fields.whole(
+        10, "Copies of the environment. Each takes one step for each update.", 1, static=True
+    )
     lookahead: int = fields.whole(1, "n, for n-step returns.", 1, 64, static=True)
     double: bool = fields.flag(True, "Choose a* by Q and value it by Q⁻, against overestimation.")
     dueling: bool = fields.flag(False, "Learn Q(s, a) as V(s) + A(s, a) − mean A(s, ·).")
-    approximator: Approximator = approximators.approximator("The form of Q.", MLP(activation="relu"))
+    approximator: Approximator = approximators.approximator("The form of Q.", MLP(activation="relu", rescale=True))
 
     @property
     def collects(self) -> tuple[int, int]:
@@ -81,7 +84,9 @@ class DQN:
 
     def update(self, key: Array, state: State, step: Transition) -> State:
         def q(function: Any, observations: Array) -> Array:
-            return jax.vmap(lambda *row: self._values(state.actions, *row))(on_batch(function, observations), observations)
+            return jax.vmap(lambda *row: self._values(state.actions, *row))(
+                on_batch(function, observations), observations
+            )
 
         def of(values: Array, actions: Array) -> Array:
             return jnp.sum(values, axis=1, where=actions[:, None] == jnp.arange(state.actions.size)[None])
@@ -96,7 +101,14 @@ class DQN:
         online = state.online.after(gradient(state.online.parameters), rate, self.gradient_clip, steps > self.warm_up)
         since_copy = state.since_copy + self.environments
         target = trees.where(since_copy >= self.target_period, online.parameters, state.target)
-        return State(online, target, replay, raised(state.updates), (since_copy % self.target_period).astype(jnp.int32), state.actions)
+        return State(
+            online,
+            target,
+            replay,
+            raised(state.updates),
+            (since_copy % self.target_period).astype(jnp.int32),
+            state.actions,
+        )
 
     def policy(self, state: State, obs: Array) -> Array:
         return jnp.argmax(self.q(state, obs))

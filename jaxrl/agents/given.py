@@ -15,11 +15,11 @@ from jaxrl.core import fields
 from jaxrl.core.distributions import Categorical, as_distribution, tabulated
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.protocols import is_finite
-from jaxrl.core.spaces import Discrete, discrete
+from jaxrl.core.spaces import Discrete
 from jaxrl.core.structs import is_traced, struct
-from jaxrl.planning.solution import require_finite, solve
+from jaxrl.planning.solution import Solution, require_finite, solve
 
-_NAMES = ("optimal", "random")
+NAMES = ("optimal", "random")
 
 
 @struct
@@ -29,8 +29,8 @@ class GivenPolicy:
     `source` is a function of the observation, or until `fitted` a name or pairs of state and action labels.
     """
 
-    table: Any = dataclasses.field(default=None, repr=False)
-    source: Hashable = dataclasses.field(default=None, repr=False, metadata={"pytree_node": False})
+    table: Any = fields.data(None)
+    source: Hashable = fields.data(None, static=True)
 
     def __call__(self, state: Any, obs: Array) -> Any:
         """As `Agent.policy`, so that the field `policy` of a passive learner is also that method."""
@@ -45,11 +45,19 @@ class GivenPolicy:
     def fitted(self, env: Any) -> "GivenPolicy":
         """The policy in a form that can be called, after checking it against the environment."""
         if self.source == "random":
-            return GivenPolicy(source=Uniform(discrete(env.action_space, "policy=random")))
+            return GivenPolicy(source=Uniform(env.action_space))
         if self.source == "optimal":
             if not is_finite(env):
                 raise InputError(f"{type(env).__name__} has no exact optimal policy. Give one, or use policy=random.")
             return GivenPolicy(solve(env).policy if is_traced(env) else _optimal(_Problem(env)))
+        if isinstance(self.source, _Learned):
+            learned = self.source.policy
+            for kind, own, theirs in (
+                ("observations", env.observation_space, learned.observations),
+                ("actions", env.action_space, learned.actions),
+            ):
+                if type(own) is not type(theirs) or own.labels != theirs.labels:
+                    raise InputError(f"The policy was learned with other {kind} than this environment has.")
         if callable(self.source):
             return self
         states, actions = env.observation_space, env.action_space
@@ -102,11 +110,23 @@ def _check(table: np.ndarray, states: Discrete, actions: Discrete) -> None:
         raise InputError(f"policy must give {rule}, but in state {states.labels[state]} it gives {table[state]}.")
 
 
+@dataclasses.dataclass(frozen=True)
+class _Learned:
+    policy: Any
+
+    def __call__(self, obs: Array) -> Any:
+        return self.policy.distribution(obs)
+
+
 def _convert(policy: Any) -> GivenPolicy:
     if isinstance(policy, GivenPolicy):
         return policy
-    if isinstance(policy, str) and policy.lower() not in _NAMES:
-        raise unknown("policy", policy, _NAMES)
+    if isinstance(policy, str) and policy.lower() not in NAMES:
+        raise unknown("policy", policy, NAMES)
+    if hasattr(policy, "distribution"):
+        return GivenPolicy(source=_Learned(policy))
+    if isinstance(policy, Solution):
+        return GivenPolicy(policy.policy)
     if isinstance(policy, Mapping):
         return GivenPolicy(source=tuple((str(state), str(action)) for state, action in policy.items()))
     if isinstance(policy, str) or callable(policy):
@@ -120,6 +140,10 @@ def _convert(policy: Any) -> GivenPolicy:
 _POLICY = fields.Converted(
     "optimal, random, a mapping of labels, an array of actions or of probabilities, or a function", _convert
 )
+
+
+def optional_policy_field(meaning: str) -> Any:
+    return fields.field(None, meaning, _POLICY)
 
 
 def policy_field() -> Any:
@@ -136,11 +160,15 @@ def act(agent: Any, key: Array, state: Any, obs: Array) -> Array:
     return agent.policy(state, obs).sample(key)
 
 
+def fitted(policy: Any, env: Any) -> GivenPolicy:
+    return _POLICY.accept("policy", policy).fitted(env)
+
+
 def as_table(policy: Any, env: Any) -> Any:
     """Any form of policy as actions, [state], or probabilities, [state, action]."""
     require_finite(env)
-    fitted = _POLICY.accept("policy", policy).fitted(env)
-    if fitted.table is not None:
-        return fitted.table
-    table = tabulated(functools.partial(fitted, None), env.observation_space.size)
+    callable_ = fitted(policy, env)
+    if callable_.table is not None:
+        return callable_.table
+    table = tabulated(functools.partial(callable_, None), env.observation_space.size)
     return GivenPolicy(table).fitted(env).table

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import fields
+from jaxrl.core.arrays import last_sum
 from jaxrl.core.protocols import Environment, Transition, is_finite
 from jaxrl.core.spaces import discrete
 from jaxrl.planning.chains import Backups
@@ -61,13 +62,11 @@ class Model(NamedTuple):
     @property
     def visits(self) -> Array:
         """N(s, a)"""
-        return jnp.sum(self.counts, axis=-1, dtype=self.rewards.dtype)
+        return last_sum(self.counts.astype(self.rewards.dtype))
 
     def backups(self, probabilities: Array | None = None) -> Backups:
         """By default P(s′ | s, a) = N(s, a, s′) / N(s, a). Any probability left over ends the episode with nothing."""
         if probabilities is None:
             probabilities = self.counts / jnp.maximum(self.visits, 1)[..., None]
-        leak = jnp.where(self.visits > 0, jnp.sum(probabilities * (1 - self.discounts), axis=-1), 1)
-        return Backups(
-            self.successors, probabilities * self.discounts, leak, jnp.sum(probabilities * self.rewards, axis=-1)
-        )
+        leak = jnp.where(self.visits > 0, last_sum(probabilities * (1 - self.discounts)), 1)
+        return Backups(self.successors, probabilities * self.discounts, leak, last_sum(probabilities * self.rewards))

@@ -38,7 +38,9 @@ class Pegasus:
     J is the mean discounted return of the scenarios, and the policy is deterministic.
     """
 
-    learning_rate: Rate = schedules.rate(Harmonic(30, 0.3), "α, the typical change in a parameter. A schedule counts updates.")
+    learning_rate: Rate = schedules.rate(
+        Harmonic(30, 0.3), "α, the typical change in a parameter. A schedule counts updates."
+    )
     spread: float = fields.positive(0.2, "σ, the size of a trial change.")
     directions: int = fields.whole(8, "Directions tried in each update.", 1, static=True)
     scenarios: int = fields.whole(4, "Episodes on which each policy is judged.", 1, static=True)

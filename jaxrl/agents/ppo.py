@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxrl import approximators
 from jaxrl.approximators import MLP, Approximator, on_batch
 from jaxrl.core import fields
+from jaxrl.core.distributions import log_probabilities
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.spaces import Box
@@ -16,7 +17,7 @@ from jaxrl.core.structs import struct
 from jaxrl.rules import optimiser, returns, sampling, schedules
 from jaxrl.rules.optimiser import Descent
 from jaxrl.rules.scales import Moments
-from jaxrl.rules.schedules import Rate, raised, value_at
+from jaxrl.rules.schedules import Harmonic, Rate, raised, value_at
 
 
 class State(NamedTuple):
@@ -46,11 +47,11 @@ class PPO:
     A is the generalised advantage, standardised in each minibatch. A separate critic fits U to A + U_old.
     """
 
-    learning_rate: Rate = schedules.rate(1e-3, "Adam's step size. A schedule counts steps.")
+    learning_rate: Rate = schedules.rate(Harmonic(100_000, 1e-3), "Adam's step size. A schedule counts steps.")
     clip: float = fields.positive(0.2, "c, how far ρ may move from 1.")
     trace_decay: float = fields.real(0.95, "λ, for the advantages.", 0, 1)
-    entropy_bonus: float = fields.real(0.01, "η.", 0)
-    gradient_clip: float = optimiser.clip_field(0.5)
+    entropy_bonus: float = fields.real(0.0, "η, the weight of the policy's entropy.", 0)
+    gradient_clip: float = optimiser.clip_field(1000.0)
     environments: int = fields.whole(4, "Copies of the environment.", 1, static=True)
     rollout: int = fields.whole(128, "Steps that each takes between updates.", 1, static=True)
     epochs: int = fields.whole(4, "Passes over each rollout.", 1, static=True)
@@ -64,15 +65,20 @@ class PPO:
 
     def init(self, key: Array, env: Environment) -> State:
         space, (actor_key, critic_key) = env.observation_space, jax.random.split(key)
-        if self.rollout * self.environments % self.minibatches:
-            raise InputError(f"minibatches, {self.minibatches}, must divide rollout × environments, {self.rollout * self.environments}.")
+        if (count := self.rollout * self.environments) % self.minibatches:
+            raise InputError(
+                f"minibatches must divide rollout × environments, {count}, and {self.minibatches} does not."
+            )
         if self.normalise_observations and not isinstance(space, Box):
             raise InputError("normalise_observations needs continuous observations.")
-        if self.normalise_observations:
-            space = Box.unbounded(space.size)
         actor = approximators.build_policy(self.approximator, actor_key, space, env.action_space)
         seen = Moments.start(space.size) if self.normalise_observations else None
-        return State(Descent.start(actor), Descent.start(self.approximator.init(critic_key, space, 1)), seen, jnp.zeros((), jnp.int32))
+        return State(
+            Descent.start(actor),
+            Descent.start(self.approximator.init(critic_key, space, 1)),
+            seen,
+            jnp.zeros((), jnp.int32),
+        )
 
     def act(self, key: Array, state: State, obs: Array) -> Array:
         return self.policy(state, obs).sample(key)
@@ -100,12 +106,12 @@ class PPO:
         obs, next_obs = (jax.vmap(state.inputs)(each) for each in (flat.obs, flat.next_obs))
         values = on_batch(state.critic.parameters, jnp.concatenate([obs, next_obs])).reshape(2, *step.reward.shape)
         advantages = returns.advantages(step, values[0], values[1], self.trace_decay)
-        log_probabilities = _log_probabilities(state.actor.parameters.on_batch(obs), flat.action)
-        return Sample(obs, flat.action, log_probabilities, advantages.ravel(), (advantages + values[0]).ravel())
+        acted = log_probabilities(state.actor.parameters.on_batch(obs), flat.action)
+        return Sample(obs, flat.action, acted, advantages.ravel(), (advantages + values[0]).ravel())
 
     def _actor_loss(self, actor: Any, batch: Sample) -> Array:
         choices = actor.on_batch(batch.obs)
-        ratio = jnp.exp(_log_probabilities(choices, batch.action) - batch.log_probability)
+        ratio = jnp.exp(log_probabilities(choices, batch.action) - batch.log_probability)
         advantage = (batch.advantage - batch.advantage.mean()) / (batch.advantage.std() + 1e-8)
         gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantage)
         return -jnp.mean(gain + self.entropy_bonus * jax.vmap(lambda choice: choice.entropy)(choices))
@@ -115,10 +121,6 @@ class PPO:
 
     def utility(self, state: State, obs: Array) -> Array:
         return state.critic.parameters(state.inputs(obs))[0]
-
-
-def _log_probabilities(choices: Any, actions: Array) -> Array:
-    return jax.vmap(lambda choice, action: choice.log_probability(action))(choices, actions)
 
 
 def _critic_loss(critic: Any, batch: Sample) -> Array:

@@ -6,18 +6,21 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import fields
-from jaxrl.core.distributions import Categorical
+from jaxrl.core.distributions import Between, Categorical
 from jaxrl.core.protocols import Environment, Transition
-from jaxrl.core.spaces import Discrete, discrete
+from jaxrl.core.spaces import Discrete, Space
 from jaxrl.core.structs import struct
 
 
 @struct
 class Uniform:
-    actions: Discrete = fields.static()
+    actions: Space = fields.static()
 
-    def __call__(self, obs: Array) -> Categorical:
-        return Categorical(jnp.where(self.actions.allowed(obs), 1.0, 0.0))
+    def __call__(self, obs: Array) -> Any:
+        if isinstance(self.actions, Discrete):
+            return Categorical(jnp.where(self.actions.allowed(obs), 1.0, 0.0))
+        centre, reach = map(jnp.asarray, self.actions.centre_and_reach)
+        return Between(centre - reach, centre + reach)
 
 
 @struct
@@ -25,7 +28,7 @@ class Random:
     """Takes any available action with equal chances."""
 
     def init(self, key: Array, env: Environment) -> Uniform:
-        return Uniform(discrete(env.action_space, "random"))
+        return Uniform(env.action_space)
 
     def act(self, key: Array, state: Uniform, obs: Array) -> Array:
         return state(obs).sample(key)
@@ -33,5 +36,5 @@ class Random:
     def update(self, key: Array, state: Uniform, step: Transition) -> Any:
         return state
 
-    def policy(self, state: Uniform, obs: Array) -> Categorical:
+    def policy(self, state: Uniform, obs: Array) -> Any:
         return state(obs)

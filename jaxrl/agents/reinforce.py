@@ -71,7 +71,8 @@ class Reinforce:
         True, "Divide each gradient by its recent size, so that rates suit any scale of reward."
     )
     approximator: Approximator | None = approximators.approximator(
-        "The form of the policy and of the baseline.", continuous="linear")
+        "The form of the policy and of the baseline.", continuous="linear"
+    )
 
     def init(self, key: Array, env: Environment) -> State:
         policy_key, baseline_key = jax.random.split(key)
@@ -95,3 +96,7 @@ class Reinforce:
 
     def policy(self, state: State, obs: Array) -> Any:
         return state.actor.parameters(obs, self.beta)
+
+    def utility(self, state: State, obs: Array) -> Array:
+        """The baseline, if there is one."""
+        return jnp.full((), jnp.nan) if state.baseline is None else state.baseline.parameters(obs)[0]

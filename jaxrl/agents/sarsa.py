@@ -11,9 +11,9 @@ from jaxrl.agents import control
 from jaxrl.agents.control import ActionValues
 from jaxrl.approximators import Approximator
 from jaxrl.core import fields
+from jaxrl.core.arrays import weighted_sum
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import struct
-from jaxrl.planning.chains import weighted_sum
 from jaxrl.rules import exploration, schedules
 from jaxrl.rules.exploration import EpsilonGreedy, Exploration, appraised
 from jaxrl.rules.schedules import Harmonic, Rate

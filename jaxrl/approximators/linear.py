@@ -73,8 +73,7 @@ class Linear:
 
     def init(self, key: Array, space: Space, outputs: int) -> LinearFunction:
         features = self.features or Coordinates(space)
-        example = jnp.zeros(space.size) if isinstance(space, Box) else jnp.zeros((), jnp.int32)
-        count = jax.eval_shape(lambda obs: jnp.asarray(features(obs)), example).size
+        count = jax.eval_shape(lambda obs: jnp.asarray(features(obs)), space.example).size
         if self.weights is not None and len(self.weights) != count:
             raise InputError(f"weights must be {count} numbers, one for each feature, not {len(self.weights)}.")
         start = jnp.zeros(count) if self.weights is None else jnp.asarray(self.weights)

@@ -1,7 +1,7 @@
 """Neural networks: a multilayer perceptron, and any Flax Linen module."""
 
 import dataclasses
-import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,19 +22,20 @@ _TRUNCATED_SPREAD = 0.87962566
 
 @struct
 class NetworkFunction:
-    """`apply(weights, inputs)` takes [batch, input]: a state as one-hot, or a vector scaled by its usual range."""
+    """`apply(weights, inputs)` takes [batch, input]: observation vectors, or states as one-hot."""
 
     weights: Any
     apply: Callable[[Any, Array], Array] = fields.static()
     space: Space = fields.static()
+    rescale: bool = fields.static(False)
 
     def __call__(self, obs: Array) -> Array:
         return self.on_batch(jnp.asarray(obs)[None])[0]
 
     def on_batch(self, observations: Array) -> Array:
-        space = self.space
-        inputs = jax.nn.one_hot(observations, space.size) if isinstance(space, Discrete) else jax.vmap(space.normalise)(observations)
-        return self.apply(self.weights, inputs)
+        if isinstance(self.space, Discrete):
+            return self.apply(self.weights, jax.nn.one_hot(observations, self.space.size))
+        return self.apply(self.weights, jax.vmap(self.space.normalise)(observations) if self.rescale else observations)
 
     def _slope(self, obs: Array, output: Array | int) -> "NetworkFunction":
         return jax.grad(lambda function: function(obs)[output])(self)
@@ -59,18 +60,24 @@ class MLP:
 
     width: int = fields.whole(64, "Units in each hidden layer.", 1, 8192, static=True)
     depth: int = fields.whole(2, "Hidden layers.", 1, 64, static=True)
-    activation: str = fields.static("tanh", "The hidden layers' nonlinearity.", fields.OneOf(tuple(perceptrons.ACTIVATIONS)))
+    activation: str = fields.static(
+        "tanh", "The hidden layers' nonlinearity.", fields.OneOf(tuple(perceptrons.ACTIVATIONS))
+    )
+    rescale: bool = fields.flag(False, "Map each input's usual range on to −1 to 1.")
 
     def init(self, key: Array, space: Space, outputs: int) -> NetworkFunction:
         sizes = [space.size, *[self.width] * self.depth, outputs]
-        shapes = list(zip(sizes, sizes[1:], strict=False))
+        shapes = list(itertools.pairwise(sizes))
         # One draw for all the layers, since each draw costs compilation time.
-        noise = jax.random.truncated_normal(key, -2, 2, (sum(rows * columns for rows, columns in shapes),)) / _TRUNCATED_SPREAD
+        noise = (
+            jax.random.truncated_normal(key, -2, 2, (sum(rows * columns for rows, columns in shapes),))
+            / _TRUNCATED_SPREAD
+        )
         layers = []
         for rows, columns in shapes:
             drawn, noise = noise[: rows * columns], noise[rows * columns :]
             layers.append((drawn.reshape(rows, columns) / rows**0.5, jnp.zeros(columns)))
-        return NetworkFunction(layers, perceptrons.Perceptron(self.activation), space)
+        return NetworkFunction(layers, perceptrons.Perceptron(self.activation), space, self.rescale)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,7 +24,7 @@ class StochasticPolicy:
     """
 
     function: Function
-    log_spread: Array | None
+    log_spread: Any  # [entry], or None for discrete actions
     actions: Space = fields.static()
 
     def __call__(self, obs: Array, beta: Any = 1.0) -> Any:

@@ -22,6 +22,8 @@ Settings = Annotated[
         help="slip=0.1 sets a field; slip=0,0.1 or slip=0:0.4:5 sweeps it. `jaxrl list NAME` shows the fields.",
     ),
 ]
+Demos = Annotated[str, typer.Argument(metavar="DEMOS", help="A CSV file of episodes, as rollout writes.")]
+Seeds = Annotated[float, typer.Option(metavar="N", help="Runs of each configuration.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only a JSON list, with an object for each configuration.")]
 
 
@@ -45,7 +47,7 @@ def solve(
     env: Env,
     settings: Settings = None,
     method: Annotated[str, typer.Option(metavar="value-iteration|policy-iteration")] = "value-iteration",
-    policy: Annotated[str | None, typer.Option(metavar="random", help="Evaluate this policy instead.")] = None,
+    policy: Annotated[str | None, typer.Option(metavar="random|DIR", help="Evaluate this policy instead.")] = None,
     tolerance: Annotated[float, typer.Option(help="The largest error allowed in a utility.")] = 1e-9,
     as_json: Json = False,
 ) -> None:
@@ -57,7 +59,7 @@ def solve(
 
     space, (planner, tolerance) = parsing.space(settings), solution.planner_of(method, tolerance)
     envs = api.environments(env, space)
-    problems = [(each, tolerance if policy is None else given.as_table(policy, each)) for each in envs]
+    problems = [(each, tolerance if policy is None else given.as_table(parsing.policy(policy), each)) for each in envs]
     solutions = solution.plan_each(planner if policy is None else iteration.policy_evaluation, problems)
     output.show_solutions(space, solutions, as_json)
 
@@ -102,7 +104,7 @@ def sweep(
     agent: Agent,
     env: Env,
     settings: Settings = None,
-    seeds: Annotated[float, _count("Runs of each configuration.")] = 16,
+    seeds: Seeds = 16,
     steps: Annotated[float | None, _count("Environment steps for each run.")] = None,
     episodes: Annotated[float | None, _count("Episodes for each run, in place of --steps.")] = None,
     backend: Annotated[str, typer.Option(metavar="auto|xla|fused", help="fused is one GPU kernel.")] = "auto",
@@ -114,6 +116,68 @@ def sweep(
 
     study = api.sweep(agent, env, parsing.space(settings), seeds=seeds, steps=steps, episodes=episodes, backend=backend)
     output.show_study(study, as_json)
+
+
+@app.command()
+def rollout(
+    env: Env,
+    episodes: Annotated[float, _count("Episodes to record.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The CSV file to write.")],
+    settings: Settings = None,
+    policy: Annotated[str, typer.Option(metavar="optimal|random|DIR", help="DIR is a saved study.")] = "optimal",
+    noise: Annotated[float, typer.Option(metavar="P", help="The chance of a random action at each step.")] = 0.0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For the random numbers.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Record episodes of a policy."""
+    from jaxrl import api
+    from jaxrl.cli import output, parsing
+    from jaxrl.core.errors import InputError
+
+    world, *others = api.environments(env, parsing.space(settings))
+    if others:
+        raise InputError("rollout records one environment, so each field takes one value.")
+    trials = api.rollout(world, parsing.policy(policy), episodes=episodes, noise=noise, seed=seed)
+    api.save_trials(world, trials, out)
+    mean = float(trials.reward.sum(dtype=float) / trials.episodes)
+    output.show(
+        {"file": [out], "episodes": [trials.episodes], "steps": [len(trials.obs)], "return": [mean]},
+        as_json,
+        wrap=False,
+    )
+
+
+@app.command()
+def imitate(
+    env: Env,
+    demos: Demos,
+    settings: Settings = None,
+    expert: Annotated[str | None, typer.Option(metavar="optimal|DIR", help="An expert to ask, for DAgger.")] = None,
+    seeds: Seeds = 1,
+    as_json: Json = False,
+) -> None:
+    """Learn a policy from demonstrations."""
+    from jaxrl import api
+    from jaxrl.cli import output, parsing
+
+    study = api.imitate(env, demos, parsing.space(settings), expert=expert and parsing.policy(expert), seeds=seeds)
+    output.show_apprentices(study, as_json)
+
+
+@app.command()
+def irl(
+    env: Env,
+    demos: Demos,
+    settings: Settings = None,
+    method: Annotated[str, typer.Option(metavar="max-margin|projection|max-entropy")] = "max-margin",
+    seeds: Seeds = 1,
+    as_json: Json = False,
+) -> None:
+    """Learn the reward behind demonstrations."""
+    from jaxrl import api
+    from jaxrl.cli import output, parsing
+
+    output.show_apprentices(api.irl(env, demos, parsing.space(settings), method=method, seeds=seeds), as_json)
 
 
 def main() -> None:

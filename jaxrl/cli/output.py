@@ -146,3 +146,30 @@ def show_learned(space: Space, learned: list[Policy], as_json: bool) -> None:
         title: [each.get(state, math.nan) for state in values[0]] for title, each in zip(titles, values, strict=True)
     }
     show({"state": list(values[0]), **estimates}, as_json, wrap=False)
+
+
+def show_apprentices(study: Study, as_json: bool) -> None:
+    """Scores are over all seeds. The policy and the weights are the first seed's."""
+    runs = [study.run_at(config, 0) for config in range(len(study.backends))]
+    details: dict[str, list[Any]] = {}
+    if "policy_loss" in study.summary:
+        details["policy"] = [run.policy_by_label() for run in runs]
+    scores = {name: values for name, values in study.summary.items() if name not in ("rms_error", "backend", "steps")}
+    if "distance" in study.curves:
+        labels = [run.agent.recovered(run.state).labels for run in runs]
+        details["weights"] = [
+            dict(zip(names, run.state.weights.tolist(), strict=True)) for names, run in zip(labels, runs, strict=True)
+        ]
+        scores |= {
+            "distance": np.median(study.curves["distance"][..., -1], axis=1),
+            "converged": np.all(study.curves["converged"][..., -1] == 1, axis=1),
+        }
+    if as_json:
+        show(scores | details, as_json)
+        return
+    for name, (first, *others) in details.items():
+        if not others:
+            titles = ("state", "action") if name == "policy" else ("feature", "weight")
+            show(dict(zip(titles, (list(first), list(first.values())), strict=True)), as_json, wrap=False)
+            print()
+    show(scores, as_json, wrap=False)

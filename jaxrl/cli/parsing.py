@@ -2,10 +2,13 @@
 
 import ast
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxrl import api
+from jaxrl.agents import given
 from jaxrl.core.errors import InputError
 from jaxrl.study.space import MOST_CONFIGURATIONS, Space
 
@@ -62,3 +65,8 @@ def _value(text: str) -> Any:
         except (ValueError, SyntaxError, TypeError):
             continue
     return text
+
+
+def policy(text: str) -> Any:
+    """A policy's name, or the best policy of a saved study."""
+    return api.load(text).best().policy if text.lower() not in given.NAMES and Path(text).exists() else text

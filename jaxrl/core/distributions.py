@@ -74,6 +74,21 @@ class Gaussian:
 
 
 @struct
+class Between:
+    """Uniform from `low` to `high`."""
+
+    low: Array
+    high: Array
+
+    @property
+    def mode(self) -> Array:
+        return (self.low + self.high) / 2
+
+    def sample(self, key: Array) -> Array:
+        return jax.random.uniform(key, self.low.shape, minval=self.low, maxval=self.high)
+
+
+@struct
 class Certain:
     """One action, always."""
 
@@ -96,3 +111,8 @@ def tabulated(policy: Callable[[Array], Any], states: int) -> Array:
         return choice.probabilities if hasattr(choice, "probabilities") else choice.mode
 
     return jax.vmap(row)(jnp.arange(states, dtype=jnp.int32))
+
+
+def log_probabilities(choices: Any, actions: Array) -> Array:
+    """For stacked distributions, and an action for each."""
+    return jax.vmap(lambda choice, action: choice.log_probability(action))(choices, actions)

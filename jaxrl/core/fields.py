@@ -171,9 +171,9 @@ def static(default: Any = dataclasses.MISSING, meaning: str = "", domain: Domain
     return field(default, meaning, domain, static=True)
 
 
-def data(*, static: bool = False) -> Any:
+def data(default: Any = dataclasses.MISSING, *, static: bool = False) -> Any:
     """A field that holds tables rather than a setting: it cannot be swept by name, and is not shown."""
-    return dataclasses.field(repr=False, metadata={"pytree_node": not static})
+    return dataclasses.field(default=default, repr=False, metadata={"pytree_node": not static})
 
 
 def real(default: float | None, meaning: str, low: float = -math.inf, high: float = math.inf) -> Any:

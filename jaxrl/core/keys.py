@@ -104,7 +104,10 @@ def key_at(run: Array, step_low: Any, step_high: Any, purpose: int, index: Any =
 
     Each four consecutive indices are siblings.
     """
-    words = [jnp.asarray(word, jnp.uint32) for word in (*jnp.unstack(run), step_low, step_high, np.uint32(purpose << 28), index)]
+    words = [
+        jnp.asarray(word, jnp.uint32)
+        for word in (*jnp.unstack(run), step_low, step_high, np.uint32(purpose << 28), index)
+    ]
     return jax.random.wrap_key_data(jnp.stack(jnp.broadcast_arrays(*words), axis=-1), impl=IMPL)
 
 

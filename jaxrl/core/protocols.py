@@ -129,6 +129,8 @@ class Agent(Protocol):
         utility(state, obs): its estimate of U, for the RMS error.
         prepare(env): a copy fitted to the environment, made once per configuration before any run.
         passive: true if it learns the utilities of its own fixed policy, whose `policy` then ignores the state.
+        offline: true if it needs no experience from the engine. Each step is then one `update`, given None.
+        measures(state): numbers by name, to be recorded as curves.
         off_policy: true if it can learn from actions that it did not choose.
     """
 

@@ -31,6 +31,10 @@ class Discrete:
     def labels(self) -> tuple[str, ...]:
         return self.names or tuple(map(str, range(self.size)))
 
+    @property
+    def example(self) -> Array:
+        return jnp.zeros((), jnp.int32)
+
     def index(self, label: str, kind: str) -> int:
         """The number of a label. `kind` says what it is, for the error."""
         if label not in self._numbers:
@@ -87,6 +91,10 @@ class Box:
     @property
     def labels(self) -> tuple[str, ...]:
         return self.names or tuple(f"x{entry}" for entry in range(self.size))
+
+    @property
+    def example(self) -> Array:
+        return jnp.zeros(self.size)
 
     @property
     def centre_and_reach(self) -> tuple[np.ndarray, np.ndarray]:

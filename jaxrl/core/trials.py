@@ -1,6 +1,5 @@
 """Recorded episodes."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -51,9 +50,6 @@ class Trials:
 
     def first(self, episodes: int) -> "Trials":
         return jax.tree.map(lambda array: array[self.episode < episodes], self)
-
-    def without_rewards(self) -> "Trials":
-        return dataclasses.replace(self, reward=np.full_like(self.reward, np.nan))
 
     def transitions(self, discount: Any) -> Transition:
         """For a learner, which needs to know how every step turned out."""

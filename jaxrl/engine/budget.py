@@ -46,6 +46,8 @@ class Budget:
         return np.array([self.total * report // self.reports for report in range(1, self.reports + 1)])
 
     def check(self, agent: Any) -> None:
+        if self.unit == "episode" and getattr(agent, "offline", False):
+            raise InputError(f"{type(agent).__name__} plays no episodes. Give steps, each of which is one iteration.")
         if self.unit == "step" and self.total < steps_per_update(agent):
             raise InputError(
                 f"steps must be at least {steps_per_update(agent):,}, which one update takes, not {self.total:,}."

@@ -128,6 +128,9 @@ def step(setup: Setup, carry: Carry) -> Carry:
     agent, env, run, quota = setup
     # These four are siblings, so between them they need one block of random words.
     *step_keys, update_key = (keys.key_at(run, *carry.clock, _STEP, index) for index in range(4))
+    if getattr(agent, "offline", False):
+        learned = _like(carry.learned, agent.update(update_key, carry.learned, None), "update", "init")
+        return carry._replace(clock=carry.clock.ticked(), learned=learned)
     interact: Any = functools.partial(_interact, agent, env, carry.learned)
     if hasattr(agent, "trial"):
         episode, (transition, scores) = carry.episode, _trials(agent, env, carry.learned, step_keys[0])
@@ -144,7 +147,9 @@ def step(setup: Setup, carry: Carry) -> Carry:
         return after
     # A paused run makes the same update again and again, so its bulk needs no undoing.
     active = carry.tally.episodes < quota
-    return jax.tree.map(lambda new, old: new if is_bulk(new) else jnp.where(active, new, old), after, carry, is_leaf=is_bulk)
+    return jax.tree.map(
+        lambda new, old: new if is_bulk(new) else jnp.where(active, new, old), after, carry, is_leaf=is_bulk
+    )
 
 
 def _trials(agent: Any, env: Any, learned: Any, act_key: Array) -> tuple[Transition, Array]:
@@ -161,6 +166,17 @@ def _trials(agent: Any, env: Any, learned: Any, act_key: Array) -> tuple[Transit
         return transition._replace(truncated=transition.truncated.at[-1].set(~transition.terminated[-1])), scores
 
     return jax.vmap(play, out_axes=1)(jnp.arange(environments), jax.random.split(act_key, environments))
+
+
+def play(
+    agent: Any, env: Any, learned: Any, key: Array, steps: int, episode: Episode | None = None
+) -> tuple[Episode, Transition]:
+    """Act for some steps without learning, from `episode` or from a reset. The transitions are [step]."""
+    start_key, *others = jax.random.split(key, 4)
+    interact: Any = functools.partial(_interact, agent, env, learned)
+    first = _begin(env, start_key) if episode is None else episode
+    played: Any = lax.scan(interact, first, [jax.random.split(key, steps) for key in others])
+    return played[0], played[1][0]
 
 
 def is_sound(carry: Carry) -> Array:

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core import fields
-from jaxrl.core.distributions import as_distribution
+from jaxrl.core.distributions import as_distribution, tabulated
 from jaxrl.core.errors import InputError
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.spaces import Discrete, Space, discrete
 from jaxrl.core.structs import is_traced, struct
 
 
@@ -30,6 +30,11 @@ class Policy:
         if not hasattr(self.agent, "utility"):
             raise InputError(f"{type(self.agent).__name__} does not estimate utilities.")
         return self._over(_utility, obs)
+
+    def table(self) -> np.ndarray:
+        """Over discrete states: actions, [state], or their probabilities, [state, action]."""
+        discrete(self.observations, "A table", "states")
+        return np.asarray(_table(self))
 
     def _over(self, function: Any, obs: Any, *rest: Any) -> Array:
         obs = self._checked(obs)
@@ -68,3 +73,8 @@ def _act(policy: Policy, observations: Array, key: Array | None) -> Array:
 @jax.jit
 def _utility(policy: Policy, observations: Array) -> Array:
     return jax.vmap(lambda obs: policy.agent.utility(policy.learned, obs))(observations)
+
+
+@jax.jit
+def _table(policy: Policy) -> Array:
+    return tabulated(policy.distribution, policy.observations.size)

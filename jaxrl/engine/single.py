@@ -83,5 +83,7 @@ def _train(key: Array, agent: Any, env: Any, windows: Array, by_episode: bool, k
 
     first = loop.start(setup), jnp.zeros((), jnp.int32)
     (carry, _), (returns, ended, taken, sound) = lax.scan(window, first, windows)
-    policy = Policy(agent, carry.learned if keep_buffers else without_bulk(carry.learned), env.observation_space, env.action_space)
+    policy = Policy(
+        agent, carry.learned if keep_buffers else without_bulk(carry.learned), env.observation_space, env.action_space
+    )
     return Trained(policy, returns, ended, taken, ~jnp.all(sound))

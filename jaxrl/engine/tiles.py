@@ -7,11 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxrl.core import keys
 from jaxrl.core.batches import Batch
 from jaxrl.core.distributions import tabulated
 from jaxrl.engine import loop, scoring
@@ -96,6 +93,7 @@ def report(
         if reference is not None and hasattr(agent, "utility"):
             measures["rms_error"] = scoring.rms_error(agent, carry.learned, reference)
         measures |= {name: agent.utility(carry.learned, state) for name, state in watched.items()}
+        measures |= agent.measures(carry.learned) if hasattr(agent, "measures") else {}
         if with_policy:
             measures["policy"] = tabulated(
                 functools.partial(agent.policy, carry.learned), setup.env.observation_space.size

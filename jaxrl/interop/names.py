@@ -20,7 +20,8 @@ def environment(given: Any) -> Any:
 
 
 def agent(given: Any) -> Any:
-    return _resolved(given, "agent", agents.NAMES, _AGENT)
+    needs = tuple(name for name in _AGENT if name != "act" or not getattr(given, "offline", False))
+    return _resolved(given, "agent", agents.NAMES, needs)
 
 
 def _resolved(given: Any, kind: str, names: Mapping[str, Callable[[], Any]], needs: tuple[str, ...]) -> Any:

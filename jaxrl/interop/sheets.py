@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.files import as_plain_text
 
 MOST_BYTES = 512 * 2**20
 _TITLE_LINES, _ROWS_AT_ONCE = 50, 2**16
@@ -109,7 +110,9 @@ class Sheet:
         loose: dict[str, int | None] = {}
         for number, label in enumerate(labels):
             loose[_loosely(label)] = None if _loosely(label) in loose else number
-        exact = {label: number for number, label in enumerate(labels)} | {"": if_blank}
+        exact = {text: number for number, label in enumerate(labels) for text in (as_plain_text(label), label)} | {
+            "": if_blank
+        }
         find = functools.cache(lambda label: exact.get(label, loose.get(_loosely(label))))
         found = list(map(find, self[name]))
         self.require(np.not_equal(found, None), lambda row: unknown(kind, self[name][row], labels))  # type: ignore[call-overload]

@@ -1,13 +1,18 @@
 """Recorded episodes, from a CSV file, from columns, or from lists of states."""
 
+import csv
 import dataclasses
+import io
 import os
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl.core import files
 from jaxrl.core.errors import InputError
+from jaxrl.core.files import as_plain_text
 from jaxrl.core.protocols import is_finite
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.trials import UNKNOWN, Trials
@@ -169,3 +174,28 @@ def _checked(env: Any, trials: Trials, steps: Sheet) -> Trials:
     steps.require(trials.last | ~ends, lambda _: "the episode ends with this step, but more follow.")
     reward = np.where(np.isnan(trials.reward), settled, trials.reward)
     return dataclasses.replace(trials, reward=reward, terminated=trials.terminated | ends)
+
+
+def save(env: Any, trials: Trials, path: Path) -> None:
+    def columns_of(space: Any, values: np.ndarray, name: str, names: list[str]) -> dict[str, Any]:
+        if isinstance(space, Discrete):
+            return {name: np.array(list(map(as_plain_text, space.labels)), object)[values]}
+        return dict(zip(map(as_plain_text, names), values.T.astype(str), strict=True))
+
+    seen, actions = env.observation_space, env.action_space
+    entries = list(seen.labels) if isinstance(seen, Box) else []
+    after = columns_of(seen, trials.next_obs, "next_state", [f"next_{entry}" for entry in entries])
+    columns = {
+        "episode": trials.episode,
+        **columns_of(seen, trials.obs, "state", entries),
+        **(columns_of(actions, trials.action, "action", action_columns(actions)) if trials.has_actions else {}),
+        "reward": np.where(np.isnan(trials.reward), "", trials.reward.astype(str)),
+        **{name: np.where(trials.complete, values, "") for name, values in after.items()},
+        "terminated": trials.terminated.astype(int),
+    }
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
+    content = text.getvalue().encode()
+    if path.is_file() and path.stat().st_size and not path.read_bytes().startswith(content[: content.index(b"\n") + 1]):
+        raise InputError(f"{path} exists and is not a recording of this environment, so it is left as it is.")
+    files.write(path, content)

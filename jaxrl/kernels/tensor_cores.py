@@ -56,7 +56,9 @@ def _publish(tile: Any, value: Array) -> None:
     plgpu.commit_smem()
 
 
-def _hidden_layers(activation: Activation, sources: Sequence[Any], bias: Any, tiles: Sequence[Any]) -> tuple[Array, Array]:
+def _hidden_layers(
+    activation: Activation, sources: Sequence[Any], bias: Any, tiles: Sequence[Any]
+) -> tuple[Array, Array]:
     """Copies each source to its tile. The first three are the inputs, the first weights flipped, and the second."""
     for source, tile in zip(sources, tiles, strict=True):
         tile[...] = plgpu.load(source, layout=plgpu.Layout.WGMMA, optimized=False).astype(jnp.bfloat16)  # type: ignore[call-arg]

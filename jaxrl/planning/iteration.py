@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl.core.arrays import last_max
 from jaxrl.core.mdp import MDP
 from jaxrl.planning.chains import Backups, take, utilities
 
@@ -118,8 +119,8 @@ def _improve(mdp: MDP, plan: Plan) -> Plan:
         values = utilities(backups.following(policy))
         q = _action_values(mdp, backups, values)
         current = q[jnp.arange(len(policy)), policy]
-        scale = jnp.max(jnp.abs(backups.reward), axis=1) + jnp.where(jnp.isfinite(current), jnp.abs(current), 0)
-        better = jnp.max(q, axis=1) > current + eps**0.75 * scale
+        scale = last_max(jnp.abs(backups.reward)) + jnp.where(jnp.isfinite(current), jnp.abs(current), 0)
+        better = last_max(q) > current + eps**0.75 * scale
         stable = ~jnp.any(better)
         policy = jnp.where(better, jnp.argmax(q, axis=1).astype(jnp.int32), policy)
         plan = Plan(values, q, policy, stable & (last.discount == mdp.discount))

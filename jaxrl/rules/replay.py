@@ -10,13 +10,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxrl.core import fields
 from jaxrl.core.protocols import Bulk, Transition
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.spaces import Space
 from jaxrl.core.structs import struct
 from jaxrl.rules import sampling, trees
-
-
-def _example(space: Space) -> Array:
-    return jnp.zeros((), jnp.int32) if isinstance(space, Discrete) else jnp.zeros(space.size)
 
 
 @struct
@@ -32,11 +28,13 @@ class Replay:
     def empty(cls, observations: Space, actions: Space, times: int, environments: int) -> "Replay":
         zero = jnp.zeros((), jnp.int32)
         blank = cls(Bulk(None), zero, zero, (observations, actions))
-        return dataclasses.replace(blank, rows=Bulk(jnp.zeros((times, environments, len(ravel_pytree(blank._example)[0])))))
+        return dataclasses.replace(
+            blank, rows=Bulk(jnp.zeros((times, environments, len(ravel_pytree(blank._example)[0]))))
+        )
 
     @property
     def _example(self) -> Transition:
-        obs, action, number, flag = *map(_example, self.spaces), jnp.zeros(()), jnp.zeros((), bool)
+        obs, action, number, flag = *(space.example for space in self.spaces), jnp.zeros(()), jnp.zeros((), bool)
         return Transition(obs, action, number, obs, number, flag, flag)
 
     def added(self, steps: Transition) -> "Replay":
@@ -45,7 +43,12 @@ class Replay:
         new = jax.vmap(jax.vmap(lambda step: ravel_pytree(step)[0]))(steps).astype(rows.dtype)
         places = (self.written + jnp.arange(len(new), dtype=jnp.int32)) % len(rows)
         rows = rows.at[places].set(new, unique_indices=True, mode="promise_in_bounds")
-        return Replay(Bulk(rows), (self.written + len(new)) % len(rows), jnp.minimum(self.filled + len(new), len(rows)), self.spaces)
+        return Replay(
+            Bulk(rows),
+            (self.written + len(new)) % len(rows),
+            jnp.minimum(self.filled + len(new), len(rows)),
+            self.spaces,
+        )
 
     def sample(self, key: Array, count: int, lookahead: int = 1) -> Transition:
         """`count` uniformly drawn transitions, each extended by up to `lookahead` − 1 that followed in its episode."""
@@ -54,13 +57,18 @@ class Replay:
         unravel: Any = jax.vmap(ravel_pytree(self._example)[1])
 
         def later_by(offset: int) -> Transition:
-            return unravel(self.rows.data.at[(self.written - 1 - ago + offset) % times, environment].get(mode="promise_in_bounds"))
+            return unravel(
+                self.rows.data.at[(self.written - 1 - ago + offset) % times, environment].get(mode="promise_in_bounds")
+            )
 
         joined = later_by(0)
         for offset in range(1, lookahead):
             step = later_by(offset)
             longer = step._replace(
-                obs=joined.obs, action=joined.action, reward=joined.reward + joined.discount * step.reward, discount=joined.discount * step.discount
+                obs=joined.obs,
+                action=joined.action,
+                reward=joined.reward + joined.discount * step.reward,
+                discount=joined.discount * step.discount,
             )
             joined = jax.vmap(trees.where)(~joined.ended & (offset <= ago), longer, joined)
         return joined

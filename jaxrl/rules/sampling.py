@@ -31,7 +31,9 @@ def shuffles(key: Array, number: int, length: int) -> Array:
         return jax.random.permutation(key, jnp.broadcast_to(jnp.arange(length), (number, length)), 1, independent=True)
     # Each position rides in the low bits of its own random number, because sorting one array is much the fastest.
     low_bits = jnp.uint32(2**12 - 1)
-    tagged = jax.random.bits(key, (number, length), jnp.uint32) & ~low_bits | lax.broadcasted_iota(jnp.uint32, (number, length), 1)
+    tagged = jax.random.bits(key, (number, length), jnp.uint32) & ~low_bits | lax.broadcasted_iota(
+        jnp.uint32, (number, length), 1
+    )
     return (jnp.sort(tagged, axis=1, stable=False) & low_bits).astype(jnp.int32)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.engine.job import Procedure
 from jaxrl.engine.policy import Policy
+from jaxrl.planning.iteration import policy_evaluation
+from jaxrl.planning.solution import Solution, plan_stacked
 from jaxrl.study import statistics
 from jaxrl.study.space import Space
 
@@ -52,6 +54,14 @@ class Run:
     def state(self) -> Any:
         """What the agent learned."""
         return self.policy.learned
+
+    def policy_by_label(self) -> dict[str, str]:
+        """The likeliest action's name in each state of a finite environment that is not terminal."""
+        return self.evaluate().policy_by_label()
+
+    def evaluate(self) -> Solution:
+        """The policy's exact utilities in a finite environment."""
+        return plan_stacked(policy_evaluation, [(self.env, self.policy.table())])[0]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -136,7 +146,7 @@ class Study:
         if not self.summary["best"].any():
             raise InputError("Every run diverged, so none is best.")
         config = int(np.argmax(self.summary["best"]))
-        return self._run(config, int(np.nanargmax(self.finals["return"][config])))
+        return self.run_at(config, int(np.nanargmax(self.finals["return"][config])))
 
     def run(self, settings: dict[str, Any] | None = None, /, seed: int | None = None, **more: Any) -> Run:
         """The run of a seed, by default the first, in the one configuration with these values."""
@@ -152,9 +162,10 @@ class Study:
             )
         if seed is not None and seed not in self.procedure.seeds:
             raise InputError(f"Seed {seed} is not among this study's seeds, {self.procedure.seeds}.")
-        return self._run(found[0], 0 if seed is None else self.procedure.seeds.index(seed))
+        return self.run_at(found[0], 0 if seed is None else self.procedure.seeds.index(seed))
 
-    def _run(self, config: int, seed: int) -> Run:
+    def run_at(self, config: int, seed: int) -> Run:
+        """The run at a row of the table and a place among the seeds."""
         settings = {name: self.summary[name][config] for name in self.space.names}
         score, diverged = float(self.finals["return"][config, seed]), bool(self.diverged[config, seed])
         return Run(settings, self.procedure.seeds[seed], score, diverged, *self.recall(config, seed))

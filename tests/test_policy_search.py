@@ -1,0 +1,114 @@
+"""Policy gradients against exact ones, and control of the helicopter."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl as rl
+from jaxrl.core import keys
+from jaxrl.engine import loop
+
+KEY = jax.random.key(0)
+HOVER = rl.env("hover")
+
+
+@pytest.mark.parametrize("baseline", [True, False])
+def test_reinforces_mean_gradient_is_the_exact_one(baseline):
+    beta, world = 1.5, rl.env("4x3")
+    preferences = np.random.default_rng(0).normal(0, 0.3, (11, 4)) + np.eye(4)[rl.solve(world).policy]
+
+    def value(preferences):
+        return rl.evaluate(
+            world, np.exp(beta * preferences) / np.exp(beta * preferences).sum(1, keepdims=True)
+        ).start_value
+
+    nudges = 1e-5 * np.eye(44).reshape(44, 11, 4)
+    exact = np.reshape([(value(preferences + nudge) - value(preferences - nudge)) / 2e-5 for nudge in nudges], (11, 4))
+
+    @rl.struct
+    class Started:
+        def init(self, key, space, outputs):
+            table = rl.approximators.Table().init(key, space, outputs)
+            return dataclasses.replace(table, weights=jnp.asarray(preferences[:, :outputs]))
+
+    agent = rl.agents.Reinforce(1.0, beta=beta, baseline=baseline, normalise=False, approximator=Started())
+    runs = jax.vmap(lambda key: rl.train(key, agent, world, episodes=1))(jax.random.split(KEY, 40_000))
+    samples = np.asarray(runs.state.actor.parameters.function.weights) - preferences
+    assert np.all(np.abs(samples.mean(0) - exact) <= 4 * samples.std(0) / 200 + 1e-6)
+    assert np.linalg.norm(samples.mean(0) - exact) < 0.2 * np.linalg.norm(exact)
+
+
+def test_reinforce_finds_the_short_corridors_stochastic_optimum():
+    # Action 1 goes right, except in the second state. The agent cannot tell the states apart.
+    corridor = rl.envs.Tabular.from_rows([0, 0, 1, 1, 2, 2], [0, 1] * 3, [0, 1, 2, 0, 1, 3], 1, -1)
+    blind = rl.approximators.Linear(lambda obs: jnp.ones(1))
+    study = rl.sweep(rl.agents.Reinforce(0.002, approximator=blind), corridor, seeds=32, steps=200_000)
+    chances = [study.run(seed=seed).policy.distribution(0).probabilities[1] for seed in range(32)]
+    assert np.mean(chances) == pytest.approx(2 - 2**0.5, abs=0.01)
+    assert study.table()["return"][0] == pytest.approx(-11.657, abs=0.05)
+
+
+def share_aloft(act):
+    """Over 500 episodes on keys that no training used."""
+
+    def episode(key):
+        def step(state, key):
+            state, _, lost = HOVER.step(key, state, act(key, HOVER.observe(state)))
+            return state, lost
+
+        start_key, *others = jax.random.split(key, 2)
+        return ~jax.lax.scan(step, HOVER.reset(start_key), jax.random.split(others[0], HOVER.time_limit))[1].any()
+
+    return jax.vmap(episode)(jax.random.split(jax.random.key(999), 500)).mean()
+
+
+@pytest.mark.parametrize("agent", ["pegasus", "ppo"])
+def test_the_helicopter_stays_aloft(agent):
+    study = rl.sweep(agent, HOVER, seeds=2, steps=500_000)
+    for policy in (study.run(seed=seed).policy for seed in range(2)):
+        assert share_aloft(lambda key, obs, policy=policy: policy(obs, jax.random.fold_in(key, 1))) >= 0.95
+
+
+def test_no_constant_control_keeps_it_aloft():
+    controls = jnp.stack(jnp.meshgrid(jnp.linspace(-0.2, 0.2, 5), jnp.linspace(-0.1, 0.1, 5)), axis=-1).reshape(-1, 2)
+    assert jax.vmap(lambda control: share_aloft(lambda *_: control))(controls).max() < 0.05
+
+
+def test_still_air_is_an_equilibrium_and_a_step_follows_the_equations():
+    calm = rl.env("hover", gust=0)
+    np.testing.assert_allclose(calm.step(KEY, jnp.zeros(8), jnp.zeros(2)).state, 0, atol=1e-7)
+    rates = calm.step(KEY, jnp.zeros(8).at[2].set(0.5).at[6].set(2), jnp.ones(2)).state[3:6] / 0.05
+    np.testing.assert_allclose(rates, [14.8 * np.sin(0.5) + 0.6, 14.8 * np.cos(0.5) - 9.8, 5.3], rtol=1e-5)
+
+
+def test_shared_random_numbers_cut_the_variance_of_a_comparison():
+    agent = rl.agents.Pegasus(directions=1, scenarios=400, spread=0.002, horizon=200)
+    state = agent.init(keys.key_at(jnp.zeros(2, jnp.uint32), 0, 0, 0), HOVER)
+    steps, scores = loop._trials(agent, HOVER, state, KEY)
+    ahead, behind = scores[steps.ended.argmax(axis=0), jnp.arange(800)].reshape(2, 400)
+    assert np.var(ahead - behind) < 0.2 * np.var(ahead - np.roll(behind, 1))
+    np.testing.assert_array_equal(loop._trials(agent, HOVER, state, jax.random.key(1))[1], scores)
+
+
+def test_continuous_actions_are_held_to_their_bounds_and_nan_marks_the_run():
+    @rl.struct
+    class Constant:
+        level: float = 1.0
+
+        def init(self, key, env):
+            return ()
+
+        def act(self, key, state, obs):
+            return self.policy(state, obs)
+
+        def update(self, key, state, step):
+            return state
+
+        def policy(self, state, obs):
+            return jnp.full(2, jnp.sqrt(self.level))
+
+    table = rl.sweep(Constant(), HOVER, {"level": [1, 49, -1]}, seeds=2, steps=100).table()
+    assert table["return"][0] == table["return"][1] and table.diverged.tolist() == [0, 0, 2]
