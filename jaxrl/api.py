@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,23 @@ from jax import Array
 
 from jaxrl.agents import given
 from jaxrl.apprenticeship import IRL_METHODS, Cloning, recording
-from jaxrl.core.errors import unknown
+from jaxrl.core.errors import InputError, missing_extra, unknown
 from jaxrl.core.paths import configure
 from jaxrl.core.trials import Trials
 from jaxrl.engine import recorded, single
 from jaxrl.engine.budget import Budget, count_of
-from jaxrl.engine.job import Procedure
 from jaxrl.engine.policy import Policy
+from jaxrl.engine.results import Procedure
 from jaxrl.engine.single import Trained
-from jaxrl.interop import names
+from jaxrl.interop import adaptive, checks, names
 from jaxrl.interop import trials as recordings
 from jaxrl.planning import solution
 from jaxrl.planning.candidates import Candidates
 from jaxrl.planning.iteration import policy_evaluation
 from jaxrl.planning.solution import TOLERANCE, Solution
+from jaxrl.study import storage
 from jaxrl.study import sweep as sweeping
+from jaxrl.study.plan import Plan
 from jaxrl.study.results import Study
 from jaxrl.study.space import Configuration, Space, configurations
 
@@ -42,21 +44,25 @@ def agent(name: Any, /, **settings: Any) -> Any:
     return configure(names.agent(name), settings)
 
 
-def environments(env: Any, space: Space) -> list[Any]:
-    return [config.env for config in configurations(Configuration(None, names.environment(env)), space)]
+def _named(space: Space) -> Space:
+    return space.converted({"agent": names.agent, "env": names.environment})
 
 
-def _spanned(env: Any, axes: Axes) -> tuple[Any, Space]:
-    """A list of environments is one more axis."""
-    space = Space.of(axes)
-    if not isinstance(env, list | tuple):
-        return env, space
-    listed = Space.of({"env": list(map(names.environment, env))})
-    return env[0], Space(listed.axes + space.axes)
+def environments(env: Any, axes: Axes) -> list[Any]:
+    env, space = _spanned("env", env, axes)
+    return [config.env for config in configurations(Configuration(None, names.environment(env)), _named(space))]
+
+
+def _spanned(name: str, given: Any, axes: Axes) -> tuple[Any, Space]:
+    """A list of agents or of environments is one more axis."""
+    if isinstance(given, list | tuple):
+        space = Space.of({name: given})
+        return given[0], space * Space.of(axes)
+    return given, Space.of(axes)
 
 
 def _planned(planner: Any, argument: Callable[[Any], Any], env: Any, axes: Axes) -> Solution:
-    env, space = _spanned(env, axes)
+    env, space = _spanned("env", env, axes)
     envs = environments(env, space)
     solved = solution.plan_stacked(planner, [(each, argument(each)) for each in envs])
     return jax.tree.map(lambda array: array.reshape(space.shape + array.shape[1:])[()], solved)
@@ -79,7 +85,7 @@ def evaluate(env: Any, policy: Any, axes: Axes = None) -> Solution:
 
 def candidates(env: Any, axes: Axes = None, *, prior: Any = None, trials: Any = None) -> Candidates:
     """Candidate models, as a list of environments or as one with `axes`, weighed by `prior` and by any `trials`."""
-    models = Candidates.of(environments(*_spanned(env, axes)), prior)
+    models = Candidates.of(environments(env, axes), prior)
     # What one candidate rules out another may allow, so the trials are not checked against any one.
     return models if trials is None else models.updated(recordings.load(models.envs[0], trials, use_model=False))
 
@@ -124,11 +130,14 @@ def sweep(
     evaluation_episodes: int = 16,
     watch: Sequence[str] = (),
     keep_buffers: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    chunk: int | None = None,
     progress: bool = True,
 ) -> Study:
     """Train every configuration on every seed.
 
     Args:
+        agent, env: a name or an object, or a list of them to compare.
         axes: values for fields of the agent or the environment, by bare name or dotted path.
         seeds: how many, or which.
         steps: each run's budget, unless `episodes` is.
@@ -137,26 +146,48 @@ def sweep(
         evaluation_episodes: those on which each final policy is scored, where its return is not computed exactly.
         watch: states whose utility estimates are recorded as curves, each named "utility LABEL".
         keep_buffers: whether results hold replay buffers too.
+        out: a folder to save the study in as it goes. The same call again resumes it, or helps with it.
+        chunk: the runs to advance together. By default as many as suit the device.
         progress: whether long work shows a bar.
     """
-    base = Configuration(names.agent(agent), names.environment(env))
-    budget, evaluations = (
+    agent, space = _spanned("agent", agent, axes)
+    env, space = _spanned("env", env, space)
+    procedure = Procedure(
+        sweeping.seeds_of(seeds),
         Budget.of(steps, episodes, reports),
+        backend,
         count_of("evaluation_episodes", evaluation_episodes, 10**6),
+        tuple([watch] if isinstance(watch, str) else watch),
+        keep_buffers,
     )
-    return sweeping.sweep(
-        base,
-        Space.of(axes),
-        Procedure(
-            sweeping.seeds_of(seeds),
-            budget,
-            backend,
-            evaluations,
-            tuple([watch] if isinstance(watch, str) else watch),
-            keep_buffers,
-        ),
-        progress,
-    )
+    plan = Plan(Configuration(names.agent(agent), names.environment(env)), _named(space), space.labelled(), procedure)
+    with checks.explaining_tracers():
+        return sweeping.sweep(plan, out, None if chunk is None else count_of("chunk", chunk), progress)
+
+
+def search(
+    agent: Any,
+    env: Any,
+    ranges: Mapping[str, Any],
+    *,
+    trials: int,
+    batch: int = 16,
+    sampler: Any = None,
+    **options: Any,
+) -> Study:
+    """Let Optuna choose the configurations, `batch` at a time, each batch being one sweep.
+
+    `ranges` gives each field a `Range` or a list. `sampler` is Optuna's, and `options` are those of `sweep` but `out`.
+    """
+    if "out" in options:
+        raise InputError("A search cannot be resumed, so it takes no `out`. Call save on its result.")
+    run = functools.partial(sweep, agent, env, **options)
+    return adaptive.search(run, ranges, count_of("trials", trials), count_of("batch", batch), sampler)
+
+
+def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> Study:
+    """A saved study. Loading runs no code, so give as `using` any functions of yours that a policy needs."""
+    return storage.load(path, using)
 
 
 def rollout(env: Any, policy: Any = "optimal", *, episodes: float, noise: float = 0.0, seed: int = 0) -> Trials:
@@ -207,3 +238,21 @@ def irl(
     world, source = names.environment(env), recorded_in and names.environment(recorded_in)
     data = demonstrations if isinstance(demonstrations, Solution) else trials(source or world, demonstrations)
     return _apprenticed(IRL_METHODS[method](data=data, recorded_in=source), world, axes, options)
+
+
+def check_env(env: Any) -> str:
+    """Raise `InputError` with an environment's first fault and its fix, or else say whether it can be fused."""
+    return checks.check_env(names.environment(env))
+
+
+def check_agent(agent: Any, env: Any = "4x3") -> str:
+    """Raise `InputError` with an agent's first fault on `env` and its fix, or else say whether it can be fused."""
+    return checks.check_agent(names.agent(agent), names.environment(env))
+
+
+def to_gymnasium(env: Any, copies: int | None = None) -> Any:
+    """A Gymnasium `Env`, or with `copies` a `VectorEnv`."""
+    with missing_extra("gymnasium"):
+        from jaxrl.interop.to_gymnasium import Exported, ExportedOne
+    world = names.environment(env)
+    return ExportedOne(world) if copies is None else Exported(world, count_of("copies", copies))

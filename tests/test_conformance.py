@@ -97,12 +97,12 @@ def test_back_ends_agree(repeat, name):
 
 @pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
 def test_a_million_runs_lower_in_tiles_that_fit_4_gb():
-    from jaxrl.engine import job
+    from jaxrl.engine import devices
     from jaxrl.kernels.mosaic import repeat_fused
 
     shapes = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(
-            (job._ACCELERATOR_RUNS, *leaf.shape[1:]), jax.dtypes.canonicalize_dtype(leaf.dtype)
+            (devices._ACCELERATOR_RUNS, *leaf.shape[1:]), jax.dtypes.canonicalize_dtype(leaf.dtype)
         ),
         batch("q-learning", 1),
     )

@@ -62,7 +62,7 @@ def test_a_dqn_run_needs_little_beyond_its_buffer_and_networks(quota):
         pairs = Batch.of([(rl.agent("dqn", capacity=capacity), rl.env("cartpole"))]).take(np.zeros(4, int))
         setups = tiles.setups_of(pairs, np.zeros((4, 2), np.uint32), quota)
         carry = tiles.start(setups)
-        analysis = backends.choose("xla", jax.device_put(setups), carry).advance.memory_analysis()
+        analysis = backends.choose("xla", jax.device_put(setups), carry, jax.devices()[0]).advance.memory_analysis()
         assert analysis.alias_size_in_bytes >= sum(leaf.nbytes for leaf in jax.tree.leaves(carry.learned))
         return analysis.temp_size_in_bytes, analysis.alias_size_in_bytes
 

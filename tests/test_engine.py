@@ -10,7 +10,7 @@ from toys import Auditor, Bandit, Counter, Forever, UpperConfidence
 
 import jaxrl as rl
 from jaxrl.core import keys
-from jaxrl.engine import backends, job, loop
+from jaxrl.engine import backends, loop
 
 KEY = jax.random.key(0)
 
@@ -76,10 +76,9 @@ def test_schedules_fall_and_stay_positive(schedule):
 @pytest.mark.parametrize(
     ("agent", "env", "field"), [("q-learning", "4x3", "slip"), ("reinforce", "cartpole", "length")]
 )
-def test_a_run_depends_on_its_configuration_and_seed_alone(agent, env, field, monkeypatch):
+def test_a_run_depends_on_its_configuration_and_seed_alone(agent, env, field):
     whole = rl.sweep(agent, env, {field: [0.1, 0.4]}, seeds=20, steps=600)
-    monkeypatch.setattr(job, "_CPU_RUNS", 3)
-    alone = rl.sweep(agent, rl.env(env, **{field: 0.4}), seeds=[17, 3, 8], steps=600, reports=1)
+    alone = rl.sweep(agent, rl.env(env, **{field: 0.4}), seeds=[17, 3, 8], steps=600, reports=1, chunk=2)
     np.testing.assert_array_equal(whole.data["return"].sel({field: 0.4, "seed": [17, 3, 8]}), alone.data["return"])
     jax.tree.map(np.testing.assert_array_equal, whole.run({field: 0.4}, seed=3).state, alone.run(seed=3).state)
     single = rl.train(jax.random.key(3), agent, rl.env(env, **{field: 0.4}), steps=600)

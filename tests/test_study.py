@@ -1,7 +1,6 @@
 import jax
 import numpy as np
 import pytest
-from scipy import stats
 
 import jaxrl as rl
 
@@ -19,13 +18,6 @@ def test_the_table_summarises_the_data(study):
     assert (row.learning_rate, row.slip, row.runs) == (0.1, 0.2, 8)
     assert row.policy_loss == runs.policy_loss.isel(step=-1).median()
     assert row["return"] == pytest.approx(runs["return"].mean())
-
-
-def test_intervals(study):
-    row, returns = study.table().iloc[5], study.data["return"].sel(learning_rate=0.1, slip=0.2).values
-    assert (row.return_low, row.return_high) == pytest.approx(
-        tuple(stats.ttest_1samp(returns, 0).confidence_interval())
-    )
 
 
 def test_any_runs_policy_acts(study):

@@ -71,7 +71,7 @@ class Cloning:
 
     def update(self, key: Array, state: State, step: None) -> State:
         fit_key, play_key, answer_key = jax.random.split(key, 3)
-        examples = self.data.obs, self.data.action
+        examples: tuple[Array, ...] = self.data.obs, self.data.action
         usable = self.data.chosen(jax.random.wrap_key_data(state.draw, impl="threefry2x32"), self.demonstrations)
         if state.asked is not None:
             flat = (array.reshape(-1, *array.shape[2:]) for array in state.asked)

@@ -38,7 +38,7 @@ class State(NamedTuple):
 
     @property
     def distance(self) -> Array:
-        """From the expert to the mixture. For any true θ with ‖θ‖ ≤ 1, their values differ by at most this / (1 − γ)."""
+        """From the expert to the mixture. For any ‖θ‖ ≤ 1, their values differ by at most this / (1 − γ)."""
         return jnp.linalg.norm(self.gap)
 
     @property

@@ -110,7 +110,7 @@ class Rewarded:
     env: Any
     features: Any
     weights: Any = fields.data()
-    discount: float = fields.discount(0.99)
+    discount: Any = fields.discount(0.99)
 
     time_limit = property(lambda self: self.env.time_limit)
     observation_space = property(lambda self: self.env.observation_space)

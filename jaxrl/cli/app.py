@@ -1,6 +1,8 @@
 """The commands. Each imports what it needs when it runs, so that help is instant."""
 
 import sys
+import warnings
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,13 +17,9 @@ app = typer.Typer(
 
 Agent = Annotated[str, typer.Argument(metavar="AGENT", help="An agent: see `jaxrl list`.")]
 Env = Annotated[str, typer.Argument(metavar="ENV", help="An environment: see `jaxrl list`.")]
-Settings = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[FIELD=VALUES]...",
-        help="slip=0.1 sets a field; slip=0,0.1 or slip=0:0.4:5 sweeps it. `jaxrl list NAME` shows the fields.",
-    ),
-]
+_SETTINGS = "slip=0.1 sets a field; slip=0,0.1 or slip=0:0.4:5 sweeps it. `jaxrl list NAME` shows the fields."
+_INTERRUPTED = 130
+Settings = Annotated[list[str] | None, typer.Argument(metavar="[FIELD=VALUES]...", help=_SETTINGS)]
 Demos = Annotated[str, typer.Argument(metavar="DEMOS", help="A CSV file of episodes, as rollout writes.")]
 Seeds = Annotated[float, typer.Option(metavar="N", help="Runs of each configuration.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only a JSON list, with an object for each configuration.")]
@@ -101,21 +99,52 @@ def learn(
 
 @app.command()
 def sweep(
-    agent: Agent,
-    env: Env,
-    settings: Settings = None,
-    seeds: Seeds = 16,
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="An agent, several with commas, or a .toml study.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="ENV [FIELD=VALUES]...", help=_SETTINGS)] = None,
+    seeds: Annotated[float | None, _count("Runs of each configuration.  [default: 16]")] = None,
     steps: Annotated[float | None, _count("Environment steps for each run.")] = None,
     episodes: Annotated[float | None, _count("Episodes for each run, in place of --steps.")] = None,
-    backend: Annotated[str, typer.Option(metavar="auto|xla|fused", help="fused is one GPU kernel.")] = "auto",
+    backend: Annotated[str | None, typer.Option(metavar="auto|xla|fused", help="fused uses GPU kernels.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Save here. The same command resumes.")] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Join the other processes of a cluster job.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train and compare configurations over many seeds."""
+    if distributed:
+        import jax
+
+        jax.distributed.initialize(shutdown_timeout_seconds=10)
     from jaxrl import api
     from jaxrl.cli import output, parsing
 
-    study = api.sweep(agent, env, parsing.space(settings), seeds=seeds, steps=steps, episodes=episodes, backend=backend)
+    options = {"seeds": seeds, "steps": steps, "episodes": episodes, "backend": backend, "out": out}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Interrupted")
+        study = api.sweep(**parsing.study(agent, arguments or [], options))
     output.show_study(study, as_json)
+    if not study.complete:
+        raise typer.Exit(_INTERRUPTED)
+
+
+@app.command()
+def report(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A saved study.")],
+    page: Annotated[str | None, typer.Option(metavar="FILE", help="[default: DIR/report.html]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print a saved study's table, and write it as a web page."""
+    from jaxrl import api
+    from jaxrl.cli import output
+    from jaxrl.core import files
+    from jaxrl.study import report
+
+    study, target = api.load(folder), Path(page or Path(folder) / "report.html")
+    output.show_study(study, as_json)
+    files.write(target, report.page(study).encode())
+    if not as_json:
+        print(f"The page is {target}.")
 
 
 @app.command()

@@ -1,14 +1,17 @@
 """What `jaxrl list` says, read from the classes themselves."""
 
 import inspect
+import textwrap
 from typing import Any
 
 from jaxrl import agents, envs
 from jaxrl.core import fields, paths
 from jaxrl.core.errors import unknown
+from jaxrl.interop import names as resolving
 from jaxrl.study.space import describe
 
 _KINDS: dict[str, dict[str, Any]] = {"agent": agents.NAMES, "environment": envs.NAMES}
+_LONGEST_DEFAULT = 60
 
 
 def _columns(names: tuple[str, ...], rows: list[tuple[str, ...]]) -> dict[str, list[str]]:
@@ -21,16 +24,26 @@ def everything() -> dict[str, list[str]]:
         for kind, names in _KINDS.items()
         for name, make in names.items()
     ]
+    rows += [("environment", form, meaning) for form, meaning in resolving.ENVIRONMENT_FORMS.items()]
     return _columns(("kind", "name", "description"), rows)
 
 
 def fields_of(name: str) -> dict[str, list[str]]:
     known = _KINDS["agent"] | _KINDS["environment"]
-    if name.lower() not in known:
+    if name.lower() not in known and not set(name) & set(":."):
         raise unknown("agent or environment", name, known)
     rows: list[tuple[str, ...]] = []
-    for path, spec, value in paths.walk(known[name.lower()]()):
-        if (declared := fields.declaration(spec)).meaning:
+    for path, spec, value in paths.walk(
+        known[name.lower()]() if name.lower() in known else resolving.agent_or_environment(name)
+    ):
+        if (declared := fields.declaration(spec)).meaning or declared.domain:
             meaning = declared.meaning + (" Static." if fields.is_static(spec) else "")
-            rows.append((".".join(path), describe(value), str(declared.domain or ""), meaning))
+            rows.append(
+                (
+                    ".".join(path),
+                    textwrap.shorten(describe(value), _LONGEST_DEFAULT),
+                    str(declared.domain or ""),
+                    meaning,
+                )
+            )
     return _columns(("field", "default", "allowed", "meaning"), rows)

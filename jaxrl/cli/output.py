@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from jaxrl.core import display
+from jaxrl.core.display import MOST_ROWS
 from jaxrl.engine.policy import Policy
 from jaxrl.planning import Solution
 from jaxrl.planning.candidates import Candidates
@@ -18,7 +20,6 @@ from jaxrl.study.results import Study
 from jaxrl.study.space import Space
 
 Columns = Mapping[str, Sequence[Any]]
-_MOST_ROWS = 200
 _UNLIMITED_WIDTH = 10_000
 
 
@@ -33,14 +34,6 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _cell(value: Any) -> Text:
-    if isinstance(value, bool | np.bool_):
-        return Text("yes" if value else "no")
-    if isinstance(value, float | np.floating):
-        return Text("-" if math.isnan(value) else f"{value:.6g}")
-    return Text(f"{value:,}" if isinstance(value, int | np.integer) else str(value))
-
-
 def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
     rows = list(zip(*columns.values(), strict=True))
     if as_json:
@@ -53,37 +46,24 @@ def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
             justify="left" if isinstance(values[0], str) else "right",
             no_wrap=name in ("field", "name"),
         )
-    for row in rows[:_MOST_ROWS]:
-        table.add_row(*map(_cell, row))
+    for row in rows[:MOST_ROWS]:
+        table.add_row(*(Text(display.text(cell)) for cell in row))
     # A number broken across lines would be misread.
     Console(width=None if wrap else _UNLIMITED_WIDTH).print(table)
-    if len(rows) > _MOST_ROWS:
-        print(f"... and {len(rows) - _MOST_ROWS:,} more rows. --json gives them all.")
+    if len(rows) > MOST_ROWS:
+        print(f"... and {len(rows) - MOST_ROWS:,} more rows. --json gives them all.")
 
 
 def show_study(study: Study, as_json: bool) -> None:
-    summary = study.summary
     if as_json:
-        show(summary, as_json)
+        held_out = study.best_return()[0]
+        show(
+            study.summary | {"held_out_return": [held_out if best else None for best in study.summary["best"]]}, as_json
+        )
         return
-    columns = {name: summary[name] for name in study.space.names}
-    columns["return"] = [float(f"{value:.4g}") for value in summary["return"]]
-    columns["95% interval"] = [
-        "-" if math.isnan(low) else f"{low:.4g} to {high:.4g}"
-        for low, high in zip(summary["return_low"], summary["return_high"], strict=True)
-    ]
-    columns |= {
-        name: np.round(summary[name], 4) for name in ("policy_loss", "rms_error", "diverged") if name in summary
-    }
-    columns["best"] = ["*" if best else "" for best in summary["best"]]
-    if len(summary["best"]) > _MOST_ROWS:
-        order = np.lexsort((-summary["return"], summary["diverged"]))
-        columns = {name: [values[row] for row in order] for name, values in columns.items()}
+    columns, notes = study.for_people()
     show(columns, as_json, wrap=False)
-    steps = " to ".join(dict.fromkeys(f"{extreme(summary['steps']):,}" for extreme in (min, max)))
-    print(f"\n{study.diverged.size:,} runs ({summary['runs'][0]:,} a row) of {steps} steps.")
-    for name, reason in dict.fromkeys(study.backends):
-        print(f"Back end {name}: {reason}.")
+    print("", *notes, sep="\n")
 
 
 def show_solutions(space: Space, solutions: list[Solution], as_json: bool) -> None:
@@ -99,7 +79,7 @@ def show_solutions(space: Space, solutions: list[Solution], as_json: bool) -> No
         show({"state": list(values), "utility": list(values.values()), "action": actions}, as_json, wrap=False)
         print()
     else:
-        policies = [each.policy_by_label() for each in solutions[:_MOST_ROWS]]
+        policies = [each.policy_by_label() for each in solutions[:MOST_ROWS]]
         changes = ["", *map(_changes, policies, policies[1:])]
         columns["policy changes from the row above"] = changes + [""] * (len(solutions) - len(changes))
     show(columns, as_json, wrap=False)
@@ -154,7 +134,9 @@ def show_apprentices(study: Study, as_json: bool) -> None:
     details: dict[str, list[Any]] = {}
     if "policy_loss" in study.summary:
         details["policy"] = [run.policy_by_label() for run in runs]
-    scores = {name: values for name, values in study.summary.items() if name not in ("rms_error", "backend", "steps")}
+    scores = {
+        name: values for name, values in study.summary.items() if name not in ("rms_error", "backend", "steps", "tied")
+    }
     if "distance" in study.curves:
         labels = [run.agent.recovered(run.state).labels for run in runs]
         details["weights"] = [

@@ -10,8 +10,10 @@ import numpy as np
 from jaxrl import api
 from jaxrl.agents import given
 from jaxrl.core.errors import InputError
+from jaxrl.interop import study_files
 from jaxrl.study.space import MOST_CONFIGURATIONS, Space
 
+_USUAL_SEEDS = 16
 _WORDS = {"true": True, "false": False, "none": None}
 _RANGE = re.compile(r"([-+.\de]+):([-+.\de]+):(\d+)(:log)?")
 
@@ -42,6 +44,8 @@ def _pieces(text: str) -> list[str]:
 
 
 def _values(name: str, text: str) -> list[Any]:
+    if name.rpartition(".")[2] == "start":
+        return [text]  # A label, even if it looks like a number.
     if not (match := _RANGE.fullmatch(text)):
         return [_value(text)]
     try:
@@ -70,3 +74,17 @@ def _value(text: str) -> Any:
 def policy(text: str) -> Any:
     """A policy's name, or the best policy of a saved study."""
     return api.load(text).best().policy if text.lower() not in given.NAMES and Path(text).exists() else text
+
+
+def study(first: str, arguments: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `sweep`. Options that were typed replace a study file's."""
+    typed = {name: value for name, value in options.items() if value is not None}
+    if first.lower().endswith(".toml"):
+        written = study_files.read(first)
+        if typed.keys() & {"steps", "episodes"}:
+            written |= {"steps": None, "episodes": None}
+        return {"seeds": _USUAL_SEEDS} | written | {"axes": written["axes"] * space(arguments)} | typed
+    if not arguments:
+        raise InputError(f"Give an environment after the agent, as in: jaxrl sweep {first} 4x3 --steps 10000")
+    agents = first.split(",") if "," in first else first
+    return {"agent": agents, "env": arguments[0], "axes": space(arguments[1:]), "seeds": _USUAL_SEEDS} | typed

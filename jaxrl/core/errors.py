@@ -1,7 +1,8 @@
 """The error for bad input, and its wording."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _MOST_LISTED = 30
 
@@ -18,3 +19,12 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     listed = ", ".join(names[:_MOST_LISTED]) + (", ..." if len(names) > _MOST_LISTED else "")
     return InputError(f"Unknown {kind} {name!r}.{hint} Allowed: {listed}.")
+
+
+@contextlib.contextmanager
+def missing_extra(name: str) -> Iterator[None]:
+    """Around the import of an optional package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f'This needs {error.name}. In your clone of jaxrl, run: pip install ".[{name}]"') from None

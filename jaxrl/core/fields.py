@@ -73,8 +73,7 @@ class Flag:
 @dataclasses.dataclass(frozen=True)
 class Text:
     def accept(self, name: str, value: Any) -> str:
-        # The command line reads `01` as a number, which remembers how it was typed.
-        return str(getattr(value, "typed", value))
+        return str(value)
 
     def __str__(self) -> str:
         return "a label"

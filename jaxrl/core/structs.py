@@ -8,8 +8,9 @@ from typing import Any, TypeVar, dataclass_transform
 import jax
 import numpy as np
 
-from jaxrl.core.fields import is_static
-from jaxrl.core.paths import configure
+from jaxrl.core import display
+from jaxrl.core.fields import declaration, is_static
+from jaxrl.core.paths import configure, walk
 
 T = TypeVar("T")
 
@@ -34,8 +35,8 @@ def struct(cls: type[T]) -> type[T]:
         nested = {name: kwargs.pop(name) for name in list(kwargs) if name not in made.__dataclass_fields__}
         set_fields(self, *args, **kwargs)
         values = vars(self)
-        for name, declaration in declared.items():
-            values[name] = declaration.accept(name, values[name])
+        for name, rule in declared.items():
+            values[name] = rule.accept(name, values[name])
         if nested:
             values.update(vars(configure(self, nested)))
         if hasattr(self, "check"):
@@ -54,10 +55,23 @@ def struct(cls: type[T]) -> type[T]:
         return self
 
     made.__init__ = initialise
+    if hasattr(made, "reset") and not hasattr(made, "_repr_html_"):
+        made._repr_html_ = settings_html
     made.__eq__ = lambda self, other: type(other) is type(self) and fingerprint(self) == fingerprint(other)
     made.__hash__ = lambda self: hash(fingerprint(self))
     jax.tree_util.register_pytree_with_keys(made, flatten_with_keys, unflatten, flatten)
     return made
+
+
+def settings_html(tree: Any) -> str:
+    """How a notebook shows an environment: its numbers, with their meanings."""
+    rows = [
+        (".".join(path), value, declaration(spec).meaning) for path, spec, value in walk(tree) if np.isscalar(value)
+    ]
+    return display.table(
+        {name: [row[at] for row in rows] for at, name in enumerate(("field", "value", "meaning"))},
+        [type(tree).__name__],
+    )
 
 
 def fingerprint(tree: Any) -> Hashable:

@@ -40,7 +40,7 @@ def check_name(name: str) -> None:
         raise InputError(f"The fused back end cannot run here: {obstacle}. Use backend xla or auto.")
 
 
-def choose(name: str, setups: Batch, carry: Any) -> Backend:
+def choose(name: str, setups: Batch, carry: Any, device: Any) -> Backend:
     """The back end for runs of these shapes, compiled."""
     reason = "asked for" if name == "xla" else _device_obstacle()
     if reason is None:
@@ -49,7 +49,7 @@ def choose(name: str, setups: Batch, carry: Any) -> Backend:
         obstacles = []
         for repeat, how in (repeat_fused, _WHOLE_LOOP), (xla.repeat_with_fused_networks, _NETWORKS):
             try:
-                return Backend("fused", how, _compiled(repeat, setups, carry))
+                return Backend("fused", how, _compiled(repeat, setups, carry, device))
             except Unsupported as cause:
                 obstacles.append(f"the step uses {cause}")
             except InputError:
@@ -61,8 +61,8 @@ def choose(name: str, setups: Batch, carry: Any) -> Backend:
             raise InputError(f"The fused back end cannot run this: {reason}. Use backend xla or auto.")
     if jax.default_backend() == "cpu" and not loop.collects(setups.tree.agent):
         with contextlib.suppress(Unsupported):
-            return Backend("xla", reason, _compiled(xla.repeat_lanes, setups, carry))
-    return Backend("xla", reason, _compiled(xla.repeat_vmapped, setups, carry))
+            return Backend("xla", reason, _compiled(xla.repeat_lanes, setups, carry, device))
+    return Backend("xla", reason, _compiled(xla.repeat_vmapped, setups, carry, device))
 
 
 def _device_obstacle() -> str | None:
@@ -81,9 +81,12 @@ def advancing(repeat: Repeat) -> Advance:
     return advance
 
 
-def _compiled(repeat: Any, setups: Batch, carry: Any) -> Advance:
+def _compiled(repeat: Any, setups: Batch, carry: Any, device: Any) -> Advance:
     leaves, structure = jax.tree.flatten((setups, carry))
-    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    shapes = tuple(
+        jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=jax.sharding.SingleDeviceSharding(device))
+        for leaf in leaves
+    )
     outcome = _compile(repeat, structure, shapes, jax.config.jax_enable_x64)  # type: ignore[attr-defined]
     if isinstance(outcome, str):
         raise Unsupported(outcome)

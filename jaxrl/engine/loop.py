@@ -114,11 +114,10 @@ def as_arrays(tree: Any) -> Any:
 
 def start(setup: Setup) -> Carry:
     agent, env, run, _ = setup
-    begin = functools.partial(_begin, env)
     if shape := collects(agent):
-        episode = jax.vmap(begin)(keys.key_at(run, 0, 0, _FIRST_RESET, np.arange(shape[1])))
+        episode = jax.vmap(functools.partial(begin, env))(keys.key_at(run, 0, 0, _FIRST_RESET, np.arange(shape[1])))
     else:
-        episode = begin(keys.key_at(run, 0, 0, _FIRST_RESET))
+        episode = begin(env, keys.key_at(run, 0, 0, _FIRST_RESET))
     zero = jnp.zeros((), jnp.uint32)
     return as_arrays(Carry(Clock(zero, zero), agent.init(keys.key_at(run, 0, 0, _INIT), env), episode, Tally.empty()))
 
@@ -161,7 +160,7 @@ def _trials(agent: Any, env: Any, learned: Any, act_key: Array) -> tuple[Transit
         start_key, *others = jax.random.split(luck, 3)
         many = [jax.random.split(key, steps) for key in (act_key, *others)]
         interact: Any = functools.partial(_interact, agent, env, own)
-        played: Any = lax.scan(interact, _begin(env, start_key), many)[1]
+        played: Any = lax.scan(interact, begin(env, start_key), many)[1]
         transition, scores = played
         return transition._replace(truncated=transition.truncated.at[-1].set(~transition.terminated[-1])), scores
 
@@ -174,7 +173,7 @@ def play(
     """Act for some steps without learning, from `episode` or from a reset. The transitions are [step]."""
     start_key, *others = jax.random.split(key, 4)
     interact: Any = functools.partial(_interact, agent, env, learned)
-    first = _begin(env, start_key) if episode is None else episode
+    first = begin(env, start_key) if episode is None else episode
     played: Any = lax.scan(interact, first, [jax.random.split(key, steps) for key in others])
     return played[0], played[1][0]
 
@@ -185,7 +184,7 @@ def is_sound(carry: Carry) -> Array:
     return jnp.all(jnp.stack([jnp.all(jnp.isfinite(leaf)) for leaf in floats]))
 
 
-def _begin(env: Any, key: Array) -> Episode:
+def begin(env: Any, key: Array) -> Episode:
     return as_arrays(Episode(env.reset(key), jnp.zeros((), jnp.int32), jnp.zeros(())))
 
 
@@ -193,15 +192,24 @@ def _interact(
     agent: Any, env: Any, learned: Any, episode: Episode, step_keys: list[Array]
 ) -> tuple[Episode, tuple[Transition, Array]]:
     act_key, step_key, reset_key = step_keys
+    later, transition = respond(
+        env, step_key, episode, jnp.asarray(agent.act(act_key, learned, env.observe(episode.state)))
+    )
+    return trees.where(transition.ended, begin(env, reset_key), later), (transition, later.score)
+
+
+def respond(env: Any, key: Array, episode: Episode, action: Array) -> tuple[Episode, Transition]:
+    """One step under the time limit, with no reset. An illegal action makes the episode's score NaN."""
     obs = env.observe(episode.state)
-    action = jnp.asarray(agent.act(act_key, learned, obs))
     applied, legal = env.action_space.admit(action, obs)
-    outcome = Outcome.of(env.step(step_key, episode.state, applied))
+    outcome = Outcome.of(env.step(key, episode.state, applied))
     state = _like(episode.state, outcome.state, "step", "reset")
     reward, terminated = (
         jnp.asarray(outcome.reward, episode.score.dtype),
         jnp.asarray(outcome.terminated, bool),
     )
+    if reward.ndim or terminated.ndim:
+        raise InputError(f"step() must give one reward and one flag, not shapes {reward.shape} and {terminated.shape}.")
     age = episode.age + (1 if outcome.duration is None else outcome.duration)
     score = jnp.where(legal, episode.score + outcome.scored, jnp.nan).astype(reward.dtype)
     transition = Transition(
@@ -213,10 +221,7 @@ def _interact(
         terminated=terminated,
         truncated=~terminated & (age >= env.time_limit),
     )
-    return trees.where(transition.ended, _begin(env, reset_key), Episode(state, age, score)), (
-        transition,
-        score,
-    )
+    return Episode(state, age, score), transition
 
 
 def _like(before: Any, after: Any, method: str, origin: str) -> Any:

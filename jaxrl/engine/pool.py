@@ -1,46 +1,139 @@
 """Running jobs' tiles on worker threads, so that the caller's thread stays free for Ctrl-C."""
 
+import contextlib
+import queue
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxrl.engine.job import Job, Results, worker_count
+from jaxrl.engine import devices
+from jaxrl.engine.job import Job
+from jaxrl.engine.results import Arrays
+from jaxrl.engine.training import Training
+
+CHECKPOINT_SECONDS = 10.0
+# Checkpoints are spaced so as to take at most this share of the time.
+_CHECKPOINT_SHARE = 0.03
+_STOPPING_SECONDS, _POLL_SECONDS = 1.2, 0.05
+
+
+class Store:
+    """Where tiles are kept between processes. This one keeps nothing."""
+
+    keeps = False
+
+    @contextlib.contextmanager
+    def claim(self, name: str) -> Iterator[bool]:
+        """Whether this process may work on a tile."""
+        yield True
+
+    def read(self, name: str) -> Arrays | None:
+        return None
+
+    def write(self, name: str, arrays: Arrays) -> None:
+        pass
+
+    def is_complete(self) -> bool:
+        """Whether another process has finished the whole study."""
+        return False
 
 
 class _Stopped(Exception):
     pass
 
 
-def run_all(jobs: Sequence[Job], progress: Callable[[float], None]) -> list[Results]:
-    """Each job's results. `progress` is told the work done, in whole runs."""
-    stop, x64 = threading.Event(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+class Pool:
+    """`results[job][first run]` holds each tile's results, finished or as far as it got."""
 
-    def checked_progress(runs: float) -> None:
-        if stop.is_set():
-            raise _Stopped
-        progress(runs)
+    def __init__(self, jobs: Sequence[Job], store: Store, progress: Callable[[float], None]) -> None:
+        self.jobs, self.store, self.progress = jobs, store, progress
+        self.results: list[dict[int, Arrays]] = [{} for _ in jobs]
+        self._pending: queue.SimpleQueue[tuple[int, range]] = queue.SimpleQueue()
+        self._stop, self._errors = threading.Event(), list[BaseException]()
+        for number, job in enumerate(jobs):
+            for tile in job.tiles:
+                self._pending.put((number, tile))
 
-    def in_worker(function: Callable[..., Any], *args: Any) -> Any:
-        # The caller's precision is a setting of its own thread.
-        with jax.enable_x64(x64):
-            return function(*args)
+    def run(self) -> bool:
+        """False if it was interrupted."""
+        x64, ended = jax.config.read("jax_enable_x64"), threading.Semaphore(0)
+        threads = [
+            threading.Thread(target=self._work, args=(*each, x64, ended)) for each in enumerate(devices.workers())
+        ]
+        running = 0
+        try:
+            for thread in threads:
+                thread.start()
+                running += 1
+            while running:
+                running -= ended.acquire(timeout=_POLL_SECONDS)
+        except KeyboardInterrupt:
+            # A thread that is compiling cannot be stopped. It ends by itself afterwards.
+            self._stop.set()
+            deadline = time.monotonic() + _STOPPING_SECONDS
+            while running and ended.acquire(timeout=max(0, deadline - time.monotonic())):
+                running -= 1
+            return False
+        finally:
+            self._stop.set()
+        if self._errors:
+            raise self._errors[0]
+        return True
 
-    pool = ThreadPoolExecutor(worker_count())
-    try:
-        # The loop compiles on one core while the planner or the evaluator compiles on another.
-        pool.submit(in_worker, lambda: jobs[0].trainer)
-        pool.submit(in_worker, lambda: (jobs[0].reference, jobs[0].scores_exactly or jobs[0].evaluator))
-        futures = [[pool.submit(in_worker, job.run, tile, checked_progress) for tile in job.tiles] for job in jobs]
-        return [_joined([future.result() for future in of_job]) for of_job in futures]
-    finally:
-        stop.set()
-        pool.shutdown(wait=False, cancel_futures=True)
+    def _work(self, worker: int, device: Any, x64: bool, ended: threading.Semaphore) -> None:
+        try:
+            # The caller's precision is a setting of its own thread.
+            with jax.enable_x64(x64), jax.default_device(device), contextlib.suppress(queue.Empty, _Stopped):
+                if worker == 1 and not self.store.is_complete():
+                    # The planner or the evaluator compiles on this core while the loop compiles on another.
+                    self.jobs[0].reference()
+                    _ = self.jobs[0].scores_exactly or self.jobs[0].evaluator(device)
+                while not self._stop.is_set() and not self.store.is_complete():
+                    number, tile = self._pending.get_nowait()
+                    if not self._attempt(number, tile, device):
+                        self._pending.put((number, tile))
+                        self._stop.wait(_POLL_SECONDS)
+        except BaseException as error:
+            self._errors.append(error)
+            self._stop.set()
+        finally:
+            ended.release()
 
+    def _attempt(self, number: int, tile: range, device: Any) -> bool:
+        """False if another process has the tile. If that one dies, a later attempt takes over from its checkpoint."""
+        name = f"{number}-{tile.start}"
+        with self.store.claim(name) as claimed:
+            if not claimed:
+                return False
+            saved = self.store.read(name)
+            if saved is None or "reported" in saved:
+                self.jobs[number].trainer(device)
+                self._train(Training(self.jobs[number], tile, device, saved), name, self.results[number])
+            else:
+                self.results[number][tile.start] = saved
+                self.progress(len(tile))
+        return True
 
-def _joined(parts: list[Results]) -> Results:
-    trees = [(part.curves, part.finals, part.learned) for part in parts]
-    return Results(*jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees))
+    def _train(self, training: Training, name: str, results: dict[int, Arrays]) -> None:
+        shown, due = 0.0, time.monotonic() + CHECKPOINT_SECONDS
+
+        def between_segments() -> None:
+            nonlocal shown, due
+            shown, before = training.share_done, shown
+            self.progress((shown - before) * len(training.tile))
+            stopping, began = self._stop.is_set(), time.monotonic()
+            if stopping:
+                results[training.tile.start] = training.results()
+            if self.store.keeps and (stopping or began >= due):
+                self.store.write(name, training.checkpoint())
+                due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
+            if stopping:
+                raise _Stopped
+
+        training.finish(between_segments)
+        results[training.tile.start] = training.results()
+        self.store.write(name, results[training.tile.start])
+        self.progress((1 - shown) * len(training.tile))

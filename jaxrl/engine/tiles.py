@@ -3,16 +3,17 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.distributions import tabulated
 from jaxrl.engine import loop, scoring
-from jaxrl.engine.backends import Advance
+from jaxrl.engine.backends import Backend
 from jaxrl.engine.loop import Carry, Following, Setup, Tally
 from jaxrl.engine.scoring import Reference
 
@@ -24,33 +25,25 @@ _SEGMENT_SECONDS = 0.25
 class Pacer:
     """Cuts work into segments of a comfortable length. Where it cuts changes no result."""
 
-    advance: Advance
+    backend: Backend
     updates: int = 1
 
     def run(self, setups: Batch, carry: Carry, most: int) -> tuple[Carry, int]:
         """Advance by at most `most` updates, and say by how many."""
         count, began = min(self.updates, most), time.perf_counter()
-        carry = jax.block_until_ready(self.advance(setups, carry, np.int32(count)))
+        carry = jax.block_until_ready(self.backend.advance(setups, carry, np.int32(count)))
         fitting = int(count * _SEGMENT_SECONDS / (time.perf_counter() - began))
         if count == self.updates or fitting > self.updates:
             self.updates = max(1, min(fitting, 2**30))
         return carry, count
 
-    def run_updates(self, setups: Batch, carry: Carry, updates: int, after_each: Callable[[int], None]) -> Carry:
-        while updates:
-            carry, done = self.run(setups, carry, updates)
-            updates -= done
-            after_each(done)
-        return carry
-
-    def run_episodes(self, setups: Batch, carry: Carry, after_each: Callable[[int], None]) -> Carry:
-        """Advance until every run has met its quota. Runs that have met it stand still."""
+    def until_quota(self, setups: Batch, carry: Carry) -> Iterator[Carry]:
+        """Advance until every run has met its quota, giving each segment's result. Those that have stand still."""
         quota, elapsed = np.asarray(setups.tree.quota), 0
-        while np.any(np.asarray(carry.tally.episodes) < quota):
+        while np.any(np.array(carry.tally.episodes) < quota):
             carry, done = self.run(setups, carry, 16 + elapsed // 4)
             elapsed += done
-            after_each(0)
-        return carry
+            yield carry
 
 
 def setups_of(pairs: Batch, runs: Any, quota: Any) -> Batch:
@@ -88,16 +81,22 @@ def report(
             "online_return": tally.mean,
             "episodes": tally.episodes,
             "sound": loop.is_sound(carry),
-            "clock": carry.clock,
         }
         if reference is not None and hasattr(agent, "utility"):
             measures["rms_error"] = scoring.rms_error(agent, carry.learned, reference)
         measures |= {name: agent.utility(carry.learned, state) for name, state in watched.items()}
         measures |= agent.measures(carry.learned) if hasattr(agent, "measures") else {}
         if with_policy:
-            measures["policy"] = tabulated(
-                functools.partial(agent.policy, carry.learned), setup.env.observation_space.size
-            )
+            measures["policy"] = _policy(setup, carry)
         return Tally.empty(), measures
 
     return setups.map(of, carry, reference)
+
+
+def _policy(setup: Setup, carry: Carry) -> Array:
+    return tabulated(functools.partial(setup.agent.policy, carry.learned), setup.env.observation_space.size)
+
+
+@jax.jit
+def policies(setups: Batch, carry: Carry) -> Array:
+    return setups.map(_policy, carry)

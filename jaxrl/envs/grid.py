@@ -1,6 +1,7 @@
 """Grid worlds with walls, exits and slippery moves."""
 
 import operator
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.core import fields
+from jaxrl.core import display, fields
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Outcome
 from jaxrl.core.spaces import Discrete
-from jaxrl.core.structs import struct
+from jaxrl.core.structs import settings_html, struct
 from jaxrl.envs.layout import HEADINGS, Cell, Layout, label, lay_out
 
 
@@ -28,6 +29,8 @@ def _cells(cells: Any) -> tuple[Cell, ...]:
 
 
 def _one_or_more_cells(cells: Any) -> tuple[Cell, ...]:
+    if isinstance(cells, str):
+        cells = [tuple(map(int, cell.split(","))) for cell in re.findall(r"\(([^()]*)\)", cells)]
     return _cells([cells] if np.ndim(cells) == 1 else cells)
 
 
@@ -113,6 +116,11 @@ class GridWorld:
         left = self.discount**steps
         walked = jnp.where(self.discount < 1, (1 - left) / jnp.maximum(1 - self.discount, 1e-30), steps)
         return self.step_reward * walked + left * rewards.max()
+
+    def _repr_html_(self) -> str:
+        cells = dict.fromkeys(map(tuple, self._layout.cells.array.tolist()), "") | dict.fromkeys(self.start, "start")
+        cells |= {cell: f"{reward:+g}" for cell, reward in {**self.exits, **self.hazards}.items()}
+        return (display.grid(cells) if len(cells) <= display.MOST_DRAWN else "") + settings_html(self)
 
     def mdp(self) -> MDP:
         layout, moves = self._layout, self._move(...)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import fields
+from jaxrl.core import display, fields
 from jaxrl.core.batches import Batch, group, map_exactly
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.mdp import MDP
@@ -18,6 +18,7 @@ from jaxrl.core.structs import is_traced, struct
 from jaxrl.planning.iteration import Plan, policy_evaluation, policy_iteration, value_iteration
 
 TOLERANCE = 1e-9
+_ARROWS = {"up": "↑", "down": "↓", "left": "←", "right": "→"}
 METHODS = {"value-iteration": value_iteration, "policy-iteration": policy_iteration}
 
 
@@ -46,6 +47,26 @@ class Solution:
     def __getitem__(self, index: Any) -> "Solution":
         """One configuration of a sweep."""
         return jax.tree.map(lambda array: array[index], self)
+
+    def _repr_html_(self) -> str | None:
+        if self.values.ndim != 1:
+            return None
+        values, policy, cells = self.values_by_label(), self.policy_by_label(), self.states.coordinates
+        if cells is None or cells.array.shape[1] != 2 or len(values) > display.MOST_DRAWN:
+            return display.table(
+                {
+                    "state": list(values),
+                    "utility": list(values.values()),
+                    "action": [policy.get(each, "") for each in values],
+                }
+            )
+        texts = (
+            f"{value:.3g} {_ARROWS.get(policy.get(state, ''), policy.get(state, ''))}"
+            for state, value in values.items()
+        )
+        return display.grid(
+            {(column, row): text for (column, row), text in zip(cells.array.astype(int).tolist(), texts, strict=True)}
+        )
 
     def values_by_label(self) -> dict[str, float]:
         return dict(zip(self.states.labels, np.asarray(self.values).tolist(), strict=True))

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -35,6 +35,11 @@ class Space:
     axes: tuple[Axis, ...] = ()
 
     def __post_init__(self) -> None:
+        for name in self.names:
+            if self.names.count(name) > 1:
+                raise InputError(f"{name} is given twice.")
+        if len({axis.name for axis in self.axes}) < len(self.axes):
+            raise InputError("A study can have one sample. Put all the sampled fields in it.")
         if math.prod(self.shape) > MOST_CONFIGURATIONS:
             raise InputError(f"A study may have {MOST_CONFIGURATIONS:,} configurations, not {math.prod(self.shape):,}.")
 
@@ -44,7 +49,7 @@ class Space:
             return axes
         if not isinstance(axes, Mapping | None):
             raise InputError(f"Give the fields to sweep as a mapping from name to values, not {axes!r}.")
-        return cls(tuple(Axis(name, {name: _values(name, values)}) for name, values in (axes or {}).items()))
+        return cls(tuple(Axis(name, {name: listed(name, values)}) for name, values in (axes or {}).items()))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,24 +68,47 @@ class Space:
             for name, values in axis.columns.items()
         }
 
+    def __mul__(self, other: "Space | Mapping[str, Any]") -> "Space":
+        return Space(self.axes + Space.of(other).axes)
+
+    def _changed(self, change: Callable[[int, str, list[Any]], list[Any]]) -> "Space":
+        numbered = enumerate(self.axes)
+        return Space(
+            tuple(
+                Axis(axis.name, {name: change(at, name, each) for name, each in axis.columns.items()})
+                for at, axis in numbered
+            )
+        )
+
+    def only(self, position: int) -> "Space":
+        """The space of one configuration."""
+        places = np.unravel_index(position, self.shape) if self.axes else ()
+        return self._changed(lambda axis, _, values: [values[places[axis]]])
+
+    def converted(self, converters: Mapping[str, Callable[[Any], Any]]) -> "Space":
+        return self._changed(
+            lambda _, name, values: list(map(converters[name], values)) if name in converters else values
+        )
+
     def labelled(self) -> "Space":
         """The same space, with each value as a number or a text."""
-        axes = (Axis(axis.name, {name: _labels(values) for name, values in axis.columns.items()}) for axis in self.axes)
-        return Space(tuple(axes))
+        return self._changed(lambda _, __, values: _labels(values))
 
 
-def _values(name: str, values: Any) -> list[Any]:
+def listed(name: str, values: Any) -> list[Any]:
     if isinstance(values, np.ndarray | jax.Array):
         values = np.asarray(values).tolist()
-    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else [values]
-    if not listed:
+    items = list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else [values]
+    if not items:
         raise InputError(f"{name} has no values to sweep.")
-    return [value.item() if isinstance(value, np.generic) else value for value in listed]
+    return [value.item() if isinstance(value, np.generic) else value for value in items]
 
 
 def _labels(values: list[Any]) -> list[Any]:
     labels = [value if isinstance(value, numbers.Real | str) else describe(value) for value in values]
-    objects = [label for label, value in zip(labels, values, strict=True) if label is not value]
+    objects = list(
+        {id(value): label for label, value in zip(labels, values, strict=True) if label is not value}.values()
+    )
     if len(set(objects)) == len(objects):
         return labels
     return [f"{label} #{position + 1}" for position, label in enumerate(labels)]
@@ -104,6 +132,9 @@ class Configuration:
 
     agent: Any
     env: Any
+
+    def agent_has(self, name: str) -> bool:
+        return bool(paths.matches([path for path, _, _ in paths.walk(self.agent, ("agent",))], name))
 
 
 def configurations(base: Configuration, space: Space) -> list[Configuration]:

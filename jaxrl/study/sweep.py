@@ -1,6 +1,8 @@
 """Running a study."""
 
-import functools
+import math
+import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,22 +11,27 @@ import numpy as np
 
 from jaxrl.core.batches import group
 from jaxrl.core.errors import InputError
-from jaxrl.engine import backends, loop, pool
+from jaxrl.engine import backends, devices, loop
 from jaxrl.engine.budget import count_of
-from jaxrl.engine.job import Job, Procedure
-from jaxrl.engine.policy import Policy
-from jaxrl.study import progress
+from jaxrl.engine.job import Job
+from jaxrl.engine.pool import Pool, Store
+from jaxrl.engine.results import Arrays, blank, section
+from jaxrl.study import progress, storage
+from jaxrl.study.folder import Folder
+from jaxrl.study.plan import Plan
 from jaxrl.study.results import RESERVED, Study
-from jaxrl.study.space import Configuration, Space, configurations
+from jaxrl.study.space import configurations
 
 _SEEDS = 2**32
+# Results are held about this many times over while they are gathered and saved.
+_COPIES = 3
 
 
 def seeds_of(seeds: Any) -> range | tuple[int, ...]:
     """A count means the seeds from 0."""
-    if np.ndim(seeds) == 0:
+    if not isinstance(seeds, range) and np.ndim(seeds) == 0:
         return range(count_of("seeds", seeds, _SEEDS))
-    listed = np.asarray(seeds)
+    listed = np.asarray([*seeds[:1], *seeds[1:][-1:]] if isinstance(seeds, range) else seeds)
     valid = (
         listed.ndim == 1 and listed.size and listed.dtype.kind in "iu" and listed.min() >= 0 and listed.max() < _SEEDS
     )
@@ -33,41 +40,83 @@ def seeds_of(seeds: Any) -> range | tuple[int, ...]:
     return seeds if isinstance(seeds, range) else tuple(listed.tolist())
 
 
-def sweep(base: Configuration, space: Space, procedure: Procedure, show_progress: bool = True) -> Study:
+def _check_fits(runs: int, size: int) -> None:
+    if _COPIES * size > devices.host_memory():
+        raise InputError(
+            f"The results of these {runs:,} runs would take {size / 1e9:,.1f} GB, "
+            f"and {_COPIES} times that while they are "
+            f"gathered, but this machine has {devices.host_memory() / 1e9:,.0f} GB. Use fewer seeds, "
+            "configurations or reports."
+        )
+
+
+def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, show_progress: bool) -> Study:
+    procedure, runs = plan.procedure, math.prod(plan.space.shape) * len(plan.procedure.seeds)
     backends.check_name(procedure.backend)
-    for name in RESERVED.intersection(space.names):
+    for name in RESERVED.intersection(plan.space.names):
         raise InputError(f"{name} is also the name of a result. Write it as agent.{name} or env.{name}.")
-    pairs = [(loop.prepared(config.agent, config.env), config.env) for config in configurations(base, space)]
-    groups, seeds = group(pairs), len(procedure.seeds)
-    jobs = [Job([pairs[position] for position in positions], procedure) for positions in groups]
-    with progress.bar(len(pairs) * seeds, show_progress) as advance:
-        results = pool.run_all(jobs, advance)
-    places = {position: (job, row) for job, positions in enumerate(groups) for row, position in enumerate(positions)}
+    if out is None and jax.process_count() > 1:
+        raise InputError("A study over several processes needs `out`: a folder that they all see.")
+    _check_fits(runs, runs * 8 * procedure.budget.reports)
+    pairs = [(loop.prepared(config.agent, config.env), config.env) for config in configurations(plan.base, plan.space)]
+    groups = group(pairs)
+    jobs = [Job([pairs[position] for position in positions], procedure, chunk) for positions in groups]
+    _check_fits(runs, sum(job.result_bytes for job in jobs))
 
-    def recall(config: int, seed: int) -> tuple[Any, Policy]:
-        (job, row), (agent, env) = places[config], pairs[config]
-        learned = jax.tree.map(lambda leaf: leaf[row * seeds + seed], results[job].learned)
-        return env, Policy(agent, learned, env.observation_space, env.action_space)
+    folder = None if out is None else Folder(out)
+    if folder is not None:
+        manifest = folder.open(storage.description(plan, {}), storage.notes([job.width for job in jobs]))
+        # Tiles that are already there keep their width, whatever this machine would choose.
+        for job, width in zip(jobs, manifest["tile_widths"], strict=False):
+            job.width = width
+    with progress.bar(runs, show_progress) as advance:
+        pool = Pool(jobs, folder or Store(), advance)
+        uninterrupted = pool.run()
+    if folder is not None and folder.is_complete():
+        folder.tidy()
+        return storage.load(folder.path).under(plan)
+    study = _gathered(plan, groups, [dict(tiles) for tiles in pool.results])
+    if not uninterrupted and not study.complete:
+        advice = "Give `out` to be able to resume." if folder is None else "Run it again to resume."
+        warnings.warn(
+            f"Interrupted: {study.finals['finished'].sum():,} of {runs:,} runs finished. {advice}", stacklevel=3
+        )
+    elif folder is not None:
+        storage.save(study, folder.path)
+    return study
 
-    merged = functools.partial(_merged, groups, seeds)
-    ran = [jobs[places[config][0]].backend for config in range(len(pairs))]
-    return Study(
-        space.labelled(),
-        procedure,
-        merged([each.curves for each in results]),
-        merged([each.finals for each in results]),
-        [(backend.name, backend.reason) for backend in ran],
-        recall,
+
+def _gathered(plan: Plan, groups: Sequence[list[int]], results: Sequence[dict[int, Arrays]]) -> Study:
+    """With blanks for the runs that have no result, and for a curve that a group does not have."""
+    seeds, count = len(plan.procedure.seeds), sum(map(len, groups))
+    examples = {
+        "return": np.zeros(0),
+        "steps": np.zeros(0, int),
+        "diverged_at": np.zeros(0, int),
+        "finished": np.zeros(0, bool),
+    }
+    merged = {f"finals/{name}": blank(like, (count * seeds,), name) for name, like in examples.items()}
+    merged["curves/online_return"] = np.full(
+        (count * seeds, plan.procedure.budget.reports),
+        np.nan,
+        float if jax.config.read("jax_enable_x64") else np.float32,
     )
-
-
-def _merged(groups: list[list[int]], seeds: int, parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Arrays [configuration, seed, ...], with NaN where a group has no such result."""
-    merged: dict[str, np.ndarray] = {}
-    for positions, part in zip(groups, parts, strict=True):
-        for name, array in part.items():
-            if name not in merged:
-                filler = np.nan if array.dtype.kind == "f" else 0
-                merged[name] = np.full((sum(map(len, groups)), seeds, *array.shape[1:]), filler, array.dtype)
-            merged[name][positions] = array.reshape(len(positions), seeds, *array.shape[1:])
-    return merged
+    places, ran, learned = np.zeros((count, 2), np.int32), [("", "it did not start")] * count, list[Arrays]()
+    for number, (positions, tiles) in enumerate(zip(groups, results, strict=True)):
+        places[positions] = np.column_stack([np.full(len(positions), number), np.arange(len(positions))])
+        rows, own = (np.array(positions)[:, None] * seeds + np.arange(seeds)).ravel(), dict[str, np.ndarray]()
+        for first, arrays in tiles.items():
+            for name, array in arrays.items():
+                if name != "backend":
+                    some = slice(first, first + len(array))
+                    into, where, total = (
+                        (own, some, len(rows)) if name.startswith("learned/") else (merged, rows[some], count * seeds)
+                    )
+                    if name not in into:
+                        into[name] = blank(array, (total, *array.shape[1:]), name)
+                    into[name][where] = array
+        learned.append(section(own, "learned"))
+        for position in positions if tiles else ():
+            ran[position] = tuple(next(iter(tiles.values()))["backend"].tolist())  # type: ignore[assignment]
+    shaped = {name: array.reshape(count, seeds, *array.shape[1:]) for name, array in sorted(merged.items())}
+    return Study(plan, section(shaped, "curves"), section(shaped, "finals"), ran, places, learned)

@@ -1,0 +1,39 @@
+"""How much work each device takes, and on how many threads."""
+
+import math
+import os
+from typing import Any
+
+import jax
+
+from jaxrl.kernels.xla import VECTOR
+
+# On a CPU, a tile's working set should stay in the cache.
+_CPU_RUNS, _CPU_BYTES = 2048, 16 * 2**20
+# A tile's state is held several times over while it is laid out and scored.
+_ACCELERATOR_RUNS, _ACCELERATOR_SHARE, _USUAL_MEMORY = 2**18, 16, 16 * 2**30
+
+
+def workers() -> list[Any]:
+    """The device of each worker thread. XLA runs one of these loops on one core, so a CPU gets a thread for each."""
+    devices = jax.local_devices()
+    if jax.default_backend() != "cpu":
+        return devices
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return [devices[worker % len(devices)] for worker in range(max(cores, len(devices)))]
+
+
+def tile_width(runs: int, run_bytes: int) -> int:
+    """The widest tile that fits, narrowed so that every worker gets as many."""
+    if jax.default_backend() == "cpu":
+        most_runs, most_bytes = _CPU_RUNS, _CPU_BYTES
+    else:
+        memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _USUAL_MEMORY)
+        most_runs, most_bytes = _ACCELERATOR_RUNS, memory // _ACCELERATOR_SHARE
+    widest, hands = max(1, min(most_runs, most_bytes // run_bytes)), len(workers()) * jax.process_count()
+    width = math.ceil(runs / (hands * math.ceil(runs / widest / hands)))
+    return VECTOR * math.ceil(width / VECTOR) if width > 4 * VECTOR else width
+
+
+def host_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else _USUAL_MEMORY

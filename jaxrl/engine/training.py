@@ -1,0 +1,128 @@
+"""One tile's way from its first step to its final scores. It can be saved and resumed between any two segments."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.batches import Batch
+from jaxrl.core.protocols import without_bulk
+from jaxrl.engine import loop, scoring, tiles
+from jaxrl.engine.job import Job
+from jaxrl.engine.results import Arrays, blank, flattened, restored, section
+
+
+class Training:
+    def __init__(self, job: Job, tile: range, device: Any, saved: Arrays | None) -> None:
+        self.job, self.tile, self.device, self.budget = job, tile, device, job.procedure.budget
+        # The last tile repeats a run rather than compile for another width.
+        self.configs, seeds = np.divmod(np.minimum(np.arange(job.width) + tile.start, tile.stop - 1), len(job.seeds))
+        pairs, (words, self.evaluation_words) = job.batch.take(self.configs), tiles.run_words(job.seeds[seeds])
+        self.envs = Batch.arranged(lambda pair: pair[1], pairs)
+        quota = np.zeros(job.width, np.int32) if self.budget.unit == "episode" else None
+        self.setups = jax.device_put(tiles.setups_of(pairs, words, quota))
+        self.curves = section(saved or {}, "curves")
+        if saved is None:
+            self.carry, self.reported, self.diverged_at = tiles.start(self.setups), 0, np.full(job.width, -1)
+        else:
+            self.carry = jax.device_put(restored(tiles.start.eval_shape(self.setups), section(saved, "carry")))
+            self.reported, self.diverged_at = int(saved["reported"]), saved["diverged_at"]
+        self.returns = np.full(job.width, np.nan)
+        self.finished = False
+
+    @property
+    def _updates(self) -> np.ndarray:
+        low, high = jax.device_get(self.carry.clock)
+        return (high.astype(np.int64) << 32) + low
+
+    @property
+    def _steps(self) -> np.ndarray:
+        return self._updates * loop.steps_per_update(self.job.agent)
+
+    @property
+    def share_done(self) -> float:
+        if self.budget.unit == "episode" or self.finished:
+            return self.reported / self.budget.reports
+        return float(self._steps[0] / self.budget.total)
+
+    def checkpoint(self) -> Arrays:
+        curves = {f"curves/{name}": values for name, values in self.curves.items()}
+        return (
+            curves
+            | flattened(self.carry, "carry")
+            | {"reported": np.array(self.reported), "diverged_at": self.diverged_at}
+        )
+
+    def results(self) -> Arrays:
+        """So far, if it has not finished."""
+        backend, learned = self.job.trainer(self.device).backend, self.carry.learned
+        finals = {"return": self.returns, "steps": self._steps, "diverged_at": self.diverged_at}
+        finals["finished"] = np.full(self.job.width, self.finished)
+        arrays = {
+            f"{kind}/{name}": each
+            for kind, some in (("curves", self.curves), ("finals", finals))
+            for name, each in some.items()
+        }
+        arrays |= flattened(learned if self.job.procedure.keep_buffers else without_bulk(learned), "learned")
+        return {name: array[: len(self.tile)] for name, array in arrays.items()} | {
+            "backend": np.array([backend.name, backend.reason])
+        }
+
+    def finish(self, between_segments: Callable[[], None]) -> None:
+        """`between_segments` may raise, to stop the work."""
+        trainer, per_update = self.job.trainer(self.device), loop.steps_per_update(self.job.agent)
+        reference: Any = jax.tree.map(lambda array: array[self.configs], self.job.reference())
+        placed = jax.device_put(reference)
+        for mark in self.budget.marks[self.reported :]:
+            if self.budget.unit == "step":
+                remaining = int(mark // per_update - self._updates[0])
+                while remaining:
+                    self.carry, done = trainer.run(self.setups, self.carry, remaining)
+                    remaining -= done
+                    between_segments()
+            else:
+                ended = self.curves["episodes"].sum(axis=1) if self.curves else np.zeros(self.job.width)
+                self.setups = Batch(
+                    self.setups.tree._replace(quota=(mark - ended).astype(np.int32)), self.setups.stacked
+                )
+                for carry in trainer.until_quota(self.setups, self.carry):
+                    self.carry = carry
+                    between_segments()
+            self._report(reference, placed)
+        self._score(between_segments)
+
+    def _report(self, reference: scoring.Reference | None, placed: Any) -> None:
+        is_last = self.reported == self.budget.reports - 1
+        scored = self.job.scores_exactly or (reference is not None and is_last)
+        tally, measures = tiles.report(self.setups, self.carry, placed, self.job.watched, with_policy=scored)
+        self.carry, row = self.carry._replace(tally=tally), jax.device_get(measures)
+        self._mark(row.pop("sound"))
+        if reference is not None:
+            losses = scoring.policy_losses(self.envs, row.pop("policy"), reference.optimum) if scored else np.nan
+            row["policy_loss"] = np.full(self.job.width, losses, np.float32)
+        for name, values in row.items():
+            if name not in self.curves:
+                self.curves[name] = blank(values, (self.job.width, self.budget.reports), name)
+            self.curves[name][:, self.reported] = (
+                values if name == "episodes" else np.where(self.diverged_at < 0, values, np.nan)
+            )
+        self.reported += 1
+
+    def _mark(self, sound: np.ndarray) -> None:
+        if not sound.all():
+            self.diverged_at = np.where((self.diverged_at < 0) & ~sound, self._steps, self.diverged_at)
+
+    def _score(self, between_segments: Callable[[], None]) -> None:
+        if self.job.scores_exactly:
+            returns = scoring.expected_returns(self.envs, tiles.policies(self.setups, self.carry))
+        else:
+            episodes = self.job.procedure.evaluation_episodes
+            wanted = np.where(self.diverged_at < 0, episodes, 0).astype(np.int32)
+            followers = tiles.followers_of(self.setups, without_bulk(self.carry.learned), self.evaluation_words, wanted)
+            carry = tiles.start(followers)
+            for carry in self.job.evaluator(self.device).until_quota(followers, carry):  # noqa: B007, B020
+                between_segments()
+            returns = np.asarray(carry.tally.total, float) / episodes
+        self._mark(np.isfinite(returns))
+        self.returns, self.finished = np.where(self.diverged_at < 0, returns, np.nan), True

@@ -1,0 +1,55 @@
+"""A study as one self-contained HTML page."""
+
+import base64
+import html
+import io
+from typing import TYPE_CHECKING
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxrl.study import plots
+from jaxrl.study.space import describe
+
+if TYPE_CHECKING:
+    from jaxrl.study.results import Study
+
+_MOST_FIELDS = 6
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; color: #222 }
+table { border-collapse: collapse; font-size: 13px } div { overflow-x: auto } img { width: 34em; max-width: 100% }
+td, th { padding: .2em .7em; text-align: right; border-bottom: 1px solid #ddd }
+"""
+
+
+def _picture(description: str, draw: object) -> str:
+    figure, image = Figure(figsize=(6.4, 4), layout="constrained"), io.BytesIO()
+    ax: Axes = figure.subplots()
+    draw(ax)  # type: ignore[operator]
+    figure.savefig(image, format="png", dpi=130)
+    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
+
+
+def page(study: "Study") -> str:
+    base, varied = study.plan.base, study.varied[:_MOST_FIELDS]
+    names = [
+        " / ".join(dict.fromkeys(map(str, study.summary[part])))
+        if part in study.space.names
+        else describe(getattr(base, part))
+        for part in ("agent", "env")
+    ]
+    metrics = [name for name in ("online_return", "policy_loss", "rms_error", "distance") if study.has_curve(name)]
+    pictures = [
+        _picture(f"{name} while learning", lambda ax, name=name: plots.curves(study, name, ax)) for name in metrics
+    ]
+    pictures += [
+        _picture(f"return by {name}", lambda ax, name=name: plots.sensitivity(study, name, ax=ax)) for name in varied
+    ]
+    if len(varied) > 1:
+        pictures.append(_picture("return by two fields", lambda ax: plots.heatmap(study, varied[0], varied[1], ax=ax)))
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f"<title>jaxrl study</title><style>{_STYLE}</style><h1>jaxrl study</h1>"
+        f"<p>Agent: {html.escape(names[0])}<br>Environment: {html.escape(names[1])}</p>"
+        f"<div>{study._repr_html_()}</div><p>{''.join(pictures)}</p></html>"
+    )

@@ -1,0 +1,146 @@
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl as rl
+from jaxrl.apprenticeship import Blocks, Rewarded
+from jaxrl.apprenticeship.lessons import Lessons
+from jaxrl.core.structs import Constant
+
+
+@pytest.fixture(scope="module")
+def demonstrations():
+    return rl.rollout("4x3", episodes=200)
+
+
+def test_recording_then_both_commands(jaxrl, tmp_path):
+    file = tmp_path / "demos.csv"
+    jaxrl(f"rollout 4x3 --policy optimal --episodes 200 --out {file}")
+    (cloned,), (inverted,) = (json.loads(jaxrl(f"{command} 4x3 {file} --json")) for command in ("imitate", "irl"))
+    assert cloned["policy_loss"] < 0.02 and cloned["policy"]["(1,1)"] == "up" and cloned["return"] > 0.72
+    assert inverted["policy_loss"] < 0.02 and inverted["converged"] and inverted["distance"] < 1e-3
+    assert inverted["weights"]["(4,3)"] > inverted["weights"]["(4,2)"]
+    assert "weight" in jaxrl(f"irl 4x3 {file}")
+    assert "left as it is" in jaxrl(f"rollout cartpole --policy random --episodes 1 --out {file}", status=2)
+
+
+@pytest.mark.parametrize("env", ["4x3", "cartpole", "hover"])
+def test_a_recording_reads_back(env, tmp_path):
+    recorded = rl.rollout(env, "random", episodes=3)
+    rl.save_trials(env, recorded, tmp_path / "trials.csv")
+    jax.tree.map(
+        lambda *both: np.testing.assert_allclose(*both, rtol=1e-6), rl.trials(env, tmp_path / "trials.csv"), recorded
+    )
+    assert recorded == rl.rollout(env, "random", episodes=300).first(3)
+
+
+def test_a_noisy_expert_errs_at_the_rate_asked():
+    noisy = rl.rollout("4x3", episodes=2000, noise=0.4)
+    assert np.mean(noisy.action != rl.solve("4x3").policy[noisy.obs]) == pytest.approx(0.3, abs=0.01)
+    assert rl.irl("4x3", noisy.first(500), method="max-entropy").table().policy_loss[0] < 0.02
+
+
+@pytest.mark.parametrize("method", ["max-margin", "projection", "max-entropy", "cloning"])
+def test_the_true_reward_changes_only_the_score(method, demonstrations):
+    def learn(env):
+        return rl.imitate(env, demonstrations) if method == "cloning" else rl.irl(env, demonstrations, method=method)
+
+    usual, other = learn(rl.env("4x3")), learn(rl.env("4x3", step_reward=-2, exits={(4, 3): -5, (4, 2): 3}))
+    jax.tree.map(np.testing.assert_array_equal, usual.best().state, other.best().state)
+    assert usual.table().policy_loss[0] < 0.02 and other.table().policy_loss[0] > 1
+
+
+def test_the_mixture_earns_what_the_distance_guarantees():
+    world = rl.env("4x3", discount=0.9)
+    state = rl.irl(world, rl.solve(world), {"iterations": 4}).best().state
+    mixed = sum(
+        share * rl.evaluate(world, policy).start_value
+        for share, policy in zip(state.mixture, state.policies, strict=True)
+    )
+    true_weights = np.array([-0.04] * 6 + [-1] + [-0.04] * 3 + [1])
+    assert state.mixture.sum() == pytest.approx(1) and state.distance > 1e-3
+    assert rl.solve(world).start_value - mixed == pytest.approx(float(true_weights @ state.gap / 0.1), abs=1e-4)
+
+
+@pytest.mark.parametrize("discount", [0.8, 1.0])
+@pytest.mark.parametrize("from_model", [True, False])
+def test_sampled_feature_expectations_converge_to_exact_ones(discount, from_model):
+    world = Rewarded.blank(rl.env("4x3", discount=discount), None, 0.99)
+    steps = Lessons.of(rl.rollout("4x3", episodes=5000))
+    sampled = world.sampled_expectations(steps, np.ones(len(steps.obs), bool), from_model)
+    exact = world.exact_expectations(rl.solve("4x3").policy)
+    assert np.linalg.norm(sampled - exact) < 0.02 * np.linalg.norm(exact)
+
+
+def abbeel_and_ngs_grid(side):
+    rng, (column, row) = np.random.default_rng(0), np.divmod(np.arange(side**2), side)
+    weights = rng.random(64) * (rng.random(64) < 0.1)
+    state, action, way = np.indices((side**2, 4, 4)).reshape(3, -1)
+    moved = [
+        np.clip(at[state] + np.array(steps)[way], 0, side - 1)
+        for at, steps in [(column, [0, 0, -1, 1]), (row, [1, -1, 0, 0])]
+    ]
+    reward = weights[column * 8 // side * 8 + row * 8 // side][state] / weights.sum()
+    start = np.full(side**2, side**-2)
+    env = rl.envs.Tabular.from_rows(
+        state,
+        action,
+        moved[0] * side + moved[1],
+        0.075 + 0.7 * (way == action),
+        reward,
+        start_probabilities=start,
+        discount=0.99,
+    )
+    return dataclasses.replace(
+        env, observation_space=rl.Discrete(side**2, coordinates=Constant(np.column_stack([column, row])))
+    )
+
+
+@pytest.mark.parametrize("method", ["max-margin", "projection"])
+def test_the_128_grid(method):
+    env = abbeel_and_ngs_grid(128)
+    study = rl.irl(env, rl.solve(env, tolerance=1e-4), {"features": Blocks(16)}, method=method)
+    distances = study.curves["distance"][0, 0]
+    assert study.best().state.weights.shape == (64,) and distances[-1] < 0.02 and np.all(np.diff(distances) <= 1e-7)
+
+
+def test_a_reward_survives_a_change_of_dynamics_and_a_clone_does_not():
+    # With no slips the short way past the pit is as good as the other. With many it is not, nor is the old policy.
+    calm, stormy = rl.env("4x3", slip=0.0), rl.env("4x3", slip=0.6)
+    shown = rl.rollout("4x3", episodes=200)
+    cloned = rl.imitate(stormy, shown, seeds=4).table().policy_loss[0]
+    assert rl.irl(stormy, shown, method="max-entropy", recorded_in="4x3").table().policy_loss[0] < cloned
+    with pytest.raises(rl.InputError, match="cannot lead"):
+        rl.trials(calm, {"episode": shown.episode, "state": shown.obs, "action": shown.action})
+
+
+def test_dagger_learns_what_one_demonstration_does_not_show(demonstrations):
+    axes = {"demonstrations": 1}
+    alone, asking = (rl.imitate("4x3", demonstrations, axes, expert=expert, seeds=16) for expert in (None, "optimal"))
+    assert asking.curves["policy_loss"][..., -1].max() < 1e-6 < alone.curves["policy_loss"][..., -1].mean()
+
+
+def test_cartpole_from_a_saved_experts_demonstrations(jaxrl, tmp_path):
+    jaxrl(f"sweep reinforce cartpole --seeds 4 --steps 300000 --out {tmp_path}/expert")
+    jaxrl(f"rollout cartpole --policy {tmp_path}/expert --episodes 20 --out {tmp_path}/demos.csv")
+    for command in "imitate", "irl":
+        assert json.loads(jaxrl(f"{command} cartpole {tmp_path}/demos.csv --seeds 2 --json"))[0]["return"] >= 450
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("0,(1,1),up\n0,(9,9),up", r"line 3: Unknown state '\(9,9\)'"),
+        ("0,(1,1),jump", "line 2: Unknown action 'jump'"),
+        ("0,(1,1),up\n\n0,(3,3),up", r"line 2: action 'up' cannot lead from '\(1,1\)' to '\(3,3\)'"),
+        ("0,(4,3),up", "line 2: state .* is terminal"),
+        ("0,(1,1),\n0,(1,2),up", "line 2: action is empty"),
+    ],
+)
+def test_bad_demonstrations_are_refused_with_their_line(rows, message, tmp_path):
+    (tmp_path / "demos.csv").write_text("episode,state,action\n" + rows)
+    with pytest.raises(rl.InputError, match=message):
+        rl.trials("4x3", tmp_path / "demos.csv")

@@ -1,0 +1,265 @@
+"""Saving, resuming, and sharing a study between devices and processes."""
+
+import errno
+import json
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from test_conformance import CASES, batch
+from toys import Bandit, UpperConfidence
+
+import jaxrl as rl
+from jaxrl.engine import backends, pool
+from jaxrl.kernels import xla
+
+SMALL = {"agent": "q-learning", "env": "4x3", "axes": {"epsilon": [0.1, 0.3]}, "seeds": 3, "steps": 200}
+LONG = {
+    "agent": "sarsa",
+    "env": "4x3",
+    "axes": {"epsilon": [0.1, 0.3, 0.5]},
+    "seeds": 37,
+    "steps": 1_000_000,
+    "chunk": 32,
+}
+
+
+def assert_same(first, second):
+    xr.testing.assert_identical(first.data, second.data)
+    jax.tree.map(np.testing.assert_array_equal, first.learned, second.learned)
+
+
+@pytest.fixture(scope="module")
+def unbroken():
+    return rl.sweep(**LONG | {"chunk": None})
+
+
+def launch(out, before="", **environment):
+    program = (
+        f"import jax; {before}\nimport jaxrl as rl; from jaxrl.engine import pool; pool.CHECKPOINT_SECONDS = 0.02\n"
+        f"rl.sweep(**{LONG}, out={str(out)!r})"
+    )
+    return subprocess.Popen([sys.executable, "-c", program], env=os.environ | environment, stderr=subprocess.DEVNULL)
+
+
+def wait_for_a_new_checkpoint(out, process):
+    began = time.time()
+    while process.poll() is None:
+        if any(entry.name.endswith(".npz") and entry.stat().st_mtime > began for entry in out.glob("unfinished/*.npz")):
+            return
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_any_policy_is_saved_and_loaded(name, tmp_path):
+    agent, env = CASES[name]
+    study = rl.sweep(agent, env, seeds=2, steps=256, reports=2, evaluation_episodes=1, backend="xla", out=tmp_path)
+    loaded, obs = rl.load(tmp_path), env.observe(env.reset(jax.random.key(0)))
+    assert_same(loaded, study)
+    assert loaded.run(seed=1).policy == study.run(seed=1).policy and loaded.best().env == env
+    np.testing.assert_array_equal(loaded.best().policy(obs), study.best().policy(obs))
+
+
+def test_pandas_and_xarray_read_it_without_jaxrl(tmp_path):
+    study = rl.sweep(**SMALL)
+    study.save(tmp_path)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "table.csv"), study.table(), check_dtype=False)
+    np.testing.assert_array_equal(xr.load_dataset(tmp_path / "data.nc").online_return, study.data.online_return)
+    assert json.loads((tmp_path / "study.json").read_text())["versions"]["jax"] == jax.__version__
+    rl.load(tmp_path).save(tmp_path / "copy")
+    assert_same(rl.load(tmp_path / "copy"), study)
+
+
+def test_a_study_stored_in_format_1_opens_whole(jaxrl, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored" / "format-1", tmp_path / "study")
+    study = rl.load(folder)
+    pd.testing.assert_frame_equal(study.table(), pd.read_csv(folder / "table.csv"), check_dtype=False)
+    for row in range(len(study.table())):
+        run = study.run_at(row, 1)
+        loss = rl.solve(run.env).start_value - run.evaluate().start_value
+        assert loss == pytest.approx(study.curves["policy_loss"][row, 1, -1], abs=1e-5)
+    assert len(json.loads(jaxrl(f"report {folder} --json"))) == len(study.table())
+
+
+def test_loading_runs_and_imports_none_of_the_users_code(tmp_path):
+    def features(obs):
+        return jnp.ones(2)
+
+    rl.sweep(
+        rl.agents.QLearning(approximator=rl.approximators.Linear(features)), "4x3", seeds=1, steps=9, out=tmp_path / "a"
+    )
+    with pytest.raises(rl.InputError, match=r"features.*using="):
+        rl.load(tmp_path / "a").best()
+    assert rl.load(tmp_path / "a", using=[features]).best().policy(0) in range(4)
+    for name, agent in ("b", "q-learning"), ("c", UpperConfidence()):
+        study = rl.sweep(agent, Bandit(), {"noise": [0.0, 0.1]}, seeds=2, steps=500, out=tmp_path / name)
+    program = (
+        f"import jaxrl as rl, sys; print(rl.load('{tmp_path}/b').best().policy(0), "
+        f"len(rl.load('{tmp_path}/c').table()), 'toys' in sys.modules)"
+    )
+    printed = subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, capture_output=True, text=True)
+    assert printed.stdout.split() == [
+        str(rl.load(tmp_path / "b").best().policy(0)),
+        str(len(study.table())),
+        "False",
+    ], printed.stderr
+
+
+def test_nothing_is_overwritten_or_mixed_in(tmp_path):
+    study = rl.sweep(**SMALL, out=tmp_path / "study")
+    assert_same(rl.sweep(**SMALL, out=tmp_path / "study"), study)
+    for change, named in ({"seeds": 4}, "seeds"), ({"env": rl.env("4x3", slip=0.1)}, "env"), ({"steps": 201}, "budget"):
+        with pytest.raises(rl.InputError, match=f"different study.*{named}"):
+            rl.sweep(**SMALL | change, out=tmp_path / "study")
+    with pytest.raises(rl.InputError, match="holds other files"):
+        study.save(tmp_path)
+    assert_same(rl.load(tmp_path / "study"), study)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("data.nc", lambda content: content[:-9], "damaged: data.nc"),
+        ("arrays.npz", lambda content: b"", "damaged: arrays.npz"),
+        ("study.json", lambda content: content[:50], "damaged: study.json"),
+        ("study.json", lambda content: content.replace(b'"total": 200', b'"total": 900'), "has been changed"),
+        ("study.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "format 2.*Upgrade"),
+    ],
+)
+def test_a_damaged_or_newer_folder(name, change, message, tmp_path):
+    rl.sweep(**SMALL, out=tmp_path)
+    (tmp_path / name).write_bytes(change((tmp_path / name).read_bytes()))
+    with pytest.raises(rl.InputError, match=message):
+        rl.load(tmp_path)
+
+
+def test_killed_at_20_random_moments_and_resumed(unbroken, tmp_path):
+    # Compiled programs are kept on disk, so that each life is mostly training and saving.
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    rng, out, killed = random.Random(0), tmp_path / "study", 0
+    for _ in range(20):
+        process = launch(out, "import jaxrl.engine.tiles as t; t._SEGMENT_SECONDS = 0.005", **cache)
+        wait_for_a_new_checkpoint(out, process)
+        time.sleep(rng.uniform(0, 0.04))
+        process.kill()
+        killed += process.wait() == -signal.SIGKILL
+    assert killed == 20
+    assert_same(rl.sweep(**LONG, out=out), unbroken)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_a_full_disk_leaves_the_last_good_state_with_the_optimiser(agent, tmp_path, monkeypatch):
+    study = {"agent": rl.agent(agent, width=8), "env": "cartpole", "seeds": 2, "steps": 5120, "chunk": 2}
+    real, writes = os.fsync, iter(range(10**6))
+
+    def fills_up(descriptor):
+        if next(writes) > 5:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(rl.InputError, match="No space left"):
+        patch.setattr(os, "fsync", fills_up)
+        patch.setattr(pool, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(pool, "_CHECKPOINT_SHARE", 1e9)
+        rl.sweep(**study, out=tmp_path)
+    assert 0 < np.load(tmp_path / "unfinished" / "0-0.npz")["reported"] < 20 and not list(tmp_path.rglob("*.partial"))
+    with pytest.raises(rl.InputError, match="unfinished"):
+        rl.load(tmp_path)
+    assert_same(rl.sweep(**study, out=tmp_path), rl.sweep(**study))
+
+
+def test_ctrl_c_returns_what_is_done_and_the_same_call_finishes(unbroken, tmp_path, monkeypatch):
+    def interrupt_once_a_tile_is_done(self, name, arrays):
+        write(self, name, arrays)
+        if not sent:
+            sent.append(name)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    from jaxrl.study.folder import Folder
+
+    write, sent = Folder.write, []
+    monkeypatch.setattr(Folder, "write", interrupt_once_a_tile_is_done)
+    with pytest.warns(UserWarning, match="Interrupted"):
+        partial = rl.sweep(**LONG, out=tmp_path)
+    done = partial.finals["finished"]
+    assert 0 < partial.table().runs.sum() == done.sum() < done.size and not partial.complete
+    np.testing.assert_array_equal(partial.finals["return"][done], unbroken.finals["return"][done])
+    assert_same(rl.sweep(**LONG, out=tmp_path), unbroken)
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"), [("ppo", "cartpole"), ("dqn", "cartpole"), ("active-adp", "4x3"), ("actor-critic", "cartpole")]
+)
+def test_any_chunk_size_gives_the_same_results(agent, env):
+    first, *others = (
+        rl.sweep(agent, env, seeds=7, steps=2048, chunk=chunk, evaluation_episodes=2) for chunk in (1, 3, 7)
+    )
+    for other in others:
+        assert_same(other, first)
+
+
+def test_four_devices(unbroken, tmp_path):
+    assert launch(tmp_path, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu").wait(timeout=120) == 0
+    assert json.loads((tmp_path / "study.json").read_text())["devices"] == 4
+    assert_same(rl.load(tmp_path), unbroken)
+
+
+@pytest.mark.parametrize("one_dies", [False, True])
+def test_two_processes(unbroken, one_dies, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    join = "jax.distributed.initialize({0!r}, 2, {1}, coordinator_bind_address={0!r}, shutdown_timeout_seconds=5)"
+    first, second = (launch(tmp_path, join.format(address, number), JAX_PLATFORMS="cpu") for number in range(2))
+    try:
+        if one_dies:
+            wait_for_a_new_checkpoint(tmp_path, second)
+            second.kill()
+        statuses = [process.wait(timeout=90) for process in (first, second)]
+    finally:
+        first.kill()
+        second.kill()
+    assert one_dies or statuses == [0, 0]
+    assert_same(rl.load(tmp_path), unbroken)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_agent_lowers_for_tpu(name):
+    lowered = (
+        jax.jit(backends.advancing(xla.repeat_vmapped)).trace(*batch(name, 2), 1).lower(lowering_platforms=("tpu",))
+    )
+    assert "stablehlo.while" in lowered.as_text() and "callback" not in lowered.as_text()
+
+
+def test_results_that_cannot_fit_are_refused_with_their_size(compilations):
+    with pytest.raises(rl.InputError, match=r"4,000,000,000 runs would take [\d,.]+ GB"):
+        rl.sweep("q-learning", "4x3", seeds=4e9, steps=1e6)
+    with pytest.raises(rl.InputError, match="would take"):
+        rl.sweep(rl.agent("ppo", width=2048), "cartpole", seeds=10**6, steps=512)
+    assert not compilations
+
+
+def test_labels_stay_text(jaxrl, tmp_path):
+    labels = ["<script>alert(1)</script>", "=1+1", "$a^$"]
+    env = rl.envs.Tabular.from_rows([0, 1, 2], 0, 3, 1, [1, 2, 3], states=[*labels, "end"])
+    rl.sweep("td", env, {"start": labels}, seeds=2, steps=10, out=tmp_path)
+    assert all(label in jaxrl(f"report {tmp_path}") for label in labels)
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page and "&lt;script&gt;" in page and "data:image/png" in page
+    assert pd.read_csv(tmp_path / "table.csv").start[1] == "'=1+1"
+    rl.save_trials(
+        rl.env(env, start="=1+1"), rl.rollout(rl.env(env, start="=1+1"), episodes=1), tmp_path / "trials.csv"
+    )
+    assert ",'=1+1," in (tmp_path / "trials.csv").read_text() and rl.trials(env, tmp_path / "trials.csv").obs[0] == 1
