@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import jax
 
-from bench import agents, commands, deep, inverse, planning, small
+from bench import agents, commands, deep, inverse, learning, planning, small, studies
 from bench.timing import Row
 
 SUITES: dict[str, Callable[[], Iterator[Row]]] = {
@@ -21,6 +21,10 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "planning": planning.value_iteration,
     "irl": inverse.many_problems,
     "agents": agents.tabular,
+    "defaults": learning.defaults,
+    "precision": learning.precision,
+    "overheads": studies.overheads,
+    "large-table": studies.large_table,
     "cold-start": commands.cold_start,
 }
 

@@ -86,7 +86,7 @@ def _their_returns(algorithm: Any, episodes: int) -> Any:
 def _compared(name: str, runs: int, width: int, steps: int, with_compilation: bool) -> Iterator[Row]:
     train, keys = _their_returns(theirs(name, width, steps), 16), jax.random.split(jax.random.key(0), runs)
     their_compilation, compiled = timed(lambda: train.lower(keys).compile())
-    their_seconds, returns = best_time(lambda: compiled(keys), 2)
+    their_seconds, returns = best_time(lambda: compiled(keys), 2 if runs <= 16 or not ON_CPU else 1)
     sweep = functools.partial(rl.sweep, ours(name, width), "cartpole", seeds=runs, progress=False)
     our_compilation = timed(lambda: sweep(steps=512))[0] - timed(lambda: sweep(steps=512))[0]
     seconds, study = best_time(lambda: sweep(steps=steps), 2)

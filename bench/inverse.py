@@ -64,6 +64,6 @@ def many_problems() -> Iterator[Row]:
     experts = [np.asarray(study.run(seed=seed).state.expert, float) for seed in range(_PROBLEMS)]
     for name, planner in ("policy iteration, as ours", _by_policy_iteration), ("value iteration", _by_value_iteration):
         solve = functools.partial(_projection, planner, moves, onward, model.start)
-        theirs, distances = best_time(lambda: list(map(solve, experts)), 2)  # noqa: B023
+        theirs, distances = best_time(lambda: list(map(solve, experts)), 1 if planner is _by_value_iteration else 3)  # noqa: B023
         check = f"median distance {np.median(study.curves['distance'][0, :, -1]):.5f} and {np.median(distances):.5f}"
         yield Row("Inverse RL by projection, 4×3", _PROBLEMS, "s", seconds, f"a NumPy loop, by {name}", theirs, check)

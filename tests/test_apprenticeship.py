@@ -107,14 +107,13 @@ def test_the_128_grid(method):
     assert study.best().state.weights.shape == (64,) and distances[-1] < 0.02 and np.all(np.diff(distances) <= 1e-7)
 
 
-def test_a_reward_survives_a_change_of_dynamics_and_a_clone_does_not():
-    # With no slips the short way past the pit is as good as the other. With many it is not, nor is the old policy.
-    calm, stormy = rl.env("4x3", slip=0.0), rl.env("4x3", slip=0.6)
-    shown = rl.rollout("4x3", episodes=200)
-    cloned = rl.imitate(stormy, shown, seeds=4).table().policy_loss[0]
-    assert rl.irl(stormy, shown, method="max-entropy", recorded_in="4x3").table().policy_loss[0] < cloned
-    with pytest.raises(rl.InputError, match="cannot lead"):
-        rl.trials(calm, {"episode": shown.episode, "state": shown.obs, "action": shown.action})
+def test_a_reward_survives_a_change_of_dynamics_and_a_clone_does_not(demonstrations):
+    # At this slip a move nearly always goes sideways, so the old actions no longer mean what they did.
+    changed = rl.env("4x3", slip=0.9)
+    cloned = rl.imitate(changed, demonstrations).table().policy_loss[0]
+    assert rl.irl(changed, demonstrations, method="max-entropy", recorded_in="4x3").table().policy_loss[0] < cloned / 2
+    with pytest.raises(rl.InputError, match="same states"):
+        rl.irl("cliff", demonstrations, recorded_in="4x3")
 
 
 def test_dagger_learns_what_one_demonstration_does_not_show(demonstrations):

@@ -59,7 +59,7 @@ def test_a_study_file(jaxrl, tmp_path):
 
 def test_optuna_homes_in_with_one_sweep_for_each_batch(compilations, tmp_path):
     study = rl.search(
-        "td", rl.env("4x3", slip=0), {"step_reward": rl.Range(-1, -0.01)}, trials=40, batch=8, seeds=2, steps=20
+        "random", rl.env("4x3", slip=0), {"step_reward": rl.Range(-1, -0.01)}, trials=40, batch=8, seeds=2, steps=20
     )
     tried = study.table().step_reward
     assert len(study.learned) == 5 and study.data.sizes["trial"] == 40 and tried[-16:].mean() > tried[:8].mean() + 0.2

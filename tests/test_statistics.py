@@ -1,6 +1,9 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from toys import Forever
 
 import jaxrl as rl
 from jaxrl.study import statistics
@@ -52,10 +55,16 @@ def test_the_chance_of_beating_is_mann_and_whitneys():
 
 
 def test_diverged_runs_count_against_their_configuration():
-    study = rl.sweep("td", "4x3", {"approximator": "linear", "learning_rate": [0.01, 0.145]}, seeds=64, steps=3000)
-    sound, shaky = study.table().iloc
+    @rl.struct
+    class Risky(Forever):
+        risk: float = 0.0
+
+        def step(self, key, state, action):
+            luck = jax.random.uniform(key)
+            return state, jnp.where(luck < self.risk, jnp.nan, luck + 1000 * self.risk), False
+
+    study = rl.sweep("random", Risky(), {"risk": [0, 0.002]}, seeds=64, steps=200)
+    (sound, shaky), survivors = study.table().iloc, study.data["return"].sel(risk=0.002).mean()
     assert sound.diverged == 0 < shaky.diverged < 64 == shaky.runs
-    assert shaky["return"] < sound["return"] - 1e-3 and sound.best
-    assert study.chance_of_beating({"learning_rate": 0.01}, {"learning_rate": 0.145}) == pytest.approx(
-        0.5 + shaky.diverged / 128
-    )
+    assert sound["return"] < shaky["return"] < survivors - 0.1 and sound.best
+    assert study.chance_of_beating({"risk": 0}, {"risk": 0.002}) == pytest.approx(shaky.diverged / 64)

@@ -19,11 +19,14 @@ from jaxrl.rules.optimiser import Descent
 from jaxrl.rules.scales import Moments
 from jaxrl.rules.schedules import Harmonic, Rate, raised, value_at
 
+_FORGETTING = 0.1
+
 
 class State(NamedTuple):
     actor: Descent
     critic: Descent
     seen: Moments | None
+    unit: Array  # the recent size of the returns, in which the critic measures U
     updates: Array
 
     def inputs(self, obs: Array) -> Array:
@@ -44,7 +47,8 @@ class PPO:
 
         maximise min(ρ A, clip(ρ, 1 − c, 1 + c) A) + η H(π(· | s)),    ρ = π(a | s) / π_old(a | s)
 
-    A is the generalised advantage, standardised in each minibatch. A separate critic fits U to A + U_old.
+    A is the generalised advantage, standardised in each minibatch. A separate critic fits U to A + U_old, in units
+    of its recent size, so that it keeps up with returns of any scale.
     """
 
     learning_rate: Rate = schedules.rate(Harmonic(100_000, 1e-3), "Adam's step size. A schedule counts steps.")
@@ -77,6 +81,7 @@ class PPO:
             Descent.start(actor),
             Descent.start(self.approximator.init(critic_key, space, 1)),
             seen,
+            jnp.ones(()),
             jnp.zeros((), jnp.int32),
         )
 
@@ -85,6 +90,8 @@ class PPO:
 
     def update(self, key: Array, state: State, step: Transition) -> State:
         samples, count = self._samples(state, step), self.rollout * self.environments
+        unit = state.unit + _FORGETTING * (jnp.sqrt(jnp.mean(samples.target**2) + 1e-12) - state.unit)
+        samples = samples._replace(target=samples.target / unit)
         rate = value_at(self.learning_rate, 1 + state.updates * float(count))
 
         def descend(learners: tuple[Descent, Descent], batch: Sample) -> tuple[tuple[Descent, Descent], None]:
@@ -98,13 +105,15 @@ class PPO:
         batches = jax.tree.map(lambda array: array[order.reshape(self.epochs * self.minibatches, -1)], samples)
         (actor, critic), _ = lax.scan(descend, (state.actor, state.critic), batches)
         seen = None if state.seen is None else state.seen.after(step.obs.reshape(count, -1))
-        return State(actor, critic, seen, raised(state.updates))
+        return State(actor, critic, seen, unit, raised(state.updates))
 
     def _samples(self, state: State, step: Transition) -> Sample:
         """The policy has not changed since the rollout, so what it thought then can be computed now, in one batch."""
         flat = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), step)
         obs, next_obs = (jax.vmap(state.inputs)(each) for each in (flat.obs, flat.next_obs))
-        values = on_batch(state.critic.parameters, jnp.concatenate([obs, next_obs])).reshape(2, *step.reward.shape)
+        values = state.unit * on_batch(state.critic.parameters, jnp.concatenate([obs, next_obs])).reshape(
+            2, *step.reward.shape
+        )
         advantages = returns.advantages(step, values[0], values[1], self.trace_decay)
         acted = log_probabilities(state.actor.parameters.on_batch(obs), flat.action)
         return Sample(obs, flat.action, acted, advantages.ravel(), (advantages + values[0]).ravel())
@@ -120,7 +129,7 @@ class PPO:
         return state.actor.parameters(state.inputs(obs))
 
     def utility(self, state: State, obs: Array) -> Array:
-        return state.critic.parameters(state.inputs(obs))[0]
+        return state.unit * state.critic.parameters(state.inputs(obs))[0]
 
 
 def _critic_loss(critic: Any, batch: Sample) -> Array:

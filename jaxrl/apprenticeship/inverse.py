@@ -31,6 +31,9 @@ def check(agent: Any) -> None:
 def prepare(agent: Any, env: Any) -> Any:
     if agent.recorded_in is not None and not (is_finite(env) and getattr(agent, "learner", None) is None):
         raise InputError("recorded_in needs a finite environment, in which to plan again.")
+    for space in ("observation_space", "action_space") if agent.recorded_in is not None else ():
+        if getattr(agent.recorded_in, space).labels != getattr(env, space).labels:
+            raise InputError("recorded_in must have the same states and actions as the environment.")
     if not isinstance(agent.data, Lessons):
         given.as_table(agent.data, env)
     return dataclasses.replace(agent, world=env)

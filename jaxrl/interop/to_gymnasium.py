@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -31,9 +32,14 @@ def _reset(env: Any, words: Array) -> tuple[Any, Array]:
 def _step(env: Any, words: Array, episodes: Any, actions: Array, restart: Array) -> tuple[Any, tuple[Array, ...]]:
     def one(words: Array, episode: Any, action: Array, restart: Array) -> tuple[Any, tuple[Array, ...]]:
         key = jax.random.wrap_key_data(words)
+        space, obs = env.action_space, env.observe(episode.state)
+        if getattr(space, "available", None) is not None:
+            # Gymnasium's spaces cannot say that an action is unavailable, so the first available one stands in.
+            unavailable = (action >= 0) & (action < space.size) & ~space.allowed(obs)[action]
+            action = jnp.where(unavailable, jnp.argmax(space.allowed(obs)), action)
         later, step = loop.respond(env, key, episode, action)
         later, goes_on = trees.where(restart, loop.begin(env, key), later), ~restart
-        legal = env.action_space.admit(action, step.obs)[1] | restart
+        legal = space.admit(action, obs)[1] | restart
         return later, (
             env.observe(later.state),
             step.reward * goes_on,

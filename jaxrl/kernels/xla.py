@@ -20,9 +20,11 @@ _MOST_ENTRIES, _MOST_LOOPS = 512, 72
 VECTOR = 32
 
 # For compiling these loops on a CPU, where each runs on a core of its own and XLA should not share it out. XLA drops
-# barriers before it fuses unless told not to, and its emitter for very small loops cannot take them.
+# barriers before it fuses unless told not to, and its emitter for very small loops cannot take them. It hands a
+# sum to a library only above some size, which would make a run's rounding depend on the size of its batch.
 CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander,small-while-loop-hoisting",
 }
 

@@ -52,7 +52,7 @@ class Solution:
         if self.values.ndim != 1:
             return None
         values, policy, cells = self.values_by_label(), self.policy_by_label(), self.states.coordinates
-        if cells is None or cells.array.shape[1] != 2 or len(values) > display.MOST_DRAWN:
+        if cells is None or cells.array[0].size != 2 or len(values) > display.MOST_DRAWN:
             return display.table(
                 {
                     "state": list(values),

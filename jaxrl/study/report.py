@@ -27,7 +27,8 @@ def _picture(description: str, draw: object) -> str:
     ax: Axes = figure.subplots()
     draw(ax)  # type: ignore[operator]
     figure.savefig(image, format="png", dpi=130)
-    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
+    encoded = base64.b64encode(image.getvalue()).decode()
+    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{encoded}">'
 
 
 def page(study: "Study") -> str:

@@ -188,9 +188,7 @@ class Study:
             )
 
         arrays = self.curves | self.finals | {"diverged": self.diverged}
-        arrays |= dict(
-            zip(("backend", "backend_reason", "finished", "configuration"), np.array(self.backends).T, strict=True)
-        )
+        arrays |= dict(zip(("backend", "backend_reason"), np.array(self.backends).T, strict=True))
         coordinates = {
             name: (axis.name, _column(values)) for axis in space.axes for name, values in axis.columns.items()
         }

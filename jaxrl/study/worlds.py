@@ -104,8 +104,7 @@ def _outline(env: Any, obs: np.ndarray) -> tuple[Any, Any]:
     return np.arange(len(obs)), obs
 
 
-def animate(env: Any, policy: Any = "optimal", seed: int = 0, most_frames: int = 200) -> FuncAnimation:
-    """One episode. In a notebook, show it with `HTML(animation.to_jshtml())`; or call its `save`."""
+def episode(env: Any, policy: Any, seed: int, most_frames: int) -> FuncAnimation:
     trials = recording.record(jax.random.key(seed), env, policy, 1, 0.0)
     frames = np.concatenate([trials.obs, trials.next_obs[-1:]])[:most_frames]
     figure, ax = plt.subplots(figsize=(5, 3.2), layout="constrained")
