@@ -20,7 +20,7 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "curves": deep.curves,
     "planning": planning.value_iteration,
     "irl": inverse.many_problems,
-    "agents": agents.tabular,
+    "agents": agents.every_agent,
     "defaults": learning.defaults,
     "precision": learning.precision,
     "overheads": studies.overheads,

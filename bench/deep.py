@@ -39,6 +39,7 @@ def ours(name: str, width: int) -> Any:
         target_period=500,
         warm_up=1000,
         rescale=False,
+        lookahead=1,
         width=width,
     )
 

@@ -181,6 +181,8 @@ def search(
     """
     if "out" in options:
         raise InputError("A search cannot be resumed, so it takes no `out`. Call save on its result.")
+    if isinstance(agent, list | tuple) or isinstance(env, list | tuple):
+        raise InputError('To search over agents or environments, list them in ranges under "agent" or "env".')
     run = functools.partial(sweep, agent, env, **options)
     return adaptive.search(run, ranges, count_of("trials", trials), count_of("batch", batch), sampler)
 

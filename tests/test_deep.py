@@ -82,7 +82,9 @@ def test_results_keep_buffers_only_if_asked_and_pausing_changes_nothing():
 
 @pytest.mark.parametrize("options", [{}, {"dueling": True, "double": False}], ids=["double", "dueling"])
 def test_dqn_learns_the_exact_action_values(options):
-    agent = rl.agent("dqn", epsilon=1, width=32, environments=40, capacity=400_000, target_period=2000, **options)
+    agent = rl.agent(
+        "dqn", epsilon=1, lookahead=1, width=32, environments=40, capacity=400_000, target_period=2000, **options
+    )
     state, exact = rl.train(KEY, agent, "4x3", steps=400_000).state, rl.solve("4x3")
     q = jax.vmap(lambda obs: agent.q(state, obs))(jnp.arange(11))
     np.testing.assert_allclose(q[~exact.terminal], exact.q[~exact.terminal], atol=0.05)
@@ -143,3 +145,11 @@ def test_the_mlp_computes_what_flaxs_dense_layers_do():
     np.testing.assert_allclose(function(x), module.apply({"params": layers}, x), atol=1e-5)
     flax_spread = float(module.init(KEY, x)["params"]["layers_0"]["kernel"].std())
     assert function.weights[0][0].std() == pytest.approx(flax_spread, rel=0.03)
+
+
+def test_without_replay_a_network_forgets():
+    agent = rl.agent("dqn", width=32, batch_size=32, learning_rate=1e-3)
+    curves = rl.sweep(agent, "cartpole", {"capacity": [30, 200_000]}, seeds=8, steps=200_000).data.online_return
+    peaks = curves.max("step").mean("seed")
+    without, with_replay = peaks - curves.isel(step=slice(-5, None)).mean(["step", "seed"])
+    assert peaks.min() > 400 and without > 100 > with_replay

@@ -31,11 +31,12 @@ def test_the_posterior_by_hand():
         rl.candidates("4x3", {"slip": [0]}, trials=trials)
 
 
-def test_a_ruled_out_model_does_not_count_as_the_worst_case():
-    assert rl.candidates("4x3", {"slip": [0.2, 0.9]}, prior=[1, 0]).robust().value == pytest.approx(0.7453082192)
-
-
 def test_the_command(jaxrl):
     rows = json.loads(jaxrl("safe random-walk discount=0.5,1 --json"))
     assert [row["weight"] for row in rows] == [0.5, 0.5] and rows[0]["robust"]["value"] == rows[0]["robust_start_value"]
     assert "Every deterministic policy" in jaxrl("safe random-walk discount=0.5,1")
+
+
+def test_a_ruled_out_model_does_not_count_and_unreached_states_get_sound_actions():
+    robust = rl.candidates("4x3", {"slip": [0.2, 0.9]}, prior=[1, 0]).robust()
+    assert robust.value == pytest.approx(0.7453082192) and initials(robust) == "ULLLUURRR"

@@ -50,7 +50,9 @@ class DQN:
     environments: int = fields.whole(
         10, "Copies of the environment. Each takes one step for each update.", 1, static=True
     )
-    lookahead: int = fields.whole(1, "n, for n-step returns.", 1, 64, static=True)
+    lookahead: int = fields.whole(
+        3, "n, for n-step returns. Above 1, exploration biases Q a little.", 1, 64, static=True
+    )
     double: bool = fields.flag(True, "Choose a* by Q and value it by Q⁻, against overestimation.")
     dueling: bool = fields.flag(False, "Learn Q(s, a) as V(s) + A(s, a) − mean A(s, ·).")
     approximator: Approximator = approximators.approximator("The form of Q.", MLP(activation="relu", rescale=True))

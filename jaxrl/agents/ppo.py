@@ -90,7 +90,9 @@ class PPO:
 
     def update(self, key: Array, state: State, step: Transition) -> State:
         samples, count = self._samples(state, step), self.rollout * self.environments
-        unit = state.unit + _FORGETTING * (jnp.sqrt(jnp.mean(samples.target**2) + 1e-12) - state.unit)
+        unit = state.unit + jnp.maximum(_FORGETTING, 1 / (1.0 + state.updates)) * (
+            jnp.sqrt(jnp.mean(samples.target**2) + 1e-12) - state.unit
+        )
         samples = samples._replace(target=samples.target / unit)
         rate = value_at(self.learning_rate, 1 + state.updates * float(count))
 

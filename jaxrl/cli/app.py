@@ -212,6 +212,7 @@ def irl(
 def main() -> None:
     from jaxrl.core.errors import InputError
 
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="jaxrl")
     except InputError as error:

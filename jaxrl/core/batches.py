@@ -12,7 +12,7 @@ from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.structs import struct, with_leaves
 
-_ENTRIES_AT_ONCE = 2**21
+_ENTRIES_ON_A_CPU, _ENTRIES_ELSEWHERE = 2**21, 2**24
 
 
 @struct
@@ -92,7 +92,8 @@ def _mapped(function: Callable[[Any], Any], batch: Batch, count: int) -> Any:
 
 def map_exactly(function: Callable[[Any], Any], batch: Batch, count: int, entries_each: int) -> Any:
     """`function` of each of the `count` trees in float64, as stacked NumPy arrays, in pieces of bounded memory."""
-    pieces = math.ceil(count / max(1, _ENTRIES_AT_ONCE // entries_each))
+    most_entries = _ENTRIES_ON_A_CPU if jax.default_backend() == "cpu" else _ENTRIES_ELSEWHERE
+    pieces = math.ceil(count / max(1, most_entries // entries_each))
     rows = np.minimum(np.arange(pieces * math.ceil(count / pieces)), count - 1).reshape(pieces, -1)
     with jax.enable_x64(True):
         results = [jax.device_get(_mapped(function, batch.take(some), len(some))) for some in rows]

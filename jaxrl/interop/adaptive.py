@@ -47,15 +47,6 @@ def search(run: Callable[[Space], Study], ranges: Mapping[str, Any], trials: int
 
 
 def _joined(parts: Sequence[Study]) -> Study:
-    def axis(spaces: list[Space]) -> Space:
-        return Space(
-            (
-                Axis(
-                    "trial",
-                    {name: [value for space in spaces for value in space.columns()[name]] for name in spaces[0].names},
-                ),
-            )
-        )
 
     def stacked(mappings: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         examples = {name: array for mapping in mappings for name, array in mapping.items()}
@@ -70,7 +61,8 @@ def _joined(parts: Sequence[Study]) -> Study:
         }
 
     offsets = np.cumsum([0, *(len(part.learned) for part in parts)])
-    space = axis([part.plan.space for part in parts])
+    columns = [part.plan.space.columns() for part in parts]
+    space = Space((Axis("trial", {name: [value for each in columns for value in each[name]] for name in columns[0]}),))
     return Study(
         dataclasses.replace(parts[0].plan, space=space, labels=space.labelled(), _recalled={}),
         stacked([part.curves for part in parts]),

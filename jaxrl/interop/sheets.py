@@ -17,7 +17,9 @@ from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.files import as_plain_text
 
 MOST_BYTES = 512 * 2**20
-_TITLE_LINES, _ROWS_AT_ONCE = 50, 2**16
+_TITLE_LINES = 50
+# With more rows alive at once, Python's garbage collector takes most of the time.
+_ROWS_AT_ONCE = 256
 _SEPARATORS = ",;\t|"
 _TEXT = np.dtypes.StringDType()
 _BARE_CELL = re.compile(r"(?:^|(?<=,))[ ]*(\(\d+, ?\d+\))[ ]*(?=,|$)")

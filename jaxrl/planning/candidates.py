@@ -110,13 +110,11 @@ class Candidates:
     def _search(self, criterion: Callable[[np.ndarray], np.ndarray]) -> SafePolicy:
         envs = [self.envs[at] for at in self._possible]
 
-        def scores(policies: np.ndarray) -> np.ndarray:
+        def scores(policies: np.ndarray, measure: Any = solution.start_value) -> np.ndarray:
             stacked = Batch.whole(policies)
             problems = (Batch.arranged(lambda *both: both, Batch.shared(env), stacked) for env in envs)
             size = solution.model_size(envs[0])
-            values = np.stack(
-                [map_exactly(solution.start_value, each, len(policies), size) for each in problems], axis=1
-            )
+            values = np.stack([map_exactly(measure, each, len(policies), size) for each in problems], axis=1)
             with np.errstate(invalid="ignore"):
                 return np.nan_to_num(criterion(values), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
 
@@ -134,9 +132,16 @@ class Candidates:
         else:
             policies = np.stack([_climbed(envs, start, scores) for start in np.unique(optimal.policy, axis=0)])
         found = scores(policies)
-        best = policies[np.argmax(found)]
+        # The start value says nothing of states that the policy never reaches. It should be sound there too.
+        tied = policies[found >= found.max() - 1e-12]
+        best = tied[np.argmax(scores(tied, _mean_value))]
         per_model = solution.plan_stacked(policy_evaluation, [(env, best) for env in self.envs])
         return SafePolicy(float(found.max()), per_model, exact)
+
+
+def _mean_value(problem: tuple[Any, Array]) -> Array:
+    env, policy = problem
+    return policy_evaluation(env.mdp().unshaped, policy).values.mean()
 
 
 def _evidence(problem: tuple[Any, Trials]) -> Array:

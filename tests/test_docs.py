@@ -1,0 +1,68 @@
+"""The manual's examples and the notebooks run."""
+
+import re
+import runpy
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+from matplotlib import pyplot as plt
+
+import jaxrl as rl
+from jaxrl.interop import study_files
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_examples(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    runpy.run_path("example.py")
+    plt.close("all")
+    assert capsys.readouterr().out
+
+
+def test_the_readmes_sweep_prints_the_table_shown(jaxrl):
+    command = re.search(r"bin/jaxrl (sweep .*)", PAGES[0].read_text(encoding="utf-8"))[1]
+    shown, printed = (
+        re.findall(r"^ *(0\.\d+) +(0\.\d+)", text, re.MULTILINE)
+        for text in (blocks(PAGES[0], "text")[0], jaxrl(command))
+    )
+    assert len(shown) == 3 and [float(row[1]) for row in printed] == pytest.approx(
+        [float(row[1]) for row in shown], abs=0.06
+    )
+
+
+def test_the_example_files(tmp_path):
+    grid, table = blocks(ROOT / "docs/formats.md", "text")
+    (tmp_path / "table.csv").write_text(table)
+    (tmp_path / "study.toml").write_text(blocks(ROOT / "docs/formats.md", "toml")[0])
+    assert rl.env(grid) == rl.env("4x3") and rl.solve(tmp_path / "table.csv").start_value == pytest.approx(-1 / 0.9)
+    assert study_files.read(tmp_path / "study.toml")["axes"].shape == (2, 2, 16)
+
+
+def test_links_lead_somewhere_and_the_field_reference_is_current():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), (page.name, target)
+    assert runpy.run_path(str(ROOT / "docs/fields.py"))["page"]() == (ROOT / "docs/fields.md").read_text(
+        encoding="utf-8"
+    )
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks_at_a_small_size(path, tmp_path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook = nbformat.read(path, as_version=4)
+    first = next(cell for cell in notebook.cells if cell.cell_type == "code")
+    assert "QUICK = False" in first.source
+    first.source = first.source.replace("QUICK = False", "QUICK = True")
+    nbclient.execute(notebook, cwd=tmp_path, timeout=300)
+    assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ()))
