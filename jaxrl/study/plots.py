@@ -38,13 +38,16 @@ def _ranked(study: "Study") -> np.ndarray:
 
 
 def _legend(ax: Axes, hidden: int) -> None:
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(
-            fontsize="small",
-            frameon=False,
-            title=f"the best {_MOST_NAMED} of {hidden + _MOST_NAMED:,}" if hidden > 0 else None,
-            title_fontsize="small",
-        )
+    """A long one goes underneath, where it hides nothing."""
+    if count := len(ax.get_legend_handles_labels()[0]):
+        title = f"the best {_MOST_NAMED} of {hidden + _MOST_NAMED:,}" if hidden > 0 else None
+        below: dict[str, Any] = {
+            "loc": "upper center",
+            "bbox_to_anchor": (0.5, -0.18),
+            "ncols": 2,
+            "fontsize": "x-small",
+        }
+        ax.legend(frameon=False, title=title, title_fontsize="small", **below if count > 6 else {"fontsize": "small"})
 
 
 def curves(study: "Study", metric: str = "online_return", ax: Axes | None = None) -> Axes:
@@ -141,7 +144,8 @@ def heatmap(study: "Study", x: str, y: str, metric: str = "return", ax: Axes | N
     if x == y:
         raise InputError("A heat map needs two different fields.")
     if any(x in axis.columns and y in axis.columns for axis in study.space.axes):
-        picture: Any = ax.scatter(columns, rows, c=scores)
+        best_last = _ranked(study)[::-1]
+        picture: Any = ax.scatter(np.take(columns, best_last), np.take(rows, best_last), c=scores[best_last])
         ax.set(**{f"{side}scale": "log" for side, values in (("x", columns), ("y", rows)) if _spans_decades(values)})
     else:
         across, up = ({value: at for at, value in enumerate(dict.fromkeys(values))} for values in (columns, rows))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxrl.core import display
 from jaxrl.study import plots
 from jaxrl.study.space import describe
 
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 _MOST_FIELDS = 6
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; color: #222 }
-table { border-collapse: collapse; font-size: 13px } div { overflow-x: auto } img { width: 34em; max-width: 100% }
+table { border-collapse: collapse; font-size: 13px } div { overflow: auto; max-height: 30em }
+img { width: 34em; max-width: 100% }
 td, th { padding: .2em .7em; text-align: right; border-bottom: 1px solid #ddd }
 """
 
@@ -39,6 +41,7 @@ def page(study: "Study") -> str:
         else describe(getattr(base, part))
         for part in ("agent", "env")
     ]
+    columns, notes = study.for_people()
     metrics = [name for name in ("online_return", "policy_loss", "rms_error", "distance") if study.has_curve(name)]
     pictures = [
         _picture(f"{name} while learning", lambda ax, name=name: plots.curves(study, name, ax)) for name in metrics
@@ -52,5 +55,6 @@ def page(study: "Study") -> str:
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f"<title>jaxrl study</title><style>{_STYLE}</style><h1>jaxrl study</h1>"
         f"<p>Agent: {html.escape(names[0])}<br>Environment: {html.escape(names[1])}</p>"
-        f"<div>{study._repr_html_()}</div><p>{''.join(pictures)}</p></html>"
+        f"<div>{display.table(columns)}</div>"
+        f"<p>{'<br>'.join(map(html.escape, notes))}</p><p>{''.join(pictures)}</p></html>"
     )
