@@ -31,12 +31,12 @@ def test_shaping_changes_what_is_learned_but_not_what_is_reported():
 
 
 def test_shaping_cuts_the_steps_needed_fivefold():
-    def loss(scale, steps):
-        return (
-            rl.sweep("q-learning", "shaped:sparse-grid", {"scale": scale}, seeds=16, steps=steps).table().policy_loss[0]
-        )
+    def solved(scale, steps):
+        study = rl.sweep("q-learning", "shaped:sparse-grid", {"scale": scale}, seeds=128, steps=steps, reports=1)
+        return study.table().policy_loss[0] < 0.05
 
-    assert loss(1, 100_000) < 0.05 < loss(0, 500_000)
+    needed = next(steps for steps in range(10_000, 100_001, 10_000) if solved(1, steps))
+    assert not solved(0, 5 * needed)
 
 
 def test_the_program_that_chooses_any_action_is_flat_learning():
