@@ -1,5 +1,3 @@
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -87,7 +85,9 @@ def dense(mdp):
     return transitions, np.where(mdp.probabilities.any(-1), np.sum(mdp.probabilities * mdp.rewards, -1), -np.inf)
 
 
-@pytest.mark.parametrize(("states", "discount", "sign"), itertools.product([7, 60], [0.0, 0.96, 0.9999, 1.0], [-1, 1]))
+@pytest.mark.parametrize("states", [7, 60])
+@pytest.mark.parametrize("discount", [0.0, 0.96, 0.9999, 1.0])
+@pytest.mark.parametrize("sign", [-1, 1])
 def test_values_are_those_of_the_policy_and_cannot_be_improved(states, discount, sign):
     mdps = [random_mdp(seed, states, discount, sign) for seed in range(3)]
     together = rl.solve(list(map(Model, mdps)))

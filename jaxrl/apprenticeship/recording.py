@@ -71,4 +71,8 @@ def record(key: Array, env: Any, policy: Any, episodes: int, noise: float) -> Tr
     if np.isnan(trials.reward).any():
         raise InputError("The policy took an illegal action, or the environment paid NaN.")
     order = np.argsort(trials.episode, kind="stable")
-    return jax.tree.map(lambda column: column[order], trials)
+    trials = jax.tree.map(lambda column: column[order], trials)
+    # XLA may compute a state once as a successor and again as the next step's start, and round the two differently.
+    continued = np.flatnonzero(~trials.last)
+    trials.next_obs[continued] = trials.obs[continued + 1]
+    return trials
