@@ -83,10 +83,9 @@ def advancing(repeat: Repeat) -> Advance:
 
 def _compiled(repeat: Any, setups: Batch, carry: Any, device: Any) -> Advance:
     leaves, structure = jax.tree.flatten((setups, carry))
-    shapes = tuple(
-        jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=jax.sharding.SingleDeviceSharding(device))
-        for leaf in leaves
-    )
+    # JAX's versions have no name in common for the sharding of one device, so it is read off an array.
+    sharding = jax.device_put(0, device).sharding
+    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding) for leaf in leaves)
     outcome = _compile(repeat, structure, shapes, jax.config.jax_enable_x64)  # type: ignore[attr-defined]
     if isinstance(outcome, str):
         raise Unsupported(outcome)
