@@ -83,7 +83,7 @@ def advancing(repeat: Repeat) -> Advance:
 
 def _compiled(repeat: Any, setups: Batch, carry: Any, device: Any) -> Advance:
     leaves, structure = jax.tree.flatten((setups, carry))
-    # JAX's versions have no name in common for the sharding of one device, so it is read off an array.
+    # Newer JAX deprecates SingleDeviceSharding, so the sharding is read off an array.
     sharding = jax.device_put(0, device).sharding
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding) for leaf in leaves)
     outcome = _compile(repeat, structure, shapes, jax.config.jax_enable_x64)  # type: ignore[attr-defined]
