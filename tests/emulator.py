@@ -10,6 +10,8 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 from scipy import special
 
+from jaxrl.kernels import intrinsics
+
 THREADS = 128
 TYPES = {"i1": np.bool_, "i32": np.int32, "i64": np.int64, "index": np.int64, "f32": np.float32}
 DYNAMIC = -(2**63)
@@ -49,7 +51,7 @@ OPERATIONS = {
     **{f"math.{name}": getattr(np, name) for name in ("sin", "cos", "tan", "tanh", "sinh", "cosh", "ceil")},
     "arith.andi": np.bitwise_and, "arith.ori": np.bitwise_or, "arith.xori": np.bitwise_xor, "arith.shli": np.left_shift,
     "arith.shrsi": np.right_shift, "arith.shrui": on_unsigned(np.right_shift), "arith.remui": on_unsigned(np.remainder),
-    "arith.divui": on_unsigned(np.floor_divide), "arith.remsi": np.fmod, "arith.remf": np.fmod,
+    "arith.divui": on_unsigned(np.floor_divide), "arith.remsi": np.fmod,
     "arith.divsi": lambda a, b: (a - np.fmod(a, b)) // b, "arith.minsi": np.minimum, "arith.maxsi": np.maximum,
     "arith.minui": on_unsigned(np.minimum), "arith.maxui": on_unsigned(np.maximum), "arith.minimumf": np.minimum,
     "arith.maximumf": np.maximum, "arith.divf": np.divide, "arith.negf": np.negative, "arith.select": np.where,
@@ -59,6 +61,7 @@ OPERATIONS = {
     "math.absi": np.abs, "math.rsqrt": lambda x: 1 / np.sqrt(x), "math.powf": np.power, "math.erf": special.erf,
     "math.roundeven": np.round, "math.round": lambda x: np.trunc(x + np.copysign(0.5, x)), "math.atan": np.arctan,
     "math.asin": np.arcsin, "math.acos": np.arccos, "math.atan2": np.arctan2, "math.copysign": np.copysign,
+    "math.fma": lambda a, b, c: a.astype(float) * b + c,
 }  # fmt: skip
 SIGNED = [np.less, np.less_equal, np.greater, np.greater_equal]
 INTEGER_TESTS = [np.equal, np.not_equal, *SIGNED, *map(on_unsigned, SIGNED)]
@@ -184,6 +187,7 @@ def install(monkeypatch):
 
     monkeypatch.setattr(mosaic_core, "_run_serde_pass", keep)
     monkeypatch.setattr(plgpu, "kernel", kernel)
+    monkeypatch.setattr(intrinsics, "_unbounded", lambda table: table)
 
 
 def emulation(main, module):

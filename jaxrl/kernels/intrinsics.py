@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, gpu, math, memref, vector
+from jaxlib.mlir.dialects import arith, gpu, llvm, math, memref, vector
 
 WIDTH = 128
 LANES = plgpu.Layout.WG_STRIDED((WIDTH,), vec_size=1)
@@ -44,6 +44,19 @@ def _returning(dtype: Any) -> Any:
     return plgpu.ShapeDtypeStruct((WIDTH,), dtype, layout=LANES)
 
 
+def _unbounded(table: Any) -> Any:
+    """The same table, at an address whose origin LLVM cannot see.
+
+    Shared memory is declared to it as an array of no bytes. It concludes that no two accesses there overlap, and
+    moves loads past stores or drops the stores.
+    """
+    if not mgpu.utils.is_smem_ref(table):
+        return table
+    word, pointer = ir.IntegerType.get_signless(32), mgpu.utils.memref_ptr(table)
+    address = llvm.inline_asm(word, [llvm.ptrtoint(word, pointer)], "mov.b32 $0, $1;", "=r,r")
+    return mgpu.utils.ptr_as_memref(llvm.inttoptr(pointer.type, address), table.type)
+
+
 def _address(table: Any, index: Any) -> list[Any]:
     """A run's own table is [entry, lane]. A shared one is [entry]."""
     entry = arith.index_cast(ir.IndexType.get(), _own(index))
@@ -52,12 +65,12 @@ def _address(table: Any, index: Any) -> list[Any]:
 
 @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), LANES), return_type=_returning(jnp.int32))
 def load(_: Any, table: Any, index: Any) -> Any:
-    return _as_lanes(memref.load(table, _address(table, index)), index, jnp.int32)
+    return _as_lanes(memref.load(_unbounded(table), _address(table, index)), index, jnp.int32)
 
 
 @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), LANES, LANES))
 def store(_: Any, table: Any, index: Any, word: Any) -> None:
-    memref.store(_own(word), table, _address(table, index))
+    memref.store(_own(word), _unbounded(table), _address(table, index))
 
 
 def _instruction(emit: Callable[..., Any], *args: Array) -> Array:
@@ -85,6 +98,16 @@ def _erf_inv(x: Array) -> Array:
     return lax.select(lax.abs(x) == 1.0, jnp.full_like(x, np.inf), total) * x
 
 
+def _remainder(x: Array, y: Array) -> Array:
+    """As C's fmod, which Mosaic lacks. It is exact while the quotient is below 2⁴⁶."""
+    rest, size = lax.abs(x), lax.abs(y)
+    for _ in range(2):
+        # The first quotient can be out by as much as its own rounding, so the second has few digits.
+        rest = _instruction(math.fma, -_instruction(math.floor, rest / size), size, rest)
+    rest = lax.select(rest < 0, rest + size, rest)
+    return lax.select(lax.abs(x) < size, x, _instruction(math.copysign, rest, x))
+
+
 def to_integer(x: Array, dtype: Any) -> Array:
     """As XLA converts: NaN gives 0 and the ends saturate. Pallas leaves both undefined."""
     limits = np.iinfo(dtype)
@@ -102,6 +125,6 @@ _MATH: dict[str, Any] = {
 ARITHMETIC: dict[str, Callable[..., Array]] = {
     "mulhi": _multiply_high,
     "erf_inv": _erf_inv,
-    "rem": lambda x, y: _instruction(arith.remf, x, y) if x.dtype == jnp.float32 else lax.rem(x, y),
+    "rem": lambda x, y: _remainder(x, y) if x.dtype == jnp.float32 else lax.rem(x, y),
     **{name: functools.partial(_instruction, emit) for name, emit in _MATH.items()},
 }
