@@ -36,11 +36,11 @@ def repeat(request, monkeypatch):
         return lanes_of_any_size
     import emulator
 
-    from jaxrl.kernels.mosaic import repeat_fused
+    from jaxrl.kernels.fused import repeat_whole
 
     if request.param == "emulated":
         emulator.install(monkeypatch)
-    return repeat_fused
+    return repeat_whole
 
 
 @pytest.fixture

@@ -75,6 +75,7 @@ FLOAT_TESTS = {
 }
 FLOAT_TESTS[6] = lambda a, b: (a < b) | (a > b)
 ASSEMBLY = {"max.NaN.f32": np.maximum, "min.NaN.f32": np.minimum, "abs.f32": np.abs}
+SHUFFLES = {"shfl.sync.bfly.b32": np.bitwise_xor, "shfl.sync.idx.b32": lambda thread, source: thread & ~31 | source}
 IGNORED = {"gpu.barrier", "gpu.terminator", "scf.yield", "gpu.dynamic_shared_memory"}
 
 
@@ -114,7 +115,10 @@ def evaluate(op, args, values, block):
     if name in ("llvm.mlir.undef", "ub.poison"):
         return 0
     if name == "llvm.inline_asm" and args:
-        return ASSEMBLY[op.attributes["asm_string"].value.split()[0]](*args)
+        instruction, *operands = op.attributes["asm_string"].value.replace(",", "").split()
+        if instruction in SHUFFLES:
+            return np.broadcast_to(args[0], THREADS)[SHUFFLES[instruction](np.arange(THREADS), int(operands[2]))]
+        return ASSEMBLY[instruction](*args)
     if name in ("memref.load", "vector.load"):
         return args[0][checked(args[0], args[1:])]
     if name in ("memref.store", "vector.store"):

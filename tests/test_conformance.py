@@ -68,7 +68,10 @@ each_case = pytest.mark.parametrize("name", CASES)
 
 
 def batch(name, runs):
-    agent, env = CASES[name]
+    return batch_of(*CASES[name], runs)
+
+
+def batch_of(agent, env, runs):
     pairs = Batch.of([(loop.prepared(agent, env), env)]).take(np.zeros(runs, int))
     setups = tiles.setups_of(pairs, tiles.run_words(np.arange(runs, dtype=np.uint32))[0], None)
     return setups, tiles.start(setups)
@@ -98,7 +101,7 @@ def test_back_ends_agree(repeat, name):
 @pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
 def test_a_million_runs_lower_in_tiles_that_fit_4_gb():
     from jaxrl.engine import devices
-    from jaxrl.kernels.mosaic import repeat_fused
+    from jaxrl.kernels.fused import repeat_whole
 
     shapes = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(
@@ -106,7 +109,7 @@ def test_a_million_runs_lower_in_tiles_that_fit_4_gb():
         ),
         batch("q-learning", 1),
     )
-    lowered = jax.jit(backends.advancing(repeat_fused)).trace(*shapes, 1).lower(lowering_platforms=("cuda",))
+    lowered = jax.jit(backends.advancing(repeat_whole)).trace(*shapes, 1).lower(lowering_platforms=("cuda",))
     assert lowered.as_text().count("stablehlo.custom_call @mosaic_gpu") == 1
     # Arguments, their transposes, results and theirs.
     assert 4 * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes)) < 2**30

@@ -14,6 +14,7 @@ from jaxrl.core import fields
 from jaxrl.core.protocols import is_finite
 from jaxrl.core.structs import struct
 from jaxrl.engine import loop, single
+from jaxrl.engine.following import Following
 from jaxrl.rules import returns
 
 _TRIAL_EPISODES, _TRIAL_STEPS, _MOST_EXCHANGES = 32, 500, 300
@@ -98,7 +99,7 @@ class FeatureMatching:
         run = single.train(train_key, self._learner, world, self.learner_steps, None, 1, False)
 
         def trial(key: Array) -> tuple[Array, ...]:
-            steps = loop.play(loop.Following(run.policy.agent, run.state), world, None, key, _TRIAL_STEPS)[1]
+            steps = loop.play(Following(run.policy.agent, run.state), world, None, key, _TRIAL_STEPS)[1]
             return returns.first_episode(steps.ended), jnp.arange(_TRIAL_STEPS), steps.obs, steps.action, steps.next_obs
 
         used, *columns = (

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.spaces import Box, Space
 from jaxrl.core.structs import struct
 from jaxrl.kernels import perceptrons
 from jaxrl.rules import trees
@@ -22,7 +22,7 @@ _TRUNCATED_SPREAD = 0.87962566
 
 @struct
 class NetworkFunction:
-    """`apply(weights, inputs)` takes [batch, input]: observation vectors, or states as one-hot."""
+    """`apply(weights, inputs)` takes observation vectors, [batch, input], or states, [batch]."""
 
     weights: Any
     apply: Callable[[Any, Array], Array] = fields.static()
@@ -33,9 +33,9 @@ class NetworkFunction:
         return self.on_batch(jnp.asarray(obs)[None])[0]
 
     def on_batch(self, observations: Array) -> Array:
-        if isinstance(self.space, Discrete):
-            return self.apply(self.weights, jax.nn.one_hot(observations, self.space.size))
-        return self.apply(self.weights, jax.vmap(self.space.normalise)(observations) if self.rescale else observations)
+        if self.rescale and isinstance(self.space, Box):
+            observations = jax.vmap(self.space.normalise)(observations)
+        return self.apply(self.weights, observations)
 
     def _slope(self, obs: Array, output: Array | int) -> "NetworkFunction":
         return jax.grad(lambda function: function(obs)[output])(self)
@@ -52,6 +52,21 @@ class NetworkFunction:
 
     def region(self, obs: Array) -> int:
         return 0
+
+
+def has_network(tree: Any) -> bool:
+    def is_network(node: Any) -> bool:
+        return isinstance(node, NetworkFunction)
+
+    return any(map(is_network, jax.tree.leaves(tree, is_network)))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Perceptron:
+    activation: str
+
+    def __call__(self, layers: perceptrons.Layers, inputs: Array) -> Array:
+        return perceptrons.perceptron(self.activation, layers, inputs)
 
 
 @struct
@@ -77,16 +92,18 @@ class MLP:
         for rows, columns in shapes:
             drawn, noise = noise[: rows * columns], noise[rows * columns :]
             layers.append((drawn.reshape(rows, columns) / rows**0.5, jnp.zeros(columns)))
-        return NetworkFunction(layers, perceptrons.Perceptron(self.activation), space, self.rescale)
+        return NetworkFunction(layers, _Perceptron(self.activation), space, self.rescale)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Applied:
     make: Callable[[int], Any]
+    inputs: int
     outputs: int
 
     def __call__(self, weights: Any, inputs: Array) -> Array:
-        return self.make(self.outputs).apply({"params": weights}, inputs)
+        rows = jax.nn.one_hot(inputs, self.inputs) if inputs.ndim == 1 else inputs
+        return self.make(self.outputs).apply({"params": weights}, rows)
 
 
 @struct
@@ -102,4 +119,4 @@ class Network:
                 f"The module must give [batch, {outputs}] and have only parameters, "
                 f"but it gives {list(result.shape)} and has {sorted(variables)}."
             )
-        return NetworkFunction(variables["params"], _Applied(self.make, outputs), space)
+        return NetworkFunction(variables["params"], _Applied(self.make, space.size, outputs), space)

@@ -126,6 +126,7 @@ class Agent(Protocol):
         collects: (steps, environments) per update. `update` then gets transitions with these leading axes.
         trial(state, index): a state and a key for one of those environments. Each then plays one fresh episode
             in every update, acting on its own state, with all the environment's random numbers from its key.
+        counted(state, ended): which of the episodes that have just ended count towards its returns.
         utility(state, obs): its estimate of U, for the RMS error.
         prepare(env): a copy fitted to the environment, made once per configuration before any run.
         passive: true if it learns the utilities of its own fixed policy, whose `policy` then ignores the state.

@@ -21,7 +21,7 @@ from jaxrl.kernels.program import Repeat
 NAMES = ("auto", "xla", "fused")
 _OLDEST_JAX, _OLDEST_GPU = (0, 11, 2), 9.0
 _WHOLE_LOOP = "the whole loop is one kernel"
-_NETWORKS = "the networks run in kernels, with bfloat16 operands"
+_PARTS = "rollouts, or networks with bfloat16 operands, run in kernels"
 Advance = Callable[[Batch, Carry, Any], Carry]
 
 
@@ -44,10 +44,10 @@ def choose(name: str, setups: Batch, carry: Any, device: Any) -> Backend:
     """The back end for runs of these shapes, compiled."""
     reason = "asked for" if name == "xla" else _device_obstacle()
     if reason is None:
-        from jaxrl.kernels.mosaic import repeat_fused
+        from jaxrl.kernels import fused
 
         obstacles = []
-        for repeat, how in (repeat_fused, _WHOLE_LOOP), (xla.repeat_with_fused_networks, _NETWORKS):
+        for repeat, how in (fused.repeat_whole, _WHOLE_LOOP), (fused.repeat_in_parts, _PARTS):
             try:
                 return Backend("fused", how, _compiled(repeat, setups, carry, device))
             except Unsupported as cause:

@@ -101,7 +101,9 @@ class Job:
     def evaluator(self, device: Any) -> Pacer:
         setups, carry = self.shapes(self.width)
         quota = jax.ShapeDtypeStruct((self.width,), np.int32)
-        followers = tiles.followers_of(setups, without_bulk(carry.learned), setups.tree.run, quota)
+        followers = tiles.followers_of(
+            setups, without_bulk(carry.learned), self.procedure.evaluation_episodes, setups.tree.run, quota
+        )
         asked = "xla" if self.procedure.backend == "xla" else "auto"
         return Pacer(backends.choose(asked, followers, tiles.start.eval_shape(followers), device))
 

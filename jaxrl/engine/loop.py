@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrl.core import keys
-from jaxrl.core.distributions import as_distribution
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Outcome, Transition, is_bulk, without_bulk
+from jaxrl.kernels.rollouts import rollout
 from jaxrl.rules import returns, trees
 
 # What a key is for.
@@ -79,22 +79,6 @@ class Carry(NamedTuple):
     tally: Tally
 
 
-class Following(NamedTuple):
-    """The agent that follows another's learned policy and learns nothing. Evaluation is the same loop with it."""
-
-    agent: Any
-    learned: Any
-
-    def init(self, key: Array, env: Any) -> None:
-        return None
-
-    def act(self, key: Array, state: None, obs: Array) -> Array:
-        return as_distribution(self.agent.policy(self.learned, obs)).sample(key)
-
-    def update(self, key: Array, state: None, step: Transition) -> None:
-        return None
-
-
 def collects(agent: Any) -> tuple[int, ...]:
     return tuple(getattr(agent, "collects", ()))
 
@@ -130,16 +114,15 @@ def step(setup: Setup, carry: Carry) -> Carry:
     if getattr(agent, "offline", False):
         learned = _like(carry.learned, agent.update(update_key, carry.learned, None), "update", "init")
         return carry._replace(clock=carry.clock.ticked(), learned=learned)
-    interact: Any = functools.partial(_interact, agent, env, carry.learned)
     if hasattr(agent, "trial"):
         episode, (transition, scores) = carry.episode, _trials(agent, env, carry.learned, step_keys[0])
     elif shape := collects(agent):
-        places = 4 * jnp.arange(math.prod(shape)).reshape(shape)
-        many = [keys.key_at(run, *carry.clock, _COLLECTION, places + index) for index in range(3)]
-        episode, (transition, scores) = lax.scan(jax.vmap(interact), carry.episode, many)
+        actor = agent, env, carry.learned, run, carry.clock
+        episode, (transition, scores) = rollout(_collect, actor, carry.episode, shape[0])
     else:
-        episode, (transition, scores) = interact(carry.episode, step_keys)
+        episode, (transition, scores) = _interact(agent, env, carry.learned, carry.episode, step_keys)
     counted = transition.ended & (returns.first_episode(transition.ended) if hasattr(agent, "trial") else True)
+    counted = agent.counted(carry.learned, counted) if hasattr(agent, "counted") else counted
     learned = _like(carry.learned, agent.update(update_key, carry.learned, transition), "update", "init")
     after = Carry(carry.clock.ticked(), learned, episode, carry.tally.plus(counted, scores))
     if quota is None:
@@ -149,6 +132,12 @@ def step(setup: Setup, carry: Carry) -> Carry:
     return jax.tree.map(
         lambda new, old: new if is_bulk(new) else jnp.where(active, new, old), after, carry, is_leaf=is_bulk
     )
+
+
+def _collect(actor: tuple[Any, ...], episode: Episode, place: Array) -> tuple[Episode, tuple[Transition, Array]]:
+    agent, env, learned, run, clock = actor
+    step_keys = [keys.key_at(run, clock.low, clock.high, _COLLECTION, 4 * place + index) for index in range(3)]
+    return _interact(agent, env, learned, episode, step_keys)
 
 
 def _trials(agent: Any, env: Any, learned: Any, act_key: Array) -> tuple[Transition, Array]:

@@ -14,11 +14,14 @@ from jaxrl.core.batches import Batch
 from jaxrl.core.distributions import tabulated
 from jaxrl.engine import loop, scoring
 from jaxrl.engine.backends import Backend
-from jaxrl.engine.loop import Carry, Following, Setup, Tally
+from jaxrl.engine.following import follower
+from jaxrl.engine.loop import Carry, Setup, Tally
 from jaxrl.engine.scoring import Reference
 
 # Long enough to hide a dispatch, and short enough for a progress bar and for Ctrl-C.
 _SEGMENT_SECONDS = 0.25
+# Steps between looks at whether a quota of episodes is met, at first.
+_LEAST_STEPS = 16
 
 
 @dataclasses.dataclass
@@ -40,8 +43,9 @@ class Pacer:
     def until_quota(self, setups: Batch, carry: Carry) -> Iterator[Carry]:
         """Advance until every run has met its quota, giving each segment's result. Those that have stand still."""
         quota, elapsed = np.asarray(setups.tree.quota), 0
+        least = -(-_LEAST_STEPS // (*loop.collects(setups.tree.agent), 1)[0])
         while np.any(np.array(carry.tally.episodes) < quota):
-            carry, done = self.run(setups, carry, 16 + elapsed // 4)
+            carry, done = self.run(setups, carry, least + elapsed // 4)
             elapsed += done
             yield carry
 
@@ -51,10 +55,10 @@ def setups_of(pairs: Batch, runs: Any, quota: Any) -> Batch:
     return Batch.arranged(lambda pair, rest: Setup(*pair, *rest), pairs, Batch.whole((runs, quota)))
 
 
-def followers_of(setups: Batch, learned: Any, runs: Any, quota: Any) -> Batch:
+def followers_of(setups: Batch, learned: Any, episodes: int, runs: Any, quota: Any) -> Batch:
     """The setups that evaluate what was learned."""
     pairs = Batch.arranged(
-        lambda setup, state: (Following(setup.agent, state), setup.env), setups, Batch.whole(learned)
+        lambda setup, state: (follower(setup.agent, state, episodes), setup.env), setups, Batch.whole(learned)
     )
     return setups_of(pairs, runs, quota)
 

@@ -119,7 +119,9 @@ class Training:
         else:
             episodes = self.job.procedure.evaluation_episodes
             wanted = np.where(self.diverged_at < 0, episodes, 0).astype(np.int32)
-            followers = tiles.followers_of(self.setups, without_bulk(self.carry.learned), self.evaluation_words, wanted)
+            followers = tiles.followers_of(
+                self.setups, without_bulk(self.carry.learned), episodes, self.evaluation_words, wanted
+            )
             carry = tiles.start(followers)
             for carry in self.job.evaluator(self.device).until_quota(followers, carry):  # noqa: B007, B020
                 between_segments()

@@ -25,6 +25,7 @@ class Node:
 
     `op` is the name of a `jax.lax` primitive, or one of: "constant" (`detail` is the value), "input" (`detail`
     is its key), "load" (`detail` is the table, `args` the index) and "entry" (the index in a pass over a table).
+    `teams` adds "member", "team_dot" and "team_sum".
     """
 
     op: str

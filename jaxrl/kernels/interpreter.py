@@ -2,18 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal, Primitive
 
 from jaxrl.core import keys
 from jaxrl.kernels import arrays, indexing
 from jaxrl.kernels.graph import BOOL, Node, Unsupported, fold
 from jaxrl.kernels.values import MOST_CELLS, Indexed, Invariant, Memory, Value, is_constant, size
 
+Rules = Mapping[Primitive, Callable[..., Value]]
 _MOST_UNROLLED = 64
 _CALLS = {
     "jit",
@@ -60,8 +61,10 @@ def _with_word_axis(name: str, params: dict[str, Any]) -> dict[str, Any]:
 
 
 class Interpreter:
-    def __init__(self, memory: Memory) -> None:
-        self.memory, self.graph = memory, memory.graph
+    """`rules` evaluate further primitives. Each takes the interpreter, the operands and the parameters."""
+
+    def __init__(self, memory: Memory, rules: Rules) -> None:
+        self.memory, self.graph, self.rules = memory, memory.graph, rules
 
     def run(self, closed: Any, args: Sequence[Value]) -> list[Value]:
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -85,6 +88,8 @@ class Interpreter:
         name, params = equation.primitive.name, equation.params
         if equation.effects:
             raise Unsupported(f"the operation {name!r}, which has side effects")
+        if equation.primitive in self.rules:
+            return self.rules[equation.primitive](self, *args, **params)
         if name in _CALLS:
             return self.run(params.get("jaxpr") or params["call_jaxpr"], args)
         if name in _COPIES:

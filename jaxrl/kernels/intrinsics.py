@@ -15,6 +15,8 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu, llvm, math, memref, vector
 
+from jaxrl.kernels.teams import TEAM
+
 WIDTH = 128
 LANES = plgpu.Layout.WG_STRIDED((WIDTH,), vec_size=1)
 
@@ -53,14 +55,16 @@ def _unbounded(table: Any) -> Any:
     if not mgpu.utils.is_smem_ref(table):
         return table
     word, pointer = ir.IntegerType.get_signless(32), mgpu.utils.memref_ptr(table)
-    address = llvm.inline_asm(word, [llvm.ptrtoint(word, pointer)], "mov.b32 $0, $1;", "=r,r")
+    address: Any = llvm.inline_asm(word, [llvm.ptrtoint(word, pointer)], "mov.b32 $0, $1;", "=r,r")
     return mgpu.utils.ptr_as_memref(llvm.inttoptr(pointer.type, address), table.type)
 
 
 def _address(table: Any, index: Any) -> list[Any]:
     """A run's own table is [entry, lane]. A shared one is [entry]."""
     entry = arith.index_cast(ir.IndexType.get(), _own(index))
-    return [entry, gpu.thread_id(gpu.Dimension.x)][: ir.MemRefType(table.type).rank]
+    _, *lanes = ir.MemRefType(table.type).shape
+    thread = gpu.thread_id(gpu.Dimension.x)
+    return [entry, *(arith.divui(thread, mgpu.c(WIDTH // count, thread.type)) for count in lanes)]
 
 
 @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), LANES), return_type=_returning(jnp.int32))
@@ -81,6 +85,41 @@ def _instruction(emit: Callable[..., Any], *args: Array) -> Array:
         return _as_lanes(emit(*map(_own, lanes)), lanes[0], dtype)
 
     return per_thread(*args)
+
+
+def member(like: Array) -> Array:
+    """This thread's place in its team."""
+
+    def emit(word: Any) -> Any:
+        return arith.andi(arith.index_cast(word.type, gpu.thread_id(gpu.Dimension.x)), mgpu.c(TEAM - 1, word.type))
+
+    return _instruction(emit, like)
+
+
+def _shuffle(pattern: str, value: Any, number: int) -> Any:
+    """Another member's value. As assembly with no side effects, equal shuffles become one."""
+    return llvm.inline_asm(value.type, [value], f"shfl.sync.{pattern}.b32 $0, $1, {number}, 31, -1;", "=f,f")
+
+
+def _team_sum(value: Any) -> Any:
+    for bit in range(TEAM.bit_length() - 1):
+        value = arith.addf(value, _shuffle("bfly", value, 1 << bit))
+    return value
+
+
+def team_dot(table: Any, stride: int, top: Array, *held: Array) -> Array:
+    """Σᵢ xᵢ · table[top + i · stride], where member m holds xₘ, xₘ₊₃₂, and so on."""
+
+    @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), *[LANES] * (1 + len(held))), return_type=_returning(jnp.float32))
+    def per_thread(_: Any, table: Any, top: Any, *held: Any) -> Any:
+        (first,), total = _address(table, top), mgpu.c(0.0, ir.F32Type.get())
+        for row in range(TEAM * len(held)):
+            word = memref.load(table, [arith.addi(first, mgpu.c(row * stride, first.type))])
+            value = _shuffle("idx", _own(held[row // TEAM]), row % TEAM)
+            total = math.fma(value, arith.bitcast(value.type, word), total)
+        return _as_lanes(total, top, jnp.float32)
+
+    return per_thread(table, top, *held)
 
 
 def _multiply_high(first: Array, second: Array) -> Array:
@@ -125,6 +164,7 @@ _MATH: dict[str, Any] = {
 ARITHMETIC: dict[str, Callable[..., Array]] = {
     "mulhi": _multiply_high,
     "erf_inv": _erf_inv,
+    "team_sum": functools.partial(_instruction, _team_sum),
     "rem": lambda x, y: _remainder(x, y) if x.dtype == jnp.float32 else lax.rem(x, y),
     **{name: functools.partial(_instruction, emit) for name, emit in _MATH.items()},
 }

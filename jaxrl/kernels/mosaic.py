@@ -2,7 +2,7 @@
 
 Registers stay in registers. A run's tables are laid out [entry, lane], so that no two threads share a memory bank,
 and live in shared memory as far as they fit. A thread touches only its own column, so the kernel has no barriers.
-Everything in memory is an int32 word.
+Everything in memory is an int32 word. With `teams`, a lane is a warp rather than a thread.
 """
 
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxrl.kernels import intrinsics
 from jaxrl.kernels.graph import BOOL, Node, Unsupported
 from jaxrl.kernels.intrinsics import LANES, WIDTH
-from jaxrl.kernels.program import Program, Step, build, operate, ordered
+from jaxrl.kernels.program import Program, operate, ordered
 from jaxrl.kernels.values import Table
 
 # 96 KiB a block, which leaves room for two blocks on each multiprocessor of an H100.
@@ -26,24 +26,25 @@ _SHARED_ENTRIES = 192
 _TYPES = {np.dtype(name) for name in ("bool", "int32", "uint32", "float32")}
 
 
-def repeat_fused(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
-    """A `program.Repeat`."""
-    program = build(step, params, per_run, carry)
+def run(program: Program, count: Array, team: int = 1) -> Any:
+    """The carry after `count` steps, with `team` threads for each lane."""
+    runs, written, in_block = program.runs, program.written, WIDTH // team
     for node in ordered([*program.initial, *program.roots, *program.rewrites.values()]):
         if node.dtype not in _TYPES:
             raise Unsupported(f"the operation {node.op!r} on {node.dtype} (kernels take bool and 32-bit numbers)")
-    runs, written = program.runs, program.written
-    blocks = -(-runs // WIDTH)
-    on_chip = _fitting(table for table in program.tables if table.per_run)
+        if team > 1 and node.op == "load" and node.detail in written:
+            raise Unsupported("a table that a team both reads and writes")
+    blocks = -(-runs // in_block)
+    on_chip = _fitting(table for table in program.tables if table.per_run and team == 1)
 
     def padded(array: Array) -> Array:
         # Spare lanes repeat the last run, so they too hold valid data.
-        return jnp.pad(_encode(array), [(0, blocks * WIDTH - runs)] + [(0, 0)] * (array.ndim - 1), mode="edge")
+        return jnp.pad(_encode(array), [(0, blocks * in_block - runs)] + [(0, 0)] * (array.ndim - 1), mode="edge")
 
     # Tables are changed in place. Pallas takes any inline access for a write, so read-only ones are references too.
     in_memory = {
         table: jax.new_ref(
-            padded(values).reshape(blocks, WIDTH, -1).swapaxes(1, 2) if table.per_run else _encode(values)
+            padded(values).reshape(blocks, in_block, -1).swapaxes(1, 2) if table.per_run else _encode(values)
         )
         for table, values in program.tables.items()
     }
@@ -83,8 +84,8 @@ def repeat_fused(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any,
             reduction_scratch_bytes=0,
         ),
     )
-    columns = [padded(column) for column in program.initial.values()] or [jnp.zeros(blocks * WIDTH, jnp.int32)]
-    registers = launch(jnp.reshape(count, 1).astype(jnp.int32), jnp.stack(columns))
+    columns = [padded(column) for column in program.initial.values()] or [jnp.zeros(blocks * in_block, jnp.int32)]
+    registers = launch(jnp.reshape(count, 1).astype(jnp.int32), jnp.repeat(jnp.stack(columns), team, axis=1))[:, ::team]
     return program.rebuild(
         {node: _decode(registers[row, :runs], node.dtype) for row, node in enumerate(program.registers)},
         {
@@ -127,6 +128,11 @@ def _compute(roots: Iterable[Node], values: dict[Node, Array], homes: Mapping[Ta
             values[node] = _splat(node.detail)
         elif node.op == "load":
             values[node] = _decode(intrinsics.load(homes[node.detail], *args), node.dtype)
+        elif node.op == "team_dot":
+            table, stride = node.detail
+            values[node] = intrinsics.team_dot(homes[table], stride, *args)
+        elif node.op == "member":
+            values[node] = intrinsics.member(_splat(np.int32(0)))
         elif node.op == "convert_element_type" and node.args[0].dtype.kind == "f":
             values[node] = intrinsics.to_integer(args[0], node.dtype)
         elif node.op == "not" and node.dtype == BOOL:

@@ -1,43 +1,30 @@
-"""A multilayer perceptron on a batch: by XLA, or where that is switched on and the shapes allow, by a GPU kernel."""
+"""A multilayer perceptron on a batch. `tensor_cores` and `teams` have kernels that may stand in for it."""
 
-import contextlib
-import contextvars
-import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+
+from jaxrl.kernels.parts import replaceable
 
 Layers = Sequence[tuple[Array, Array]]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "relu": jax.nn.relu, "swish": jax.nn.swish}
-_fused_calls: contextvars.ContextVar[list[int] | None] = contextvars.ContextVar("fused_calls", default=None)
 
 
-@contextlib.contextmanager
-def fusing() -> Iterator[list[int]]:
-    """While this lasts, tracing uses the kernel where it can. The list gains the batch size of each such call."""
-    calls: list[int] = []
-    token = _fused_calls.set(calls)
-    try:
-        yield calls
-    finally:
-        _fused_calls.reset(token)
+@replaceable
+def perceptron(activation: str, layers: Layers, inputs: Array) -> Array:
+    """[batch, input] to [batch, output], through (weights, biases) pairs. Inputs of shape [batch] stand for one-hot."""
+    (weights, biases), *later = layers
+    outputs = (_rows(weights, inputs) if inputs.ndim == 1 else inputs @ weights) + biases[None]
+    for weights, biases in later:
+        outputs = ACTIVATIONS[activation](outputs) @ weights + biases[None]
+    return outputs
 
 
-@dataclasses.dataclass(frozen=True)
-class Perceptron:
-    activation: str
-
-    def __call__(self, layers: Layers, inputs: Array) -> Array:
-        """[batch, input] to [batch, output], through (weights, biases) pairs."""
-        if (calls := _fused_calls.get()) is not None:
-            from jaxrl.kernels import tensor_cores
-
-            if tensor_cores.fits(self.activation, layers, inputs):
-                calls.append(len(inputs))
-                return tensor_cores.perceptron(self.activation, layers, inputs)
-        for weights, biases in layers[:-1]:
-            inputs = ACTIVATIONS[self.activation](inputs @ weights + biases[None])
-        weights, biases = layers[-1]
-        return inputs @ weights + biases[None]
+def _rows(weights: Array, numbers: Array) -> Array:
+    # A lookup's gradient is a scatter, which a GPU sums in an order that varies. There the product is cheap.
+    return lax.platform_dependent(
+        cpu=lambda: weights.at[numbers].get(mode="clip"),
+        default=lambda: jax.nn.one_hot(numbers, len(weights), dtype=weights.dtype) @ weights,
+    )

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxrl.core.structs import with_leaves
 from jaxrl.kernels.graph import INDEX, Graph, Node, Unsupported
-from jaxrl.kernels.interpreter import Interpreter
+from jaxrl.kernels.interpreter import Interpreter, Rules
 from jaxrl.kernels.values import Indexed, Invariant, Memory, Table, Value, each, stored
 
 Step = Callable[[Any, Any], Any]
@@ -90,7 +90,7 @@ def operate(node: Node, *args: Any) -> Array:
     return getattr(lax, f"bitwise_{node.op}" if node.op in ("and", "or", "xor", "not") else node.op)(*args)
 
 
-def build(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any) -> Program:
+def build(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, rules: Rules | None = None) -> Program:
     """Trace `step`, taking the arguments of `Repeat`. Raises `Unsupported` if it cannot run as lanes."""
     given = [Invariant(jnp.asarray(leaf), flag) for leaf, flag in zip(jax.tree.leaves(params), per_run, strict=True)]
     leaves = jax.tree.leaves(carry)
@@ -113,7 +113,7 @@ def build(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any) -> Pro
             )
             for number, (leaf, size, kept) in enumerate(zip(leaves, sizes, in_memory, strict=True))
         ]
-        return memory, inputs, Interpreter(memory).run(closed, [*given, *inputs])
+        return memory, inputs, Interpreter(memory, rules or {}).run(closed, [*given, *inputs])
 
     def belongs_in_memory(value: Value) -> bool:
         table = _table_of(value)

@@ -16,9 +16,11 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from jaxrl.kernels.graph import Unsupported
+from jaxrl.kernels.perceptrons import Layers
+
 ROWS, HIDDEN, EDGE = 128, 64, 16
 _SWIZZLE = 32  # The widest that the narrow operands allow. Both operands of a product must agree.
-Layers = Sequence[tuple[Array, Array]]
 
 
 class Activation(NamedTuple):
@@ -30,12 +32,6 @@ ACTIVATIONS = {
     "tanh": Activation(jnp.tanh, lambda value: 1 - value * value),
     "relu": Activation(lambda x: jnp.maximum(x, 0.0), lambda value: jnp.where(value > 0, 1.0, 0.0)),
 }
-
-
-def fits(activation: str, layers: Layers, inputs: Array) -> bool:
-    shapes = [weights.shape for weights, _ in layers]
-    hidden = len(shapes) == 3 and shapes[1] == (HIDDEN, HIDDEN) and shapes[0][0] < EDGE and shapes[2][1] <= EDGE
-    return hidden and activation in ACTIVATIONS and inputs.dtype == jnp.float32 and len(inputs) >= ROWS // 2
 
 
 def _product(left: Any, right: Any) -> Array:
@@ -95,18 +91,26 @@ def _backward_kernel(activation: Activation, bias: Any, *refs: Any) -> None:
 
 
 def _launch(
-    body: Any, activation: str, bias: Array, sources: Sequence[Array], results: Sequence[tuple[int, int]], spare: int
+    body: Any, activation: str, weights: Sequence[Array], blocks: Sequence[Array], results: Sequence[Any], spare: int
 ) -> list[Array]:
-    """`bias`, `sources` and the results have a leading axis of blocks."""
-    transforms = plgpu.TilingTransform((8, _SWIZZLE // 2)), plgpu.SwizzleTransform(_SWIZZLE)
-    tiles = [source.shape[1:] for source in sources] + [(ROWS, HIDDEN)] * spare
-    kernel = plgpu.kernel(
-        functools.partial(body, ACTIVATIONS[activation]),
-        out_type=[jax.ShapeDtypeStruct(shape, jnp.float32) for shape in results],
-        scratch_types=[plgpu.SMEM(shape, jnp.bfloat16, transforms=transforms) for shape in tiles],
+    """`blocks` and the results have a leading axis of blocks. `body` gets the bias, the inputs, and then the rest."""
+    count, transforms = len(blocks[0]), (plgpu.TilingTransform((8, _SWIZZLE // 2)), plgpu.SwizzleTransform(_SWIZZLE))
+    tiles = [(ROWS, EDGE), *(each.shape for each in weights[1:]), *[(ROWS, EDGE)] * (len(blocks) - 1)]
+
+    def kernel(weights: Sequence[Any], blocks: Sequence[Any], *refs: Any) -> None:
+        inputs, *others = (ref.at[lax.axis_index("block")] for ref in (*blocks, *refs[: len(results)]))
+        body(ACTIVATIONS[activation], weights[0], inputs, *weights[1:], *others, *refs[len(results) :])
+
+    return plgpu.kernel(
+        kernel,
+        out_type=[jax.ShapeDtypeStruct((count, *shape), jnp.float32) for shape in results],
+        scratch_types=[
+            plgpu.SMEM(shape, jnp.bfloat16, transforms=transforms) for shape in tiles + [(ROWS, HIDDEN)] * spare
+        ],
+        grid=(count,),
+        grid_names=("block",),
         compiler_params=plgpu.CompilerParams(approx_math=True),
-    )
-    return list(jax.vmap(kernel)(bias, *sources))
+    )(weights, blocks)
 
 
 def _widened(array: Array) -> Array:
@@ -117,25 +121,24 @@ def _in_blocks(rows: Array) -> Array:
     return jnp.pad(_widened(rows), ((0, -len(rows) % ROWS), (0, 0))).reshape(-1, ROWS, EDGE)
 
 
-def _operands(layers: Layers, inputs: Array) -> tuple[Array, list[Array]]:
+def _operands(layers: Layers, inputs: Array) -> tuple[list[Array], Array]:
     (first, first_bias), (second, second_bias), (third, _) = layers
-    blocks = _in_blocks(jnp.pad(inputs, ((0, 0), (0, 1)), constant_values=1))
-    shared = second_bias, _widened(jnp.concatenate([first, first_bias[None]]).T), second, _widened(third)
-    bias, *weights = (jnp.broadcast_to(array, (len(blocks), *array.shape)) for array in shared)
-    return bias, [blocks, *weights]
+    weights = [second_bias, _widened(jnp.concatenate([first, first_bias[None]]).T), second, _widened(third)]
+    return weights, _in_blocks(jnp.pad(inputs, ((0, 0), (0, 1)), constant_values=1))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _perceptron(activation: str, layers: Layers, inputs: Array) -> Array:
-    (outputs,) = _launch(_forward_kernel, activation, *_operands(layers, inputs), [(ROWS, EDGE)], 0)
+    weights, blocks = _operands(layers, inputs)
+    (outputs,) = _launch(_forward_kernel, activation, weights, [blocks], [(ROWS, EDGE)], 0)
     last_bias = layers[2][1]
     return outputs.reshape(-1, EDGE)[: len(inputs), : len(last_bias)] + last_bias[None]
 
 
 def _gradients(activation: str, saved: tuple[Layers, Array], d_outputs: Array) -> tuple[Any, None]:
-    (bias, sources), ones_column = _operands(*saved), saved[1].shape[1]
+    (weights, blocks), ones_column = _operands(*saved), saved[1].shape[1]
     shapes = [(HIDDEN, EDGE), (HIDDEN, HIDDEN), (HIDDEN, EDGE), (HIDDEN, EDGE)]
-    by_block = _launch(_backward_kernel, activation, bias, [*sources, _in_blocks(d_outputs)], shapes, 3)
+    by_block = _launch(_backward_kernel, activation, weights, [blocks, _in_blocks(d_outputs)], shapes, 3)
     first, second, second_bias, third = (array.sum(axis=0) for array in by_block)
     return [
         (first[:, :ones_column].T, first[:, ones_column]),
@@ -148,5 +151,10 @@ _perceptron.defvjp(lambda activation, *arguments: (_perceptron(activation, *argu
 
 
 def perceptron(activation: str, layers: Layers, inputs: Array) -> Array:
-    """Differentiable in `layers` only."""
-    return _perceptron(activation, list(layers), lax.stop_gradient(inputs))
+    """Stands in for `perceptrons.perceptron`. Differentiable in `layers` only."""
+    shapes = [weights.shape for weights, _ in layers]
+    fits = len(shapes) == 3 and shapes[1] == (HIDDEN, HIDDEN) and shapes[0][0] < EDGE and shapes[2][1] <= EDGE
+    if not (fits and activation in ACTIVATIONS and layers[0][0].dtype == jnp.float32 and len(inputs) >= ROWS // 2):
+        raise Unsupported("a network or a batch that the tensor cores' kernels do not take")
+    rows = jax.nn.one_hot(inputs, shapes[0][0]) if inputs.ndim == 1 else inputs
+    return _perceptron(activation, list(layers), lax.stop_gradient(rows))

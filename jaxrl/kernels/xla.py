@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl.core.structs import with_leaves
-from jaxrl.kernels import perceptrons
 from jaxrl.kernels.graph import Node, Unsupported
 from jaxrl.kernels.program import Program, Step, build, operate, ordered
 from jaxrl.kernels.values import Table
@@ -33,15 +32,6 @@ def repeat_vmapped(step: Step, params: Any, per_run: tuple[bool, ...], carry: An
     """`vmap` over the step as written. Any step runs this way."""
     axes = with_leaves(params, [0 if flag else None for flag in per_run])
     return lax.fori_loop(0, count, lambda _, carry: jax.vmap(step, (axes, 0))(params, carry), carry)
-
-
-def repeat_with_fused_networks(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
-    """`repeat_vmapped`, with each batch's pass through a perceptron in a GPU kernel."""
-    with perceptrons.fusing() as calls:
-        result = repeat_vmapped(step, params, per_run, carry, count)
-    if not calls:
-        raise Unsupported("no network that the kernel takes")
-    return result
 
 
 def repeat_lanes(

@@ -1,13 +1,18 @@
 """Adam, with rates that may be traced."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxrl.core import fields
+from jaxrl.core.structs import with_leaves
 from jaxrl.rules import trees
+
+_LARGE = 2048
 
 
 def clip_field(default: float) -> Any:
@@ -20,6 +25,21 @@ def _adam() -> Any:
     return optax.scale_by_adam()
 
 
+def _gathered(tree: Any) -> tuple[list[Array], Callable[[Any], Any]]:
+    """The small leaves as one vector and then the large ones, and the way back.
+
+    Each array costs a kernel or two, and joining arrays costs a copy.
+    """
+    leaves = jax.tree.leaves(tree)
+    small, unravel = ravel_pytree([leaf for leaf in leaves if leaf.size < _LARGE])
+
+    def scattered(arrays: Any) -> Any:
+        sources = iter(unravel(arrays[0])), iter(arrays[1:])
+        return with_leaves(tree, [next(sources[leaf.size >= _LARGE]) for leaf in leaves])
+
+    return [small, *(leaf for leaf in leaves if leaf.size >= _LARGE)], scattered
+
+
 class Descent(NamedTuple):
     """Parameters, and Adam's memory of their gradients."""
 
@@ -28,14 +48,12 @@ class Descent(NamedTuple):
 
     @classmethod
     def start(cls, parameters: Any) -> "Descent":
-        return cls(parameters, _adam().init(ravel_pytree(parameters)[0]))
+        return cls(parameters, _adam().init(_gathered(parameters)[0]))
 
     def after(self, gradient: Any, rate: Any, most_norm: Any, ready: Array | bool = True) -> "Descent":
         """One step down `gradient`. Until `ready` first holds, nothing changes."""
-        # As one vector, a step is a few kernels rather than a few for each layer.
-        slope, unravel = ravel_pytree(gradient)
-        shrink = jnp.where(ready, jnp.minimum(1, most_norm / jnp.linalg.norm(slope)), 0)
-        direction, moments = _adam().update(shrink * slope, self.moments)
-        return Descent(
-            trees.added(self.parameters, unravel(direction), -rate), moments._replace(count=moments.count * ready)
-        )
+        slopes, scattered = _gathered(gradient)
+        shrink = jnp.where(ready, jnp.minimum(1, most_norm / jnp.sqrt(trees.squared_norm(slopes))), 0)
+        directions, moments = _adam().update(trees.scaled(slopes, shrink), self.moments)
+        parameters = trees.added(self.parameters, scattered(directions), -rate)
+        return Descent(parameters, moments._replace(count=moments.count * ready))

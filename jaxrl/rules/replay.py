@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxrl.core import fields
@@ -57,9 +57,9 @@ class Replay:
         unravel: Any = jax.vmap(ravel_pytree(self._example)[1])
 
         def later_by(offset: int) -> Transition:
-            return unravel(
-                self.rows.data.at[(self.written - 1 - ago + offset) % times, environment].get(mode="promise_in_bounds")
-            )
+            rows = self.rows.data.at[(self.written - 1 - ago + offset) % times, environment]
+            # Without the barrier, a GPU fetches the rows again for each use.
+            return unravel(lax.optimization_barrier(rows.get(mode="promise_in_bounds")))
 
         joined = later_by(0)
         for offset in range(1, lookahead):

@@ -1,4 +1,4 @@
-"""The perceptron kernels: interpreted and lowered anywhere, and run where there is a GPU."""
+"""The kernels for rollouts and perceptrons: interpreted and lowered anywhere, and run where there is a GPU."""
 
 import functools
 import itertools
@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import HAS_GPU, HAS_KERNELS
-from test_conformance import batch
+from test_conformance import batch_of
 
 import jaxrl as rl
 from jaxrl.engine import backends
-from jaxrl.kernels import perceptrons, xla
+from jaxrl.kernels import parts, perceptrons, xla
 from jaxrl.kernels.graph import Unsupported
 
 pytestmark = pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
@@ -30,14 +30,15 @@ def kernels(monkeypatch):
     real = plgpu.kernel
 
     def interpreted(body, **options):
-        one_block = real(body, **options, interpret=InterpretGPUParams())
-        return jax.custom_batching.sequential_vmap(one_block)
+        return real(body, **options, interpret=InterpretGPUParams())
 
     monkeypatch.setattr(plgpu, "kernel", interpreted)
 
 
 @pytest.mark.parametrize(("activation", "rows", "inputs", "outputs"), [("tanh", 128, 4, 2), ("relu", 200, 15, 16)])
 def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, outputs):
+    from jaxrl.kernels import tensor_cores
+
     rng, sizes = np.random.default_rng(0), [inputs, 64, 64, outputs]
     layers = [
         (jnp.array(rng.normal(size=(m, n)) / m**0.5), jnp.array(rng.normal(size=n) / 4))
@@ -46,28 +47,54 @@ def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, o
     x = jnp.array(rng.normal(size=(rows, inputs)))
 
     def loss(layers):
-        result = perceptrons.Perceptron(activation)(layers, x)
+        result = perceptrons.perceptron(activation, layers, x)
         return jnp.mean((result - 1) ** 2), result
 
     with jax.default_matmul_precision("highest"):
         expected = jax.grad(loss, has_aux=True)(layers)
-    with perceptrons.fusing() as calls:
+    with parts.replacing({perceptrons.perceptron: tensor_cores.perceptron}) as used:
         actual = jax.grad(loss, has_aux=True)(layers)
-    assert calls == [rows]
+    assert used
     for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert np.linalg.norm(first - second) < 0.03 * np.linalg.norm(second)
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn"])
-def test_default_agents_lower_with_the_kernels(name, monkeypatch):
-    import test_conformance
+def in_parts():
+    from jaxrl.kernels.fused import repeat_in_parts
 
-    monkeypatch.setitem(test_conformance.CASES, name, (rl.agent(name), rl.env("cartpole")))
-    traced = jax.jit(backends.advancing(xla.repeat_with_fused_networks)).trace(*batch(name, 3), 1)
-    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") >= 2
-    monkeypatch.setitem(test_conformance.CASES, name, (rl.agent(name, width=32), rl.env("cartpole")))
-    with pytest.raises(Unsupported, match="no network"):
-        jax.jit(backends.advancing(xla.repeat_with_fused_networks)).trace(*batch(name, 3), 1)
+    return jax.jit(backends.advancing(repeat_in_parts))
+
+
+@pytest.mark.parametrize(("name", "kernels"), [("ppo", 7), ("dqn", 4)])
+def test_default_agents_lower_with_the_kernels(name, kernels):
+    traced = in_parts().trace(*batch_of(rl.agent(name), rl.env("cartpole"), 3), 1)
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == kernels
+
+
+def test_a_step_with_no_part_for_a_kernel_is_refused():
+    with pytest.raises(Unsupported, match="no rollout or network"):
+        in_parts().trace(*batch_of(rl.agent("dqn", width=32), rl.env("cartpole"), 3), 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "env"),
+    [
+        ({"width": 64, "environments": 3}, "cartpole"),
+        ({"width": 32, "depth": 3, "activation": "swish", "normalise_observations": True}, "hover"),
+        ({"width": 96, "depth": 1, "activation": "relu"}, "4x3"),
+        ({"approximator": "table"}, "4x3"),
+    ],
+)
+def test_a_rollout_in_a_kernel_agrees_with_vmap(fields, env, monkeypatch):
+    if not HAS_GPU:
+        import emulator
+
+        emulator.install(monkeypatch)
+    arguments = *batch_of(rl.agent("ppo", rollout=4, epochs=1, minibatches=1, **fields), rl.env(env), 5), 3
+    with jax.default_matmul_precision("highest"):
+        actual, expected = in_parts()(*arguments), jax.jit(backends.advancing(xla.repeat_vmapped))(*arguments)
+    for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(first, second, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a Hopper or newer GPU")
