@@ -12,7 +12,7 @@ from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.structs import struct, with_leaves
 
-_ENTRIES_ON_A_CPU, _ENTRIES_ELSEWHERE = 2**21, 2**24
+_ENTRIES_ON_A_CPU, _ENTRIES_ELSEWHERE = 2**21, 2**26
 
 
 @struct
@@ -94,7 +94,10 @@ def map_exactly(function: Callable[[Any], Any], batch: Batch, count: int, entrie
     """`function` of each of the `count` trees in float64, as stacked NumPy arrays, in pieces of bounded memory."""
     most_entries = _ENTRIES_ON_A_CPU if jax.default_backend() == "cpu" else _ENTRIES_ELSEWHERE
     pieces = math.ceil(count / max(1, most_entries // entries_each))
-    rows = np.minimum(np.arange(pieces * math.ceil(count / pieces)), count - 1).reshape(pieces, -1)
     with jax.enable_x64(True):
+        if pieces == 1:
+            return jax.device_get(_mapped(function, batch, count))
+        rows = np.minimum(np.arange(pieces * math.ceil(count / pieces)), count - 1).reshape(pieces, -1)
+        batch = jax.device_get(batch)
         results = [jax.device_get(_mapped(function, batch.take(some), len(some))) for some in rows]
-    return jax.tree.map(lambda *parts: (np.concatenate(parts) if pieces > 1 else parts[0])[:count], *results)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)

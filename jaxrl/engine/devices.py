@@ -15,7 +15,12 @@ _ACCELERATOR_RUNS, _ACCELERATOR_SHARE, _USUAL_MEMORY = 2**18, 16, 16 * 2**30
 
 
 def workers() -> list[Any]:
-    """The device of each worker thread. XLA runs one of these loops on one core, so a CPU gets a thread for each."""
+    """The device of each worker thread. An accelerator gets two, to keep it busy while one compiles or reports."""
+    return _processors() * (1 if jax.default_backend() == "cpu" else 2)
+
+
+def _processors() -> list[Any]:
+    """The device of each tile that can advance at once. XLA runs one of these loops on one core of a CPU."""
     devices = jax.local_devices()
     if jax.default_backend() != "cpu":
         return devices
@@ -24,13 +29,13 @@ def workers() -> list[Any]:
 
 
 def tile_width(runs: int, run_bytes: int) -> int:
-    """The widest tile that fits, narrowed so that every worker gets as many."""
+    """The widest tile that fits, narrowed so that every processor gets as many."""
     if jax.default_backend() == "cpu":
         most_runs, most_bytes = _CPU_RUNS, _CPU_BYTES
     else:
         memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _USUAL_MEMORY)
         most_runs, most_bytes = _ACCELERATOR_RUNS, memory // _ACCELERATOR_SHARE
-    widest, hands = max(1, min(most_runs, most_bytes // run_bytes)), len(workers()) * jax.process_count()
+    widest, hands = max(1, min(most_runs, most_bytes // run_bytes)), len(_processors()) * jax.process_count()
     width = math.ceil(runs / (hands * math.ceil(runs / widest / hands)))
     return VECTOR * math.ceil(width / VECTOR) if width > 4 * VECTOR else width
 

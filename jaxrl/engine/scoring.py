@@ -70,18 +70,24 @@ def _expected_return(problem: tuple[Any, Array]) -> Array:
     return chains.total_within(Backups.of(mdp, 1.0).following(policy), mdp.start, env.time_limit)
 
 
-def _each(function: Any, envs: Batch, policies: Array) -> np.ndarray:
-    problems = Batch.arranged(lambda env, policy: (env, policy), envs, Batch.whole(policies))
-    return map_exactly(function, problems, len(policies), model_size(envs.take(0).tree))
+class Judge:
+    """Scores a policy for each run of a tile, [run, state] or [run, state, action], in that run's environment."""
 
+    def __init__(self, envs: Batch, optimum: np.ndarray) -> None:
+        self.optimum, self.model_size = optimum, model_size(envs.take(0).tree)
+        with jax.enable_x64(True):
+            self.envs = jax.device_put(envs)
 
-def policy_losses(envs: Batch, policies: Array, optimum: np.ndarray) -> np.ndarray:
-    """The optimal start value less each policy's, [run]. It is infinite for one that pays for ever."""
-    values = _each(start_value, envs, policies)
-    # An optimal policy can come out a rounding error above the optimum.
-    return np.maximum(np.subtract(optimum, values, out=np.zeros_like(values), where=values != optimum), 0)
+    def losses(self, policies: Array) -> np.ndarray:
+        """The optimal start value less each policy's. It is infinite for one that pays for ever."""
+        values = self._each(start_value, policies)
+        # An optimal policy can come out a rounding error above the optimum.
+        return np.maximum(np.subtract(self.optimum, values, out=np.zeros_like(values), where=values != self.optimum), 0)
 
+    def returns(self, policies: Array) -> np.ndarray:
+        """Each policy's expected undiscounted return within the time limit."""
+        return self._each(_expected_return, policies)
 
-def expected_returns(envs: Batch, policies: Array) -> np.ndarray:
-    """Each policy's expected undiscounted return within the time limit, [run]."""
-    return _each(_expected_return, envs, policies)
+    def _each(self, function: Any, policies: Array) -> np.ndarray:
+        problems = Batch.arranged(lambda env, policy: (env, policy), self.envs, Batch.whole(policies))
+        return map_exactly(function, problems, len(policies), self.model_size)

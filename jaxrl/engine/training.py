@@ -17,9 +17,11 @@ class Training:
     def __init__(self, job: Job, tile: range, device: Any, saved: Arrays | None) -> None:
         self.job, self.tile, self.device, self.budget = job, tile, device, job.procedure.budget
         # The last tile repeats a run rather than compile for another width.
-        self.configs, seeds = np.divmod(np.minimum(np.arange(job.width) + tile.start, tile.stop - 1), len(job.seeds))
-        pairs, (words, self.evaluation_words) = job.batch.take(self.configs), tiles.run_words(job.seeds[seeds])
-        self.envs = Batch.arranged(lambda pair: pair[1], pairs)
+        configs, seeds = np.divmod(np.minimum(np.arange(job.width) + tile.start, tile.stop - 1), len(job.seeds))
+        pairs, (words, self.evaluation_words) = job.batch.take(configs), tiles.run_words(job.seeds[seeds])
+        reference: Any = jax.tree.map(lambda array: array[configs], job.reference())
+        self.reference = jax.device_put(reference)
+        self.judge = reference and scoring.Judge(Batch.arranged(lambda pair: pair[1], pairs), reference.optimum)
         quota = np.zeros(job.width, np.int32) if self.budget.unit == "episode" else None
         self.setups = jax.device_put(tiles.setups_of(pairs, words, quota))
         self.curves = section(saved or {}, "curves")
@@ -72,8 +74,6 @@ class Training:
     def finish(self, between_segments: Callable[[], None]) -> None:
         """`between_segments` may raise, to stop the work."""
         trainer, per_update = self.job.trainer(self.device), loop.steps_per_update(self.job.agent)
-        reference: Any = jax.tree.map(lambda array: array[self.configs], self.job.reference())
-        placed = jax.device_put(reference)
         for mark in self.budget.marks[self.reported :]:
             if self.budget.unit == "step":
                 remaining = int(mark // per_update - self._updates[0])
@@ -89,21 +89,21 @@ class Training:
                 for carry in trainer.until_quota(self.setups, self.carry):
                     self.carry = carry
                     between_segments()
-            self._report(reference, placed)
+            self._report()
         self._score(between_segments)
 
-    def _report(self, reference: scoring.Reference | None, placed: Any) -> None:
+    def _report(self) -> None:
         is_last = self.reported == self.budget.reports - 1
-        scored = self.job.scores_exactly or (reference is not None and is_last)
-        tally, measures = tiles.report(self.setups, self.carry, placed, self.job.watched, with_policy=scored)
+        scored = self.job.scores_exactly or (self.judge is not None and is_last)
+        tally, measures = tiles.report(self.setups, self.carry, self.reference, self.job.watched, with_policy=scored)
+        policies = measures.pop("policy", None)
         self.carry, row = self.carry._replace(tally=tally), jax.device_get(measures)
         self._mark(row.pop("sound"))
-        if reference is not None:
-            losses = scoring.policy_losses(self.envs, row.pop("policy"), reference.optimum) if scored else np.nan
-            row["policy_loss"] = np.full(self.job.width, losses, np.float32)
+        if self.judge is not None:
+            row["policy_loss"] = np.full(self.job.width, self.judge.losses(policies) if scored else np.nan, np.float32)
         for name, values in row.items():
             if name not in self.curves:
-                self.curves[name] = blank(values, (self.job.width, self.budget.reports), name)
+                self.curves[name] = blank(values, (self.budget.reports, self.job.width), name).T
             self.curves[name][:, self.reported] = (
                 values if name == "episodes" else np.where(self.diverged_at < 0, values, np.nan)
             )
@@ -115,7 +115,7 @@ class Training:
 
     def _score(self, between_segments: Callable[[], None]) -> None:
         if self.job.scores_exactly:
-            returns = scoring.expected_returns(self.envs, tiles.policies(self.setups, self.carry))
+            returns = self.judge.returns(tiles.policies(self.setups, self.carry))
         else:
             episodes = self.job.procedure.evaluation_episodes
             wanted = np.where(self.diverged_at < 0, episodes, 0).astype(np.int32)

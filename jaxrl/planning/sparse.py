@@ -1,7 +1,9 @@
 """Exact utilities of large chains, by SciPy's sparse LU. JAX has no sparse direct solver that takes batches."""
 
 import functools
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -42,13 +44,22 @@ def _solve_batch(endless_value: Endless, successors: np.ndarray, floats: np.ndar
     """Several small chains make one block-diagonal system, which saves SciPy's overhead."""
     *batch, count, outcomes = successors.shape
     successors, floats = successors.reshape(-1, count, outcomes), floats.reshape(-1, count, outcomes + 2)
-    together, parts = max(1, _STATES_AT_ONCE // count), []
-    for first in range(0, len(successors), together):
-        some = slice(first, first + together)
-        joined = successors[some] + count * np.arange(len(successors[some]))[:, None, None]
+    # Runs often end on the same policy.
+    firsts: dict[bytes, int] = {}
+    alike = [
+        firsts.setdefault(to.tobytes() + rows.tobytes(), at)
+        for at, (to, rows) in enumerate(zip(successors, floats, strict=True))
+    ]
+    distinct, numbers = np.unique(alike, return_inverse=True)
+
+    def solve(some: np.ndarray) -> np.ndarray:
+        joined = successors[some] + count * np.arange(len(some))[:, None, None]
         rows = floats[some].reshape(-1, outcomes + 2).astype(float)
-        parts.append(_solve(endless_value, joined.reshape(-1, outcomes), rows[:, :-2], rows[:, -2], rows[:, -1]))
-    return np.concatenate(parts).reshape(*batch, count)
+        return _solve(endless_value, joined.reshape(-1, outcomes), rows[:, :-2], rows[:, -2], rows[:, -1])
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        parts = pool.map(solve, np.array_split(distinct, -(-len(distinct) // max(1, _STATES_AT_ONCE // count))))
+    return np.concatenate(list(parts)).reshape(-1, count)[numbers].reshape(*batch, count)
 
 
 def _solve(
