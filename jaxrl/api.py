@@ -19,7 +19,7 @@ from jaxrl.engine.budget import Budget, count_of
 from jaxrl.engine.policy import Policy
 from jaxrl.engine.results import Procedure
 from jaxrl.engine.single import Trained
-from jaxrl.interop import adaptive, checks, names
+from jaxrl.interop import adaptive, checks, names, tracers
 from jaxrl.interop import trials as recordings
 from jaxrl.planning import solution
 from jaxrl.planning.candidates import Candidates
@@ -29,9 +29,9 @@ from jaxrl.study import storage
 from jaxrl.study import sweep as sweeping
 from jaxrl.study.plan import Plan
 from jaxrl.study.results import Study
-from jaxrl.study.space import Configuration, Space, configurations
+from jaxrl.study.space import Configuration, SearchSpace, configurations
 
-Axes = Space | Mapping[str, Any] | None
+Axes = SearchSpace | Mapping[str, Any] | None
 
 
 def env(name: Any, /, **settings: Any) -> Any:
@@ -44,7 +44,7 @@ def agent(name: Any, /, **settings: Any) -> Any:
     return configure(names.agent(name), settings)
 
 
-def _named(space: Space) -> Space:
+def _named(space: SearchSpace) -> SearchSpace:
     return space.converted({"agent": names.agent, "env": names.environment})
 
 
@@ -53,12 +53,12 @@ def environments(env: Any, axes: Axes) -> list[Any]:
     return [config.env for config in configurations(Configuration(None, names.environment(env)), _named(space))]
 
 
-def _spanned(name: str, given: Any, axes: Axes) -> tuple[Any, Space]:
+def _spanned(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSpace]:
     """A list of agents or of environments is one more axis."""
     if isinstance(given, list | tuple):
-        space = Space.of({name: given})
-        return given[0], space * Space.of(axes)
-    return given, Space.of(axes)
+        space = SearchSpace.of({name: given})
+        return given[0], space * SearchSpace.of(axes)
+    return given, SearchSpace.of(axes)
 
 
 def _planned(planner: Any, argument: Callable[[Any], Any], env: Any, axes: Axes) -> Solution:
@@ -145,7 +145,7 @@ def sweep(
         backend: "xla", "fused" (one GPU kernel), or "auto" for fused wherever it can run.
         evaluation_episodes: those on which each final policy is scored, where its return is not computed exactly.
         watch: states whose utility estimates are recorded as curves, each named "utility LABEL".
-        keep_buffers: whether results hold replay buffers too.
+        keep_buffers: whether results hold replay buffers, optimisers' moments and target networks too.
         out: a folder to save the study in as it goes. The same call again resumes it, or helps with it.
         chunk: the runs to advance together. By default as many as suit the device.
         progress: whether long work shows a bar.
@@ -161,7 +161,7 @@ def sweep(
         keep_buffers,
     )
     plan = Plan(Configuration(names.agent(agent), names.environment(env)), _named(space), space.labelled(), procedure)
-    with checks.explaining_tracers():
+    with tracers.explaining_tracers():
         return sweeping.sweep(plan, out, None if chunk is None else count_of("chunk", chunk), progress)
 
 
@@ -207,7 +207,7 @@ def save_trials(env: Any, recorded: Trials, path: str | os.PathLike[str]) -> Non
 
 
 def _apprenticed(apprentice: Any, env: Any, axes: Axes, options: dict[str, Any]) -> Study:
-    space = Space.of(axes)
+    space = SearchSpace.of(axes)
     rounds = max(config.agent.iterations for config in configurations(Configuration(apprentice, env), space))
     return sweep(apprentice, env, space, **{"seeds": 1, "steps": rounds, "reports": min(rounds, 100)} | options)
 

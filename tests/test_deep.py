@@ -72,12 +72,14 @@ def test_a_dqn_run_needs_little_beyond_its_buffer_and_networks(quota):
 
 def test_results_keep_buffers_only_if_asked_and_pausing_changes_nothing():
     agent = rl.agent("dqn", width=8, capacity=100, warm_up=20)
-    light, heavy = (
-        rl.sweep(agent, "cartpole", seeds=2, episodes=60, reports=reports, keep_buffers=keep)
-        for reports, keep in [(1, False), (9, True)]
+    light, heavy, paused = (
+        rl.sweep(agent, "cartpole", seeds=2, episodes=60, reports=reports, keep_buffers=keep).run().state
+        for reports, keep in [(1, False), (1, True), (9, True)]
     )
-    assert light.run().state.replay.rows.data is None and heavy.run().state.replay.rows.data.shape[:2] == (10, 10)
-    jax.tree.map(np.testing.assert_array_equal, light.run().state.online, heavy.run().state.online)
+    assert light.replay.rows.data is light.target.data is light.online.moments.data is None
+    assert heavy.replay.rows.data.shape[:2] == (10, 10)
+    jax.tree.map(np.testing.assert_array_equal, light.online.parameters, heavy.online.parameters)
+    jax.tree.map(np.testing.assert_array_equal, (heavy.online, heavy.target), (paused.online, paused.target))
 
 
 @pytest.mark.parametrize("options", [{}, {"dueling": True, "double": False}], ids=["double", "dueling"])

@@ -165,3 +165,10 @@ def test_policy_iteration_escapes_a_first_policy_that_never_ends():
 def test_both_methods_agree_on_a_large_random_graph():
     env = Model(random_mdp(0, 20_000, 0.95, 1))
     np.testing.assert_allclose(rl.solve(env, method="policy-iteration").values, rl.solve(env).values, atol=1e-8)
+
+
+def test_a_table_is_solved_in_float64_while_training_holds_it_in_float32():
+    env = rl.envs.Tabular.from_rows([0, 0], 0, [0, 1], [2 / 3, 1 / 3], 0.1)
+    held = jax.make_jaxpr(env.mdp)()
+    assert rl.solve(env).start_value == pytest.approx(0.3, abs=1e-14)
+    assert model_of(env).probabilities.dtype == np.float64 and held.out_avals[1].dtype == np.float32

@@ -23,8 +23,10 @@ from test_conformance import CASES, batch
 from toys import Bandit, UpperConfidence
 
 import jaxrl as rl
+from jaxrl.core import fields, paths
 from jaxrl.engine import backends, pool
 from jaxrl.kernels import xla
+from jaxrl.study import encoding
 
 SMALL = {"agent": "q-learning", "env": "4x3", "axes": {"epsilon": [0.1, 0.3]}, "seeds": 3, "steps": 200}
 LONG = {
@@ -263,3 +265,13 @@ def test_labels_stay_text(jaxrl, tmp_path):
         rl.env(env, start="=1+1"), rl.rollout(rl.env(env, start="=1+1"), episodes=1), tmp_path / "trials.csv"
     )
     assert ",'=1+1," in (tmp_path / "trials.csv").read_text() and rl.trials(env, tmp_path / "trials.csv").obs[0] == 1
+
+
+def test_every_named_component_is_read_back_as_itself():
+    things = [*map(rl.agent, rl.agents.NAMES), *(rl.env(name) for name in rl.envs.NAMES if "program" not in name)]
+    domains = [fields.declaration(spec).domain for thing in things for _, spec, _ in paths.walk(thing)]
+    things += [make() for domain in domains if isinstance(domain, fields.Part) for make in domain.names.values()]
+    assert rl.approximators.Table() in things
+    for thing in things:
+        arrays = {}
+        assert encoding.decode(json.loads(json.dumps(encoding.encode(thing, arrays))), arrays) == thing

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import approximators
-from jaxrl.approximators import MLP, Approximator, Function, on_batch
+from jaxrl.approximators import MLP, Approximator, on_batch
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Environment, Transition
+from jaxrl.core.protocols import Environment, Spare, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
 from jaxrl.rules import exploration, optimiser, schedules, trees
@@ -22,7 +22,7 @@ from jaxrl.rules.schedules import Harmonic, Ramp, Rate, raised, value_at
 @struct
 class State:
     online: Descent
-    target: Function
+    target: Spare  # Q⁻
     replay: Replay
     updates: Array
     since_copy: Array  # steps since the target was last copied
@@ -67,7 +67,7 @@ class DQN:
         actions, zero = discrete(env.action_space, "DQN"), jnp.zeros((), jnp.int32)
         function = self.approximator.init(key, env.observation_space, actions.size + self.dueling)
         replay = Replay.empty(env.observation_space, actions, self.capacity // self.environments, self.environments)
-        return State(Descent.start(function), function, replay, zero, zero, actions)
+        return State(Descent.start(function), Spare(function), replay, zero, zero, actions)
 
     def _values(self, actions: Discrete, outputs: Array, obs: Array) -> Array:
         if self.dueling:
@@ -95,14 +95,14 @@ class DQN:
 
         replay, steps = state.replay.added(step), self._steps(state)
         batch = replay.sample(key, self.batch_size, self.lookahead)
-        ahead = q(state.target, batch.next_obs)
+        ahead = q(state.target.data, batch.next_obs)
         best = jnp.argmax(q(state.online.parameters, batch.next_obs) if self.double else ahead, axis=1)
         targets = batch.reward + batch.discount * of(ahead, best)
         gradient = jax.grad(lambda function: jnp.mean((of(q(function, batch.obs), batch.action) - targets) ** 2) / 2)
         rate = value_at(self.learning_rate, steps)
         online = state.online.after(gradient(state.online.parameters), rate, self.gradient_clip, steps > self.warm_up)
         since_copy = state.since_copy + self.environments
-        target = trees.where(since_copy >= self.target_period, online.parameters, state.target)
+        target = trees.where(since_copy >= self.target_period, Spare(online.parameters), state.target)
         return State(
             online,
             target,

@@ -16,6 +16,7 @@ from jaxrl.core.protocols import Transition
 from jaxrl.core.structs import struct
 from jaxrl.core.trials import Trials
 from jaxrl.engine import loop
+from jaxrl.rules import returns
 
 MOST_STEPS = 50_000_000
 _STEPS_AT_ONCE, _EPISODES_AT_ONCE = 128, 256
@@ -59,7 +60,7 @@ def record(key: Array, env: Any, policy: Any, episodes: int, noise: float) -> Tr
         while running.any():
             states, steps = _play(expert, env, key, numbers, round_, states)
             steps = jax.device_get(steps)
-            kept = running[:, None] & (np.cumsum(steps.ended, axis=1) == steps.ended)
+            kept = running[:, None] & returns.first_episode(steps.ended.T).T
             columns = steps.obs, steps.action, steps.reward, steps.next_obs, steps.terminated, kept
             parts.append(Trials(numbers[np.nonzero(kept)[0]], *(column[kept] for column in columns)))
             running, round_, total = running & ~steps.ended.any(axis=1), round_ + 1, total + kept.sum()

@@ -16,8 +16,9 @@ from jaxrl.core.display import MOST_ROWS
 from jaxrl.engine.policy import Policy
 from jaxrl.planning import Solution
 from jaxrl.planning.candidates import Candidates
+from jaxrl.study.digest import digest
 from jaxrl.study.results import Study
-from jaxrl.study.space import Space
+from jaxrl.study.space import SearchSpace
 
 Columns = Mapping[str, Sequence[Any]]
 _UNLIMITED_WIDTH = 10_000
@@ -61,12 +62,12 @@ def show_study(study: Study, as_json: bool) -> None:
             study.summary | {"held_out_return": [held_out if best else None for best in study.summary["best"]]}, as_json
         )
         return
-    columns, notes = study.for_people()
+    columns, notes = digest(study)
     show(columns, as_json, wrap=False)
     print("", *notes, sep="\n")
 
 
-def show_solutions(space: Space, solutions: list[Solution], as_json: bool) -> None:
+def show_solutions(space: SearchSpace, solutions: list[Solution], as_json: bool) -> None:
     columns = space.labelled().columns()
     columns["converged"] = [bool(each.converged) for each in solutions]
     columns["start_value"] = [float(each.start_value) for each in solutions]
@@ -90,7 +91,7 @@ def _changes(before: dict[str, str], after: dict[str, str]) -> str:
     return ", ".join(changed) if len(changed) <= 4 else f"{len(changed):,} states"
 
 
-def show_safe(space: Space, models: Candidates, as_json: bool) -> None:
+def show_safe(space: SearchSpace, models: Candidates, as_json: bool) -> None:
     found = {"bayesian": models.bayesian(), "robust": models.robust()}
     columns = space.labelled().columns() | {"weight": list(models.weights)}
     columns |= {f"{name}_start_value": list(safe.per_model.start_value) for name, safe in found.items()}
@@ -108,7 +109,7 @@ def show_safe(space: Space, models: Candidates, as_json: bool) -> None:
         print(f"\nWeighted value {found['bayesian'].value:.6g}; worst-case value {found['robust'].value:.6g}. {search}")
 
 
-def show_learned(space: Space, learned: list[Policy], as_json: bool) -> None:
+def show_learned(space: SearchSpace, learned: list[Policy], as_json: bool) -> None:
     settings = space.labelled().columns()
     states: list[Any] = [policy.observations for policy in learned]
     values = [

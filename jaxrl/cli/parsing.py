@@ -11,14 +11,14 @@ from jaxrl import api
 from jaxrl.agents import given
 from jaxrl.core.errors import InputError
 from jaxrl.interop import study_files
-from jaxrl.study.space import MOST_CONFIGURATIONS, Space
+from jaxrl.study.space import MOST_CONFIGURATIONS, SearchSpace
 
 _USUAL_SEEDS = 16
 _WORDS = {"true": True, "false": False, "none": None}
 _RANGE = re.compile(r"([-+.\de]+):([-+.\de]+):(\d+)(:log)?")
 
 
-def space(settings: list[str] | None) -> Space:
+def space(settings: list[str] | None) -> SearchSpace:
     axes: dict[str, list[Any]] = {}
     for setting in settings or []:
         name, _, text = (part.strip() for part in setting.partition("="))
@@ -28,7 +28,7 @@ def space(settings: list[str] | None) -> Space:
         if name in axes:
             raise InputError(f"{name} is given twice. To sweep it, write {name}=first,second.")
         axes[name] = [value for piece in pieces for value in _values(name, piece)]
-    return Space.of(axes)
+    return SearchSpace.of(axes)
 
 
 def _pieces(text: str) -> list[str]:

@@ -1,8 +1,9 @@
 """Many pytrees as few batches: trees that differ only in traced values share one compiled program."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -90,11 +91,21 @@ def _mapped(function: Callable[[Any], Any], batch: Batch, count: int) -> Any:
     return batch.map(lambda tree, _: function(tree), np.arange(count))
 
 
+@contextlib.contextmanager
+def in_float64(tree: Any) -> Iterator[Any]:
+    """Turns 64-bit mode on, and gives `tree` with new views of its NumPy arrays.
+
+    JAX remembers the precision that it gave an array object, whichever mode is on when it next meets it.
+    """
+    with jax.enable_x64(True):
+        yield jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
 def map_exactly(function: Callable[[Any], Any], batch: Batch, count: int, entries_each: int) -> Any:
     """`function` of each of the `count` trees in float64, as stacked NumPy arrays, in pieces of bounded memory."""
     most_entries = _ENTRIES_ON_A_CPU if jax.default_backend() == "cpu" else _ENTRIES_ELSEWHERE
     pieces = math.ceil(count / max(1, most_entries // entries_each))
-    with jax.enable_x64(True):
+    with in_float64(batch) as batch:
         if pieces == 1:
             return jax.device_get(_mapped(function, batch, count))
         rows = np.minimum(np.arange(pieces * math.ceil(count / pieces)), count - 1).reshape(pieces, -1)

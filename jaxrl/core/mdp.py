@@ -46,12 +46,12 @@ class MDP:
     @property
     def available(self) -> Array:
         """[state, action]"""
-        return jnp.any(self.probabilities > 0, axis=-1)
+        return (self.probabilities > 0).any(axis=-1)
 
     @property
     def terminal(self) -> Array:
         """[state]"""
-        return ~jnp.any(self.available, axis=-1)
+        return ~self.available.any(axis=-1)
 
     def start_value(self, values: Array) -> Array:
         """Σₛ start(s) · U(s), in which a state that no episode starts in counts nothing even if U is infinite."""

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.mdp import MDP
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.spaces import Space
 from jaxrl.core.structs import struct
 
 
@@ -76,16 +75,31 @@ class Bulk:
     data: Any
 
 
+@struct
+class Spare:
+    """Marks a part of an agent's state that serves only its learning, such as an optimiser's. Results drop it too."""
+
+    data: Any
+
+
 def is_bulk(node: Any) -> bool:
     return isinstance(node, Bulk)
 
 
-def without_bulk(tree: Any) -> Any:
-    return jax.tree.map(lambda node: Bulk(None) if is_bulk(node) else node, tree, is_leaf=is_bulk)
+def emptied(tree: Any, marks: tuple[type, ...] = (Bulk, Spare)) -> Any:
+    """`tree` with nothing in the parts that bear these marks."""
+
+    def is_marked(node: Any) -> bool:
+        return isinstance(node, marks)
+
+    return jax.tree.map(lambda node: type(node)(None) if is_marked(node) else node, tree, is_leaf=is_marked)
 
 
 class Environment(Protocol):
-    """A frozen pytree whose fields are its parameters. The engine applies the time limit and resets."""
+    """A frozen pytree whose fields are its parameters. The engine applies the time limit and resets.
+
+    A finite one also has `mdp()`, an exact model whose states are its observations.
+    """
 
     @property
     def discount(self) -> float: ...
@@ -105,18 +119,6 @@ class Environment(Protocol):
     def step(self, key: Array, state: Any, action: Array) -> Outcome: ...
 
     def observe(self, state: Any) -> Array: ...
-
-
-class FiniteEnvironment(Environment, Protocol):
-    """An environment with an exact model, whose observations are the model's states."""
-
-    @property
-    def observation_space(self) -> Discrete: ...
-
-    @property
-    def action_space(self) -> Discrete: ...
-
-    def mdp(self) -> MDP: ...
 
 
 class Agent(Protocol):

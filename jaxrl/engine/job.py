@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import is_finite, without_bulk
+from jaxrl.core.protocols import emptied, is_finite
 from jaxrl.core.spaces import discrete
 from jaxrl.engine import backends, devices, loop, scoring, tiles
 from jaxrl.engine.loop import Carry
@@ -57,7 +57,7 @@ class Job:
             _BYTES_FOR_A_STEP + 4 * _bytes(carry.episode.state) // (*loop.collects(self.agent), 1, 1)[1]
         )
         self.run_bytes = _bytes(carry) + collected
-        kept = carry.learned if procedure.keep_buffers else without_bulk(carry.learned)
+        kept = carry.learned if procedure.keep_buffers else emptied(carry.learned)
         self.result_bytes = self.runs * (
             _bytes(kept) + 4 * (_USUAL_CURVES + len(self.watched)) * procedure.budget.reports
         )
@@ -102,7 +102,7 @@ class Job:
         setups, carry = self.shapes(self.width)
         quota = jax.ShapeDtypeStruct((self.width,), np.int32)
         followers = tiles.followers_of(
-            setups, without_bulk(carry.learned), self.procedure.evaluation_episodes, setups.tree.run, quota
+            setups, emptied(carry.learned), self.procedure.evaluation_episodes, setups.tree.run, quota
         )
         asked = "xla" if self.procedure.backend == "xla" else "auto"
         return Pacer(backends.choose(asked, followers, tiles.start.eval_shape(followers), device))

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxrl.core import keys
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Outcome, Transition, is_bulk, without_bulk
+from jaxrl.core.protocols import Bulk, Outcome, Transition, emptied, is_bulk
 from jaxrl.kernels.rollouts import rollout
 from jaxrl.rules import returns, trees
 
@@ -169,7 +169,7 @@ def play(
 
 def is_sound(carry: Carry) -> Array:
     """False once a number has overflowed or become NaN, or the agent has taken an illegal action."""
-    floats = [leaf for leaf in jax.tree.leaves(without_bulk(carry)) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    floats = [leaf for leaf in jax.tree.leaves(emptied(carry, (Bulk,))) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.all(jnp.stack([jnp.all(jnp.isfinite(leaf)) for leaf in floats]))
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.core.batches import Batch, map_exactly
+from jaxrl.core.batches import Batch, in_float64, map_exactly
 from jaxrl.core.distributions import tabulated
 from jaxrl.planning import chains
 from jaxrl.planning.chains import Backups
@@ -75,7 +75,7 @@ class Judge:
 
     def __init__(self, envs: Batch, optimum: np.ndarray) -> None:
         self.optimum, self.model_size = optimum, model_size(envs.take(0).tree)
-        with jax.enable_x64(True):
+        with in_float64(envs) as envs:
             self.envs = jax.device_put(envs)
 
     def losses(self, policies: Array) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrl.core import keys
-from jaxrl.core.protocols import without_bulk
+from jaxrl.core.protocols import emptied
 from jaxrl.core.structs import is_traced, struct
 from jaxrl.engine import loop
 from jaxrl.engine.budget import STEP_REPORTS, Budget
@@ -84,6 +84,6 @@ def _train(key: Array, agent: Any, env: Any, windows: Array, by_episode: bool, k
     first = loop.start(setup), jnp.zeros((), jnp.int32)
     (carry, _), (returns, ended, taken, sound) = lax.scan(window, first, windows)
     policy = Policy(
-        agent, carry.learned if keep_buffers else without_bulk(carry.learned), env.observation_space, env.action_space
+        agent, carry.learned if keep_buffers else emptied(carry.learned), env.observation_space, env.action_space
     )
     return Trained(policy, returns, ended, taken, ~jnp.all(sound))

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.batches import Batch
-from jaxrl.core.protocols import without_bulk
+from jaxrl.core.protocols import emptied
 from jaxrl.engine import loop, scoring, tiles
 from jaxrl.engine.job import Job
 from jaxrl.engine.results import Arrays, blank, flattened, restored, section
@@ -66,7 +66,7 @@ class Training:
             for kind, some in (("curves", self.curves), ("finals", finals))
             for name, each in some.items()
         }
-        arrays |= flattened(learned if self.job.procedure.keep_buffers else without_bulk(learned), "learned")
+        arrays |= flattened(learned if self.job.procedure.keep_buffers else emptied(learned), "learned")
         return {name: array[: len(self.tile)] for name, array in arrays.items()} | {
             "backend": np.array([backend.name, backend.reason])
         }
@@ -120,7 +120,7 @@ class Training:
             episodes = self.job.procedure.evaluation_episodes
             wanted = np.where(self.diverged_at < 0, episodes, 0).astype(np.int32)
             followers = tiles.followers_of(
-                self.setups, without_bulk(self.carry.learned), episodes, self.evaluation_words, wanted
+                self.setups, emptied(self.carry.learned), episodes, self.evaluation_words, wanted
             )
             carry = tiles.start(followers)
             for carry in self.job.evaluator(self.device).until_quota(followers, carry):  # noqa: B007, B020

@@ -61,7 +61,7 @@ class Tabular:
         observations = _space(states, max(rows.state.max(), rows.next_state.max()), "state")
         choices = _space(actions, rows.action.max(), "action")
         model = pack(rows, observations, choices, start_probabilities, place)
-        available = np.any(model.probabilities[: observations.size] > 0, axis=-1)
+        available = np.array(model.available[: observations.size])
         # Agents take a maximum over the actions of a terminal state too, before discounting it away.
         available |= ~available.any(axis=1, keepdims=True)
         choices = dataclasses.replace(choices, available=None if available.all() else Constant(available))

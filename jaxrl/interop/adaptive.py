@@ -10,7 +10,7 @@ from jaxrl.core.errors import missing_extra
 from jaxrl.engine.results import blank
 from jaxrl.study.results import Study
 from jaxrl.study.sampling import Range
-from jaxrl.study.space import Axis, Space, listed
+from jaxrl.study.space import Axis, SearchSpace, listed
 
 
 def _suggested(trial: Any, name: str, given: Any) -> Any:
@@ -20,7 +20,9 @@ def _suggested(trial: Any, name: str, given: Any) -> Any:
     return options[trial.suggest_categorical(name, range(len(options)))]
 
 
-def search(run: Callable[[Space], Study], ranges: Mapping[str, Any], trials: int, batch: int, sampler: Any) -> Study:
+def search(
+    run: Callable[[SearchSpace], Study], ranges: Mapping[str, Any], trials: int, batch: int, sampler: Any
+) -> Study:
     with missing_extra("optuna"):
         import optuna
 
@@ -33,7 +35,7 @@ def search(run: Callable[[Space], Study], ranges: Mapping[str, Any], trials: int
         for first in range(0, trials, batch):
             asked = [advisor.ask() for _ in range(min(batch, trials - first))]
             columns = {name: [_suggested(trial, name, given) for trial in asked] for name, given in ranges.items()}
-            parts.append(run(Space((Axis("trial", columns),))))
+            parts.append(run(SearchSpace((Axis("trial", columns),))))
             if not parts[-1].complete:
                 break
             for trial, score, diverged in zip(
@@ -62,7 +64,9 @@ def _joined(parts: Sequence[Study]) -> Study:
 
     offsets = np.cumsum([0, *(len(part.learned) for part in parts)])
     columns = [part.plan.space.columns() for part in parts]
-    space = Space((Axis("trial", {name: [value for each in columns for value in each[name]] for name in columns[0]}),))
+    space = SearchSpace(
+        (Axis("trial", {name: [value for each in columns for value in each[name]] for name in columns[0]}),)
+    )
     return Study(
         dataclasses.replace(parts[0].plan, space=space, labels=space.labelled(), _recalled={}),
         stacked([part.curves for part in parts]),

@@ -12,7 +12,7 @@ import jax
 
 from jaxrl import agents, envs
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.interop import from_gymnasium, from_gymnax, maps, sheets, transitions
+from jaxrl.interop import from_gymnasium, from_gymnax, maps, reading, transitions
 
 _ENVIRONMENT = ("reset", "step", "observe", "observation_space", "action_space", "discount", "time_limit")
 _AGENT = ("init", "act", "update", "policy")
@@ -60,7 +60,7 @@ def _environment_named(name: str) -> Any:
         case ".csv" | ".tsv":
             return transitions.read(name)
         case ".txt":
-            return maps.parse(sheets.read_text(name), name)
+            return maps.parse(reading.read_text(name), name)
     return _named(name, "environment", envs.NAMES, list(ENVIRONMENT_FORMS))
 
 

@@ -1,46 +1,24 @@
-"""Reading tables as people and spreadsheets save them. Every file reader's text and numbers come through here."""
+"""Columns of text or numbers, from a file or from the user, and their checked conversion."""
 
-import csv
 import dataclasses
 import functools
-import io
 import itertools
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.files import as_plain_text
+from jaxrl.interop import numerals
 
-MOST_BYTES = 512 * 2**20
-_TITLE_LINES = 50
-# With more rows alive at once, Python's garbage collector takes most of the time.
-_ROWS_AT_ONCE = 256
-_SEPARATORS = ",;\t|"
-_TEXT = np.dtypes.StringDType()
-_BARE_CELL = re.compile(r"(?:^|(?<=,))[ ]*(\(\d+, ?\d+\))[ ]*(?=,|$)")
+TEXT = np.dtypes.StringDType()
 _FLAGS = {
     "": False,
     **dict.fromkeys(["1", "1.0", "true", "yes", "y", "t"], True),
     **dict.fromkeys(["0", "0.0", "false", "no", "n", "f"], False),
 }
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
-
-
-def read_text(path: str | Path) -> str:
-    try:
-        if Path(path).stat().st_size > MOST_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB.")
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8).") from None
-    return unicodedata.normalize("NFC", text)
 
 
 def column_name(text: Any) -> str:
@@ -75,7 +53,7 @@ class Sheet:
         return self.columns[column_name(name)]
 
     def is_text(self, name: str) -> bool:
-        return self[name].dtype == _TEXT
+        return self[name].dtype == TEXT
 
     def blank(self, name: str) -> np.ndarray:
         column = self[name]
@@ -95,7 +73,7 @@ class Sheet:
         codes = []
         for name in names:
             self.require_filled(name)
-            column = self[name].astype(_TEXT)
+            column = self[name].astype(TEXT)
             codes.append(
                 np.fromiter((numbers.setdefault(label, len(numbers)) for label in column), np.int64, len(column))
             )
@@ -121,7 +99,7 @@ class Sheet:
         return np.array(found, np.int32)
 
     def flags(self, name: str) -> np.ndarray:
-        texts = np.strings.lower(self[name].astype(_TEXT))
+        texts = np.strings.lower(self[name].astype(TEXT))
         self.require(np.isin(texts, list(_FLAGS)), lambda row: f"{name} must be true or false, not {texts[row]!r}.")
         return np.isin(texts, [text for text, value in _FLAGS.items() if value])
 
@@ -132,7 +110,7 @@ class Sheet:
         """Finite numbers, with NaN for blanks where allowed. Together the columns show which mark is decimal."""
         texts = [self[name] for name in names if self.is_text(name)]
         has_commas = any(np.any(np.strings.find(column, ",") >= 0) for column in texts)
-        marks = _decimal_marks(itertools.chain(*texts)) if has_commas else {"."}
+        marks = numerals.decimal_marks(itertools.chain(*texts)) if has_commas else {"."}
 
         def of(name: str) -> np.ndarray:
             if not may_be_blank:
@@ -150,7 +128,7 @@ class Sheet:
                 return self[name].astype(float)
             except ValueError:
                 pass  # Some cell needs a closer look.
-        number, values = functools.cache(functools.partial(_number, marks=marks)), np.empty(len(self[name]))
+        number, values = functools.cache(functools.partial(numerals.parse, marks=marks)), np.empty(len(self[name]))
         for row, text in enumerate(self[name]):
             try:
                 values[row] = number(text)
@@ -162,90 +140,8 @@ class Sheet:
 
 
 def _as_text(array: np.ndarray) -> np.ndarray:
-    return np.array(["" if cell is None or cell != cell else str(cell).strip() for cell in array], _TEXT)
+    return np.array(["" if cell is None or cell != cell else str(cell).strip() for cell in array], TEXT)
 
 
 def _loosely(label: str) -> str:
     return "".join(label.split()).casefold()
-
-
-def _decimal_marks(texts: Iterable[str]) -> set[str]:
-    """The marks that some cell uses where they could not be grouping thousands."""
-    lasts = ((text, max(".,", key=text.rfind)) for text in texts if "." in text or "," in text)
-    return {mark for text, mark in lasts if not _GROUPED[mark].fullmatch(text)}
-
-
-def _number(text: str, marks: set[str]) -> float:
-    text = re.sub(r"[\s'’]", "", text).replace("−", "-").replace("–", "-")
-    if text.endswith("%"):
-        return _number(text[:-1], marks) / 100
-    if text.count("/") == 1:
-        return _number(text.split("/")[0], marks) / _number(text.split("/")[1], marks)
-    mark, other = sorted(".,", key=text.rfind, reverse=True)
-    if _GROUPED[mark].fullmatch(text):
-        if marks == {other} or text.count(mark) > 1:
-            return float(text.replace(mark, ""))
-        if marks != {mark}:
-            raise InputError(
-                f"is {text}, in which {mark!r} could mark decimals or thousands. Write it without grouping."
-            )
-    whole, _, fraction = text.rpartition(mark)
-    if other in whole and _GROUPED[other].fullmatch(whole):
-        text = f"{whole.replace(other, '')}.{fraction}"
-    return float(text.replace(",", "."))
-
-
-def _header(path: str | Path, lines: Iterable[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The number of the header's line, the separator, and the names."""
-    nearest: tuple[int, int, list[str]] = (0, 0, [])
-    for number, line in enumerate(itertools.islice(lines, _TITLE_LINES), 1):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = list(map(column_name, cells))
-            found = sum(column_name(name) in names for name in required)
-            if found == len(required):
-                return number, separator, names
-            nearest = max(nearest, (found, -number, cells))
-    if not nearest[0]:
-        raise InputError(f"{path} has no header line with the columns {', '.join(required)}.")
-    missing = [name for name in required if column_name(name) not in map(column_name, nearest[2])]
-    raise InputError(
-        f"{path}, line {-nearest[1]}: the header has no column {', '.join(missing)}. It has: {', '.join(nearest[2])}."
-    )
-
-
-def read_sheet(path: str | Path, required: Sequence[str]) -> Sheet:
-    """A CSV file whose header, under any title, has the `required` columns."""
-    lines = io.StringIO(read_text(path))
-    try:
-        header_line, separator, names = _header(path, lines, required)
-        if repeated := [name for name in names if name and names.count(name) > 1]:
-            raise InputError(f"{path}, line {header_line}: the column {repeated[0]!r} appears twice.")
-        # A grid's labels hold a comma, and people do not quote them.
-        quoted = (_BARE_CELL.sub(r'"\1"', line) if separator == "," and "(" in line else line for line in lines)
-        reader = csv.reader(quoted, delimiter=separator, skipinitialspace=True)
-        blocks, numbers, width = [], [], len(names)
-        while rows := [(header_line + reader.line_num, row) for row in itertools.islice(reader, _ROWS_AT_ONCE)]:
-            for number, row in rows:
-                if len(row) > width and "".join(row[width:]).strip():
-                    raise InputError(
-                        f"{path}, line {number}: {len(row)} cells, but the header has {width}. "
-                        f"Quote any cell that holds {separator!r}."
-                    )
-            kept = [(number, row) for number, row in rows if not _is_comment(row)]
-            cells = np.array([row if len(row) == width else (row + [""] * width)[:width] for _, row in kept], _TEXT)
-            blocks.append(np.strings.strip(cells.reshape(-1, width)))
-            numbers.append(np.array([number for number, _ in kept], int))
-    except csv.Error as error:
-        raise InputError(f"{path} is not a readable table: {error}. Is a quote left open?") from None
-    if not any(np.any(block != "") for block in blocks):
-        raise InputError(f"{path} has a header but no rows.")
-    cells = np.concatenate(blocks)
-    filled = np.any(cells != "", axis=1)
-    line_numbers = np.concatenate(numbers)[filled]
-    columns = {name: cells[filled, at] for at, name in enumerate(names) if name}
-    return Sheet(columns, lambda row: f"{path}, line {line_numbers[row]}")
-
-
-def _is_comment(row: list[str]) -> bool:
-    return bool(row) and row[0].startswith("#") and not any(row[1:])

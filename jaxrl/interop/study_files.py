@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.interop.sheets import read_text
+from jaxrl.interop.reading import read_text
 from jaxrl.study import sampling
-from jaxrl.study.space import Space
+from jaxrl.study.space import SearchSpace
 
 _OPTIONS = "agent", "env", "seeds", "steps", "episodes", "reports", "backend", "evaluation_episodes", "watch", "out"
 
@@ -46,7 +46,7 @@ def read(path: str | Path) -> dict[str, Any]:
         ) from None
     for name in {"agent", "env"} - study.keys():
         raise InputError(f'{path} needs a line such as {name} = "{"q-learning" if name == "agent" else "4x3"}".')
-    space = Space.of(_fields(study.pop("fields", {}), "fields"))
+    space = SearchSpace.of(_fields(study.pop("fields", {}), "fields"))
     if "paired" in study:
         space *= sampling.paired(_fields(study.pop("paired"), "paired"))
     if "sample" in study:

@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxrl.core.errors import InputError
 from jaxrl.envs.tabular import Tabular
-from jaxrl.interop.sheets import Sheet, column_name, read_sheet
+from jaxrl.interop.reading import read_sheet
+from jaxrl.interop.sheets import Sheet, column_name
 
 _COLUMNS = "state", "action", "next_state", "probability", "reward"
 

@@ -16,7 +16,8 @@ from jaxrl.core.files import as_plain_text
 from jaxrl.core.protocols import is_finite
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.trials import UNKNOWN, Trials
-from jaxrl.interop.sheets import Sheet, column_name, read_sheet
+from jaxrl.interop.reading import read_sheet
+from jaxrl.interop.sheets import Sheet, column_name
 from jaxrl.planning.solution import model_of
 
 _RESERVED = {"episode", "step", "t", "time", "action", "reward", "terminated", "truncated", "done"}
@@ -140,17 +141,16 @@ def _checked(env: Any, trials: Trials, steps: Sheet) -> Trials:
     """Refuse what the model rules out, and fill in the rewards and endings that it settles."""
     model, states, actions = model_of(env), env.observation_space.labels, env.action_space.labels
     obs, action, after = trials.obs, trials.action, trials.next_obs
-    available = np.any(model.probabilities > 0, axis=-1)
     steps.require(
-        available.any(axis=1)[obs],
+        ~model.terminal[obs],
         lambda step: f"state {states[obs[step]]!r} is terminal, so no action is taken in it.",
     )
     steps.require(
-        (action == UNKNOWN) | available[obs, action],
+        (action == UNKNOWN) | model.available[obs, action],
         lambda step: f"action {actions[action[step]]!r} is not available in state {states[obs[step]]!r}.",
     )
     if model.instant is not None:
-        return dataclasses.replace(trials, terminated=trials.terminated | ~available.any(axis=1)[after])
+        return dataclasses.replace(trials, terminated=trials.terminated | model.terminal[after])
     cases, which = np.unique(np.column_stack([obs, action, after]), axis=0, return_inverse=True)
     taken = (cases[:, 1:2] == np.arange(len(actions))) | (cases[:, 1:2] == UNKNOWN)
     fits = (

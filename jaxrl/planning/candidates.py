@@ -120,9 +120,7 @@ class Candidates:
 
         optimal = solution.plan_stacked(value_iteration, [(env, TOLERANCE) for env in envs])
         models = map(solution.model_of, envs)
-        available = np.all([np.any(model.probabilities > 0, axis=-1) for model in models], axis=0)[
-            : optimal.states.size
-        ]
+        available = np.all([model.available for model in models], axis=0)[: optimal.states.size]
         options = [np.flatnonzero(row) if row.any() else np.zeros(1, int) for row in available]
         exact = len(options) <= MOST_DENSE and math.prod(map(len, options)) * len(envs) <= MOST_EVALUATIONS
         if exact:

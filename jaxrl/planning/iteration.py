@@ -14,7 +14,7 @@ from jaxrl.planning.chains import Backups, take, utilities
 _MOST_IMPROVEMENTS, _MOST_UNROLLED = 1000, 32
 
 
-class Plan(NamedTuple):
+class Answer(NamedTuple):
     values: Array  # [state]
     q: Array  # [state, action]
     policy: Array  # [state]
@@ -47,7 +47,7 @@ def _action_values(mdp: MDP, backups: Backups, values: Array) -> Array:
     return jnp.where(mdp.available, backups(values), -jnp.inf)
 
 
-def value_iteration(mdp: MDP, tolerance: float | Array) -> Plan:
+def value_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
     """U(s) ← maxₐ Σ P(s′ | s, a) · (R(s, a, s′) + γ U(s′)), until U is provably within `tolerance`.
 
     If a sweep changes U by between `low` and `high`, the error left lies between γ / (1 − γ) times those
@@ -81,41 +81,41 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Plan:
     proved = last.spread * horizon <= tolerance
     values = last.values + jnp.where(proved, last.centre * horizon, 0)
     q = _action_values(mdp, backups, values)
-    return _improve(mdp, Plan(values, q, jnp.argmax(q, axis=1).astype(jnp.int32), proved))
+    return _improve(mdp, Answer(values, q, jnp.argmax(q, axis=1).astype(jnp.int32), proved))
 
 
-def policy_iteration(mdp: MDP, tolerance: float | Array) -> Plan:
+def policy_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
     """Evaluate the policy exactly and make it greedy, until it no longer changes. It needs no tolerance."""
     values = jnp.zeros(len(mdp.start))
     q = _action_values(mdp, Backups.of(mdp), values)
-    return _improve(mdp, Plan(values, q, jnp.argmax(q, axis=1).astype(jnp.int32), jnp.zeros((), bool)))
+    return _improve(mdp, Answer(values, q, jnp.argmax(q, axis=1).astype(jnp.int32), jnp.zeros((), bool)))
 
 
-def policy_evaluation(mdp: MDP, policy: Array) -> Plan:
+def policy_evaluation(mdp: MDP, policy: Array) -> Answer:
     """U(s) = Σ P(s′ | s, π(s)) · (R(s, π(s), s′) + γ U(s′)), for actions [state] or probabilities [state, action]."""
     backups = Backups.of(mdp)
     values = utilities(backups.following(policy))
     likeliest = policy if policy.ndim == 1 else jnp.argmax(policy, axis=1)
-    return Plan(values, _action_values(mdp, backups, values), likeliest, jnp.all(jnp.isfinite(values)))
+    return Answer(values, _action_values(mdp, backups, values), likeliest, jnp.all(jnp.isfinite(values)))
 
 
-def _improve(mdp: MDP, plan: Plan) -> Plan:
-    """Policy iteration from `plan.policy`, unless the plan has converged.
+def _improve(mdp: MDP, answer: Answer) -> Answer:
+    """Policy iteration from `answer.policy`, unless the answer has converged.
 
     A policy that never ends has infinite utilities, among which no action looks better. So the first rounds use a
     discount just below 1, and the true one takes over once they are stable. An action changes only for one that is
     strictly better, which is why a tie never leads into a loop.
     """
-    eps = float(jnp.finfo(plan.values.dtype).eps)
+    eps = float(jnp.finfo(answer.values.dtype).eps)
     softened = jnp.minimum(mdp.discount, 1 - eps**0.5)
 
     class Round(NamedTuple):
         number: Array
         discount: Array
-        plan: Plan
+        answer: Answer
 
     def improve(last: Round) -> Round:
-        backups, policy = Backups.of(mdp, last.discount), last.plan.policy
+        backups, policy = Backups.of(mdp, last.discount), last.answer.policy
         values = utilities(backups.following(policy))
         q = _action_values(mdp, backups, values)
         current = q[jnp.arange(len(policy)), policy]
@@ -123,11 +123,11 @@ def _improve(mdp: MDP, plan: Plan) -> Plan:
         better = last_max(q) > current + eps**0.75 * scale
         stable = ~jnp.any(better)
         policy = jnp.where(better, jnp.argmax(q, axis=1).astype(jnp.int32), policy)
-        plan = Plan(values, q, policy, stable & (last.discount == mdp.discount))
-        return Round(last.number + 1, jnp.where(stable, mdp.discount, last.discount), plan)
+        answer = Answer(values, q, policy, stable & (last.discount == mdp.discount))
+        return Round(last.number + 1, jnp.where(stable, mdp.discount, last.discount), answer)
 
     def unfinished(last: Round) -> Array:
-        return ~last.plan.converged & (last.number < _MOST_IMPROVEMENTS)
+        return ~last.answer.converged & (last.number < _MOST_IMPROVEMENTS)
 
-    plan = lax.while_loop(unfinished, improve, Round(jnp.zeros((), jnp.int32), softened, plan)).plan
-    return plan._replace(converged=plan.converged & jnp.all(jnp.isfinite(plan.values)))
+    answer = lax.while_loop(unfinished, improve, Round(jnp.zeros((), jnp.int32), softened, answer)).answer
+    return answer._replace(converged=answer.converged & jnp.all(jnp.isfinite(answer.values)))

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core import display, fields
-from jaxrl.core.batches import Batch, group, map_exactly
+from jaxrl.core.batches import Batch, group, in_float64, map_exactly
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import is_finite
 from jaxrl.core.spaces import Discrete
 from jaxrl.core.structs import is_traced, struct
-from jaxrl.planning.iteration import Plan, policy_evaluation, policy_iteration, value_iteration
+from jaxrl.planning.iteration import Answer, policy_evaluation, policy_iteration, value_iteration
 
 TOLERANCE = 1e-9
 _ARROWS = {"up": "↑", "down": "↓", "left": "←", "right": "→"}
@@ -80,7 +80,7 @@ class Solution:
         return {state: names[action] for state, action, terminal in rows if not terminal}
 
 
-def _solution(env: Any, planner: Callable[[MDP, Any], Plan], argument: Any) -> Solution:
+def _solution(env: Any, planner: Callable[[MDP, Any], Answer], argument: Any) -> Solution:
     mdp, states = env.mdp(), env.observation_space
     values, q, policy, converged = planner(mdp, argument)
     seen = slice(states.size)
@@ -89,7 +89,7 @@ def _solution(env: Any, planner: Callable[[MDP, Any], Plan], argument: Any) -> S
 
 
 @functools.cache
-def _solver(planner: Callable[[MDP, Any], Plan]) -> Callable[[tuple[Any, Any]], Solution]:
+def _solver(planner: Callable[[MDP, Any], Answer]) -> Callable[[tuple[Any, Any]], Solution]:
     """One function for each planner, so that each compiles once."""
     return lambda problem: _solution(problem[0], planner, problem[1])
 
@@ -111,7 +111,7 @@ def _model(env: Any) -> MDP:
 
 def model_of(env: Any) -> Any:
     """The environment's model, in float64 NumPy arrays."""
-    with jax.enable_x64(True):
+    with in_float64(env) as env:
         return jax.device_get(_model(env))
 
 
@@ -119,14 +119,14 @@ def model_size(env: Any) -> int:
     return model_shape(env).successors.size
 
 
-def planner_of(method: str, tolerance: float) -> tuple[Callable[[MDP, Any], Plan], float]:
+def planner_of(method: str, tolerance: float) -> tuple[Callable[[MDP, Any], Answer], float]:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     return METHODS[method], fields.Number(0, above_low=True).accept("tolerance", tolerance)
 
 
 def plan_groups(
-    planner: Callable[[MDP, Any], Plan], problems: Sequence[tuple[Any, Any]]
+    planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[Any, Any]]
 ) -> Iterator[tuple[list[int], Solution]]:
     """For each group of like (environment, argument) pairs: their positions, and their stacked float64 solutions."""
     for positions in group(problems):
@@ -135,7 +135,7 @@ def plan_groups(
         yield positions, map_exactly(_solver(planner), Batch.of(like), len(like), model_size(like[0][0]))
 
 
-def plan_stacked(planner: Callable[[MDP, Any], Plan], problems: Sequence[tuple[Any, Any]]) -> Solution:
+def plan_stacked(planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[Any, Any]]) -> Solution:
     """The solutions on one axis. Outside `jit` and `vmap` they are NumPy arrays in float64."""
     if is_traced(problems):
         require_finite(problems[0][0])
@@ -148,7 +148,7 @@ def plan_stacked(planner: Callable[[MDP, Any], Plan], problems: Sequence[tuple[A
     return solution
 
 
-def plan_each(planner: Callable[[MDP, Any], Plan], problems: Sequence[tuple[Any, Any]]) -> list[Solution]:
+def plan_each(planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[Any, Any]]) -> list[Solution]:
     """The solutions of problems that may differ in shape."""
     found = {
         at: solved[row] for positions, solved in plan_groups(planner, problems) for row, at in enumerate(positions)

@@ -9,6 +9,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxrl.core import fields
+from jaxrl.core.protocols import Spare
 from jaxrl.core.structs import with_leaves
 from jaxrl.rules import trees
 
@@ -44,16 +45,16 @@ class Descent(NamedTuple):
     """Parameters, and Adam's memory of their gradients."""
 
     parameters: Any
-    moments: Any
+    moments: Spare
 
     @classmethod
     def start(cls, parameters: Any) -> "Descent":
-        return cls(parameters, _adam().init(_gathered(parameters)[0]))
+        return cls(parameters, Spare(_adam().init(_gathered(parameters)[0])))
 
     def after(self, gradient: Any, rate: Any, most_norm: Any, ready: Array | bool = True) -> "Descent":
         """One step down `gradient`. Until `ready` first holds, nothing changes."""
         slopes, scattered = _gathered(gradient)
         shrink = jnp.where(ready, jnp.minimum(1, most_norm / jnp.sqrt(trees.squared_norm(slopes))), 0)
-        directions, moments = _adam().update(trees.scaled(slopes, shrink), self.moments)
+        directions, moments = _adam().update(trees.scaled(slopes, shrink), self.moments.data)
         parameters = trees.added(self.parameters, scattered(directions), -rate)
-        return Descent(parameters, moments._replace(count=moments.count * ready))
+        return Descent(parameters, Spare(moments._replace(count=moments.count * ready)))

@@ -23,4 +23,4 @@ def advantages(steps: Transition, values: Array, next_values: Array, trace_decay
 
 def first_episode(ended: Array) -> Array:
     """Whether each step belongs to the first episode."""
-    return jnp.cumsum(ended, axis=0) == ended
+    return ended.cumsum(axis=0) == ended

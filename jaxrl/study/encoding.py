@@ -104,10 +104,11 @@ def encode(value: Any, arrays: Arrays, within: tuple[Any, ...] = ()) -> Any:
 
 
 def _classes() -> dict[str, type]:
+    """Ours, by name. No setting is made of a kernel's classes, and one of those is also called Table."""
     found = {}
     for name, module in list(sys.modules.items()):
         for thing in list(vars(module).values()) if name.split(".")[0] == "jaxrl" else ():
-            if isinstance(thing, type) and _is_ours(thing):
+            if isinstance(thing, type) and _is_ours(thing) and not thing.__module__.startswith("jaxrl.kernels"):
                 found[_name(thing)] = thing
     return found
 

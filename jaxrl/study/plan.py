@@ -7,13 +7,13 @@ import jax
 import numpy as np
 
 from jaxrl.core import fields, keys
-from jaxrl.core.protocols import without_bulk
+from jaxrl.core.protocols import emptied
 from jaxrl.core.structs import struct
 from jaxrl.engine import loop
 from jaxrl.engine.results import Arrays, Procedure
 from jaxrl.study import encoding
 from jaxrl.study.encoding import Absent
-from jaxrl.study.space import Configuration, Space, configurations
+from jaxrl.study.space import Configuration, SearchSpace, configurations
 
 
 @struct
@@ -33,8 +33,8 @@ class Plan:
     """
 
     base: Configuration
-    space: Space
-    labels: Space
+    space: SearchSpace
+    labels: SearchSpace
     procedure: Procedure
     stored: tuple[Any, Any] | None = None
     arrays: Arrays = dataclasses.field(default_factory=dict)
@@ -56,7 +56,7 @@ class Plan:
             shapes = jax.eval_shape(
                 lambda agent, env: loop.as_arrays(agent.init(_any_key(), env)), *loop.as_arrays((agent, env))
             )
-            self._recalled[position] = agent, env, shapes if self.procedure.keep_buffers else without_bulk(shapes)
+            self._recalled[position] = agent, env, shapes if self.procedure.keep_buffers else emptied(shapes)
         return self._recalled[position]
 
     def _at_hand(self, position: int, group: int) -> tuple[Any, Any]:
@@ -70,7 +70,7 @@ class Plan:
             return config.agent, config.env
         config = Configuration(agent, encoding.decode(self.stored[1][group], self.arrays))
         own = {name: [value] for name, value in chosen.items() if name != "agent" and config.agent_has(name)}
-        return configurations(config, Space.of(own))[0].agent, config.env
+        return configurations(config, SearchSpace.of(own))[0].agent, config.env
 
 
 def _absent_classes(tree: Any) -> list[Absent]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jaxrl.study.results import Study
 
 _MOST_NAMED, _MOST_DRAWN, _MOST_TICKS, _MOST_ANNOTATED = 10, 300, 12, 100
-_BY_MEDIAN = ("policy_loss", "rms_error", "distance")
+_BY_MEDIAN = (*statistics.COSTS, "distance")
 
 
 def plain(value: Any) -> str:
@@ -29,12 +29,8 @@ def new_axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def _label(study: "Study", config: int, without: str = "") -> str:
-    return ", ".join(f"{name}={plain(study.summary[name][config])}" for name in study.varied if name != without)
-
-
-def _ranked(study: "Study") -> np.ndarray:
-    return np.lexsort((-np.nan_to_num(study.summary["return"], nan=-np.inf), study.summary["diverged"]))
+def _label(study: "Study", config: int) -> str:
+    return ", ".join(f"{name}={plain(study.summary[name][config])}" for name in study.varied)
 
 
 def _legend(ax: Axes, hidden: int) -> None:
@@ -54,7 +50,7 @@ def curves(study: "Study", metric: str = "online_return", ax: Axes | None = None
     """Means with 95% bands, or for losses and errors medians with quartiles. The best ten are named."""
     if metric not in study.curves:
         raise unknown("metric", metric, study.curves)
-    ax, marks, ranking = new_axes(ax), study.procedure.budget.marks, _ranked(study)
+    ax, marks, ranking = new_axes(ax), study.procedure.budget.marks, study.ranking
     others = ranking[_MOST_NAMED :: 1 + len(ranking) // _MOST_DRAWN]
     shown = np.concatenate([np.sort(ranking[:_MOST_NAMED]), others])
     values = study.curves[metric][shown].astype(float)
@@ -107,7 +103,7 @@ def sensitivity(study: "Study", field: str, metric: str = "return", ax: Axes | N
         not any(isinstance(value, str | bool) for value in along),
         len(axis.columns) > 1 or axis.name != field,
     )
-    places = np.argsort(_ranked(study))[lines].min(axis=1).argsort()
+    places = np.argsort(study.ranking)[lines].min(axis=1).argsort()
     for rank, line in enumerate(lines[places[:_MOST_DRAWN]]):
         line = line[np.argsort([along[at] for at in line])] if numeric else line
         x = [along[at] if numeric else plain(along[at]) for at in line]
@@ -144,13 +140,13 @@ def heatmap(study: "Study", x: str, y: str, metric: str = "return", ax: Axes | N
     if x == y:
         raise InputError("A heat map needs two different fields.")
     if any(x in axis.columns and y in axis.columns for axis in study.space.axes):
-        best_last = _ranked(study)[::-1]
+        best_last = study.ranking[::-1]
         picture: Any = ax.scatter(np.take(columns, best_last), np.take(rows, best_last), c=scores[best_last])
         ax.set(**{f"{side}scale": "log" for side, values in (("x", columns), ("y", rows)) if _spans_decades(values)})
     else:
         across, up = ({value: at for at, value in enumerate(dict.fromkeys(values))} for values in (columns, rows))
         cells = np.full((len(up), len(across)), np.nan)
-        for config in _ranked(study)[::-1]:
+        for config in study.ranking[::-1]:
             cells[up[rows[config]], across[columns[config]]] = scores[config]
         picture = ax.imshow(np.ma.masked_invalid(cells), origin="lower", aspect="auto")
         for set_ticks, values in (ax.set_xticks, list(across)), (ax.set_yticks, list(up)):

@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 
 from jaxrl.core import display
 from jaxrl.study import plots
+from jaxrl.study.digest import digest
 from jaxrl.study.space import describe
 
 if TYPE_CHECKING:
@@ -24,10 +26,10 @@ td, th { padding: .2em .7em; text-align: right; border-bottom: 1px solid #ddd }
 """
 
 
-def _picture(description: str, draw: object) -> str:
+def _picture(description: str, draw: Callable[..., object]) -> str:
     figure, image = Figure(figsize=(6.4, 4), layout="constrained"), io.BytesIO()
     ax: Axes = figure.subplots()
-    draw(ax)  # type: ignore[operator]
+    draw(ax)
     figure.savefig(image, format="png", dpi=130)
     encoded = base64.b64encode(image.getvalue()).decode()
     return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{encoded}">'
@@ -41,7 +43,7 @@ def page(study: "Study") -> str:
         else describe(getattr(base, part))
         for part in ("agent", "env")
     ]
-    columns, notes = study.for_people()
+    columns, notes = digest(study)
     metrics = [name for name in ("online_return", "policy_loss", "rms_error", "distance") if study.has_curve(name)]
     pictures = [
         _picture(f"{name} while learning", lambda ax, name=name: plots.curves(study, name, ax)) for name in metrics

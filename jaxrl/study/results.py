@@ -11,11 +11,12 @@ from jaxrl.core import display
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.engine.policy import Policy
 from jaxrl.engine.results import Arrays, Procedure, restored
-from jaxrl.planning.iteration import policy_evaluation
-from jaxrl.planning.solution import Solution, plan_stacked
 from jaxrl.study import statistics
+from jaxrl.study.digest import digest
 from jaxrl.study.plan import Plan
-from jaxrl.study.space import Space
+from jaxrl.study.run import Run
+from jaxrl.study.space import SearchSpace
+from jaxrl.study.statistics import COSTS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,49 +24,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COLUMNS = ("runs", "diverged", "steps", "backend", "best", "tied", "return", "return_low", "return_high")
-COSTS = ("policy_loss", "rms_error")
 RESERVED = {
-    *COLUMNS,
-    *COSTS,
-    "seed",
-    "step",
-    "episode",
-    "episodes",
-    "online_return",
-    "diverged_at",
-    "backend_reason",
-    "finished",
-    "configuration",
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Run:
-    """One run of a study. `score` is its final policy's return."""
-
-    settings: dict[str, Any]
-    seed: int
-    score: float
-    diverged: bool
-    env: Any = dataclasses.field(repr=False)
-    policy: Policy = dataclasses.field(repr=False)
-
-    @property
-    def agent(self) -> Any:
-        return self.policy.agent
-
-    @property
-    def state(self) -> Any:
-        """What the agent learned."""
-        return self.policy.learned
-
-    def policy_by_label(self) -> dict[str, str]:
-        """The likeliest action's name in each state of a finite environment that is not terminal."""
-        return self.evaluate().policy_by_label()
-
-    def evaluate(self) -> Solution:
-        """The policy's exact utilities in a finite environment."""
-        return plan_stacked(policy_evaluation, [(self.env, self.policy.table())])[0]
+    *COLUMNS, *COSTS, "seed", "step", "episode", "episodes", "online_return", "diverged_at", "backend_reason",
+    "finished", "configuration",
+}  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -88,7 +50,7 @@ class Study:
     learned: list[Arrays]
 
     @property
-    def space(self) -> Space:
+    def space(self) -> SearchSpace:
         return self.plan.labels
 
     @property
@@ -153,6 +115,11 @@ class Study:
             last = self.curves[cost][..., -1] if cost in self.curves else np.nan * self.scores
             columns[cost] = statistics.median_cost(last, self.diverged, finished)
         return columns
+
+    @property
+    def ranking(self) -> np.ndarray:
+        """The configurations, best first."""
+        return statistics.ranking(self.summary["return"], self.summary["diverged"])
 
     def best_return(self) -> tuple[float, float, float]:
         """What to expect of the winner, and a 95% interval, free of the bias that choosing it puts on its row.
@@ -249,33 +216,11 @@ class Study:
 
         storage.save(self, path)
 
-    def for_people(self) -> tuple[dict[str, Any], list[str]]:
-        """A shorter table, best first if it is long, and the sentences that go with it."""
-        summary, count = self.summary, len(self.backends)
-        rows = np.lexsort((-summary["return"], summary["diverged"])) if count > display.MOST_ROWS else np.arange(count)
-        ends = zip(summary["return_low"][rows], summary["return_high"][rows], strict=True)
-        columns: dict[str, Any] = {name: [summary[name][row] for row in rows] for name in self.space.names}
-        columns["return"] = [float(f"{value:.4g}") for value in summary["return"][rows]]
-        columns["95% interval"] = ["-" if np.isnan(low) else f"{low:.4g} to {high:.4g}" for low, high in ends]
-        columns |= {name: np.round(summary[name][rows], 4) for name in (*COSTS, "diverged") if name in summary}
-        steps = " to ".join(dict.fromkeys(f"{extreme(summary['steps']):,}" for extreme in (np.min, np.max)))
-        notes = [f"{self.diverged.size:,} runs ({len(self.procedure.seeds):,} a row) of {steps} steps."]
-        if not self.complete:
-            notes.append(f"Interrupted: {summary['runs'].sum():,} of them finished.")
-        if count > 1:
-            columns["best"] = np.where(summary["best"], "best", np.where(summary["tied"], "tied", ""))[rows].tolist()
-            estimate, low, high = self.best_return()
-            if np.isfinite(low):
-                notes.append(
-                    f"On seeds that did not choose it, the best returns {estimate:.4g} ({low:.4g} to {high:.4g})."
-                )
-        return columns, notes + [f"Back end {name}: {reason}." for name, reason in dict.fromkeys(self.backends) if name]
-
     def __repr__(self) -> str:
         return self.table().to_string(index=False, max_rows=30)
 
     def _repr_html_(self) -> str:
-        return display.table(*self.for_people())
+        return display.table(*digest(self))
 
 
 def _column(values: list[Any]) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.engine.budget import count_of
-from jaxrl.study.space import MOST_CONFIGURATIONS, Axis, Space, listed
+from jaxrl.study.space import MOST_CONFIGURATIONS, Axis, SearchSpace, listed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,22 +34,22 @@ class Range:
         return math.floor(value) if self.whole else min(max(float(f"{value:.6g}"), self.low), self.high)
 
 
-def grid(axes: Mapping[str, Any]) -> Space:
+def grid(axes: Mapping[str, Any]) -> SearchSpace:
     """Every combination of the values. A plain mapping means the same."""
-    return Space.of(axes)
+    return SearchSpace.of(axes)
 
 
-def paired(columns: Mapping[str, Any]) -> Space:
+def paired(columns: Mapping[str, Any]) -> SearchSpace:
     """The first value of each field, then the second of each, and so on."""
     values = {name: listed(name, each) for name, each in columns.items()}
     if len({len(each) for each in values.values()}) != 1:
         raise InputError(
             f"Paired fields need equally many values, not { {name: len(each) for name, each in values.items()} }."
         )
-    return Space((Axis("_and_".join(values), values),))
+    return SearchSpace((Axis("_and_".join(values), values),))
 
 
-def sample(ranges: Mapping[str, Any], count: int, method: str = "sobol", seed: int = 0) -> Space:
+def sample(ranges: Mapping[str, Any], count: int, method: str = "sobol", seed: int = 0) -> SearchSpace:
     """`count` points, by "sobol" or "random". Each field has a `Range`, or a list of values to choose from."""
     from scipy.stats import qmc
 
@@ -70,4 +70,4 @@ def sample(ranges: Mapping[str, Any], count: int, method: str = "sobol", seed: i
     for (name, given), shares in zip(ranges.items(), points.T.tolist(), strict=True):
         options = [] if isinstance(given, Range) else listed(name, given)
         columns[name] = [options[int(share * len(options))] if options else given.at(share) for share in shares]
-    return Space((Axis("sample", columns),))
+    return SearchSpace((Axis("sample", columns),))

@@ -29,7 +29,7 @@ class Axis:
 
 
 @dataclasses.dataclass(frozen=True)
-class Space:
+class SearchSpace:
     """Every combination of one position on each axis, with the last axis changing fastest."""
 
     axes: tuple[Axis, ...] = ()
@@ -44,8 +44,8 @@ class Space:
             raise InputError(f"A study may have {MOST_CONFIGURATIONS:,} configurations, not {math.prod(self.shape):,}.")
 
     @classmethod
-    def of(cls, axes: "Space | Mapping[str, Any] | None") -> "Space":
-        if isinstance(axes, Space):
+    def of(cls, axes: "SearchSpace | Mapping[str, Any] | None") -> "SearchSpace":
+        if isinstance(axes, SearchSpace):
             return axes
         if not isinstance(axes, Mapping | None):
             raise InputError(f"Give the fields to sweep as a mapping from name to values, not {axes!r}.")
@@ -68,29 +68,29 @@ class Space:
             for name, values in axis.columns.items()
         }
 
-    def __mul__(self, other: "Space | Mapping[str, Any]") -> "Space":
-        return Space(self.axes + Space.of(other).axes)
+    def __mul__(self, other: "SearchSpace | Mapping[str, Any]") -> "SearchSpace":
+        return SearchSpace(self.axes + SearchSpace.of(other).axes)
 
-    def _changed(self, change: Callable[[int, str, list[Any]], list[Any]]) -> "Space":
+    def _changed(self, change: Callable[[int, str, list[Any]], list[Any]]) -> "SearchSpace":
         numbered = enumerate(self.axes)
-        return Space(
+        return SearchSpace(
             tuple(
                 Axis(axis.name, {name: change(at, name, each) for name, each in axis.columns.items()})
                 for at, axis in numbered
             )
         )
 
-    def only(self, position: int) -> "Space":
+    def only(self, position: int) -> "SearchSpace":
         """The space of one configuration."""
         places = np.unravel_index(position, self.shape) if self.axes else ()
         return self._changed(lambda axis, _, values: [values[places[axis]]])
 
-    def converted(self, converters: Mapping[str, Callable[[Any], Any]]) -> "Space":
+    def converted(self, converters: Mapping[str, Callable[[Any], Any]]) -> "SearchSpace":
         return self._changed(
             lambda _, name, values: list(map(converters[name], values)) if name in converters else values
         )
 
-    def labelled(self) -> "Space":
+    def labelled(self) -> "SearchSpace":
         """The same space, with each value as a number or a text."""
         return self._changed(lambda _, __, values: _labels(values))
 
@@ -137,7 +137,7 @@ class Configuration:
         return bool(paths.matches([path for path, _, _ in paths.walk(self.agent, ("agent",))], name))
 
 
-def configurations(base: Configuration, space: Space) -> list[Configuration]:
+def configurations(base: Configuration, space: SearchSpace) -> list[Configuration]:
     """`base` with each configuration's fields set and checked."""
     columns = space.columns()
     # Numbers come last, since they may belong to a component that another field chooses.

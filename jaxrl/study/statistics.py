@@ -8,6 +8,7 @@ from scipy import special
 
 from jaxrl.core.errors import unknown
 
+COSTS = ("policy_loss", "rms_error")
 STATISTICS = ("mean", "median", "iqm")
 _RESAMPLES, _MOST_DRAWN, _FEWEST_FOR_PERCENTILES, _ROWS_AT_ONCE = 1000, 1000, 8, 4096
 _FOLDS = 10
@@ -93,10 +94,14 @@ def median_cost(costs: np.ndarray, diverged: np.ndarray, finished: np.ndarray) -
     return (ordered[rows, (count - 1) // 2] + ordered[rows, count // 2]) / 2
 
 
+def ranking(scores: np.ndarray, diverged: np.ndarray) -> np.ndarray:
+    """The configurations by fewest diverged runs and then by best score, with those that have no score last."""
+    return np.lexsort((-scores, diverged, ~np.isfinite(scores)))
+
+
 def winner(scores: np.ndarray, diverged: np.ndarray) -> int | None:
-    """Of the configurations with the fewest diverged runs, the one with the best score. None if none has a score."""
-    candidates = np.flatnonzero(np.isfinite(scores))
-    return int(candidates[np.lexsort((-scores[candidates], diverged[candidates]))[0]]) if len(candidates) else None
+    best = int(ranking(scores, diverged)[0])
+    return best if np.isfinite(scores[best]) else None
 
 
 def tied_with(scores: np.ndarray, best: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from jaxrl.engine.results import Arrays, Procedure, section
 from jaxrl.study import encoding
 from jaxrl.study.folder import Folder, packed, unpacked
 from jaxrl.study.plan import Plan
-from jaxrl.study.space import Axis, Configuration, Space
+from jaxrl.study.space import Axis, Configuration, SearchSpace
 
 if TYPE_CHECKING:
     from jaxrl.study.results import Study
@@ -129,8 +129,8 @@ def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> "Study":
 
     seeds = range(*stored["seeds"]["range"]) if isinstance(stored["seeds"], dict) else tuple(stored["seeds"])
     options = stored["backend"], stored["evaluation_episodes"], tuple(stored["watch"]), stored["keep_buffers"]
-    labels = Space(tuple(Axis(axis["name"], decoded(axis["columns"])) for axis in stored["axes"]))
-    space = Space(
+    labels = SearchSpace(tuple(Axis(axis["name"], decoded(axis["columns"])) for axis in stored["axes"]))
+    space = SearchSpace(
         tuple(Axis(axis.name, columns) for axis, columns in zip(labels.axes, decoded(stored["values"]), strict=True))
     )
     plan = Plan(

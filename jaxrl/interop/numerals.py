@@ -1,0 +1,34 @@
+"""Numbers as people write them: with a decimal comma, grouped, or as fractions and percentages."""
+
+import re
+from collections.abc import Iterable
+
+from jaxrl.core.errors import InputError
+
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+
+
+def decimal_marks(texts: Iterable[str]) -> set[str]:
+    """The marks that some cell uses where they could not be grouping thousands."""
+    lasts = ((text, max(".,", key=text.rfind)) for text in texts if "." in text or "," in text)
+    return {mark for text, mark in lasts if not _GROUPED[mark].fullmatch(text)}
+
+
+def parse(text: str, marks: set[str]) -> float:
+    text = re.sub(r"[\s'’]", "", text).replace("−", "-").replace("–", "-")
+    if text.endswith("%"):
+        return parse(text[:-1], marks) / 100
+    if text.count("/") == 1:
+        return parse(text.split("/")[0], marks) / parse(text.split("/")[1], marks)
+    mark, other = sorted(".,", key=text.rfind, reverse=True)
+    if _GROUPED[mark].fullmatch(text):
+        if marks == {other} or text.count(mark) > 1:
+            return float(text.replace(mark, ""))
+        if marks != {mark}:
+            raise InputError(
+                f"is {text}, in which {mark!r} could mark decimals or thousands. Write it without grouping."
+            )
+    whole, _, fraction = text.rpartition(mark)
+    if other in whole and _GROUPED[other].fullmatch(whole):
+        text = f"{whole.replace(other, '')}.{fraction}"
+    return float(text.replace(",", "."))
