@@ -2,14 +2,10 @@
 
 import argparse
 import functools
-import os
-import platform
 from collections.abc import Callable, Iterator
 
-import jax
-
-from bench import agents, commands, deep, inverse, learning, planning, small, studies
-from bench.timing import Row
+from bench import commands, deep, inverse, learning, planning, small, studies
+from bench.timing import Row, machine
 
 SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "q-learning": small.q_learning,
@@ -20,7 +16,6 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "curves": deep.curves,
     "planning": planning.value_iteration,
     "irl": inverse.many_problems,
-    "agents": agents.every_agent,
     "defaults": learning.defaults,
     "precision": learning.precision,
     "overheads": studies.overheads,
@@ -53,8 +48,7 @@ def main() -> None:
     names = parser.parse_args().suites or list(SUITES)
     if strangers := set(names) - set(SUITES):
         parser.error(f"no suite is called {', '.join(strangers)}")
-    machine = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
-    print(f"{machine}, jax {jax.__version__}, Python {platform.python_version()}\n")
+    print(f"{machine()}\n")
     print("| Work | Runs | jaxrl | Baseline | Theirs | Ratio | Check: ours and theirs |\n|---|--:|--:|---|--:|--:|---|")
     for name in names:
         try:

@@ -1,6 +1,8 @@
 """Measuring, and the row that each comparison gives."""
 
 import dataclasses
+import os
+import platform
 import time
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +33,11 @@ class Row:
         if self.theirs is None:
             return None
         return self.theirs / self.ours if self.unit == "s" else self.ours / self.theirs
+
+
+def machine() -> str:
+    device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
+    return f"{device}, jax {jax.__version__}, Python {platform.python_version()}"
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:
