@@ -6,6 +6,7 @@ from toys import Model
 
 import jaxrl as rl
 from jaxrl.planning import chains
+from jaxrl.planning.solution import model_of
 
 STATES = ["(1,1)", "(2,1)", "(3,1)", "(4,1)", "(1,2)", "(3,2)", "(1,3)", "(2,3)", "(3,3)"]
 UTILITIES = [
