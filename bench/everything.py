@@ -22,7 +22,7 @@ from jaxrl.engine import loop
 from jaxrl.study import report
 
 SIZES, MAPS = (1, 100, 10_000), ("small", "large")
-_STEPS, _DISCOUNT, _DEMONSTRATIONS = 2048, 0.99, 100
+_STEPS, _DISCOUNT, _DEMONSTRATIONS, _ITERATIONS = 2048, 0.99, 100, 3
 # A call this long hides its compilation, and is not repeated.
 _LONG_SECONDS = 20
 
@@ -103,8 +103,10 @@ def _learn(on: Problem) -> Work:
 def _apprentice(name: str, on: Problem) -> Work:
     demos = on.recording(_DEMONSTRATIONS)
     return Work(
-        lambda _: getattr(rl, name)(on.env, demos, seeds=on.size, progress=False).table().shape,
-        lambda _: f"{name} {on.map} {demos} discount={_DISCOUNT} --seeds {on.size}",
+        lambda _: (
+            getattr(rl, name)(on.env, demos, {"iterations": _ITERATIONS}, seeds=on.size, progress=False).table().shape
+        ),
+        lambda _: f"{name} {on.map} {demos} discount={_DISCOUNT} iterations={_ITERATIONS} --seeds {on.size}",
     )
 
 
@@ -131,7 +133,9 @@ def cell(row: str, map_name: str, size: int) -> str:
         scratch = Path(folder)
         work = ROWS[row](Problem(Path(__file__).parent / "maps" / f"{map_name}.txt", size, scratch))
         command = [sys.executable, "-m", "jaxrl", *work.command(scratch / "typed").split()]
-        whole = timed(lambda: subprocess.run(command, capture_output=True, check=True).returncode)[0]
+        whole, status = timed(lambda: subprocess.run(command, capture_output=True).returncode)
+        if status:
+            return "refused" if status == 2 else "failed"
         repeated = timed(lambda: work.call(scratch / "first"))[0]
         if repeated < _LONG_SECONDS:
             repeated = timed(lambda: work.call(scratch / "second"))[0]

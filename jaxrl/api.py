@@ -61,10 +61,10 @@ def _spanned(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSpace]:
     return given, SearchSpace.of(axes)
 
 
-def _planned(planner: Any, argument: Callable[[Any], Any], env: Any, axes: Axes) -> Solution:
+def _planned(planner: Any, arguments: Callable[[list[Any]], list[Any]], env: Any, axes: Axes) -> Solution:
     env, space = _spanned("env", env, axes)
     envs = environments(env, space)
-    solved = solution.plan_stacked(planner, [(each, argument(each)) for each in envs])
+    solved = solution.plan_stacked(planner, list(zip(envs, arguments(envs), strict=True)))
     return jax.tree.map(lambda array: array.reshape(space.shape + array.shape[1:])[()], solved)
 
 
@@ -75,12 +75,12 @@ def solve(env: Any, axes: Axes = None, *, method: str = "value-iteration", toler
     axes. `method` may also be "policy-iteration".
     """
     planner, tolerance = solution.planner_of(method, tolerance)
-    return _planned(planner, lambda _: tolerance, env, axes)
+    return _planned(planner, lambda envs: [tolerance] * len(envs), env, axes)
 
 
 def evaluate(env: Any, policy: Any, axes: Axes = None) -> Solution:
     """The exact utilities of a policy, which may take any form that a passive agent's can."""
-    return _planned(policy_evaluation, functools.partial(given.as_table, policy), env, axes)
+    return _planned(policy_evaluation, functools.partial(given.as_tables, policy), env, axes)
 
 
 def candidates(env: Any, axes: Axes = None, *, prior: Any = None, trials: Any = None) -> Candidates:
@@ -208,7 +208,8 @@ def save_trials(env: Any, recorded: Trials, path: str | os.PathLike[str]) -> Non
 
 def _apprenticed(apprentice: Any, env: Any, axes: Axes, options: dict[str, Any]) -> Study:
     space = SearchSpace.of(axes)
-    rounds = max(config.agent.iterations for config in configurations(Configuration(apprentice, env), space))
+    configs = configurations(Configuration(apprentice, env), space)
+    rounds = max(config.agent.iterations or config.agent.prepare(config.env).iterations for config in configs)
     return sweep(apprentice, env, space, **{"seeds": 1, "steps": rounds, "reports": min(rounds, 100)} | options)
 
 

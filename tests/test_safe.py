@@ -5,7 +5,7 @@ import pytest
 from test_planning import STATES, initials
 
 import jaxrl as rl
-from jaxrl.planning import candidates
+from jaxrl.planning import search
 
 WORLD = rl.env("4x3", discount=0.99, start=[tuple(map(int, state[1:-1].split(","))) for state in STATES])
 SLIPS = {"slip": [0.6, 0.2, 0.05]}
@@ -14,7 +14,7 @@ SLIPS = {"slip": [0.6, 0.2, 0.05]}
 @pytest.mark.parametrize("exact", [True, False])
 def test_the_reference_case(exact, monkeypatch):
     if not exact:
-        monkeypatch.setattr(candidates, "MOST_EVALUATIONS", 0)
+        monkeypatch.setattr(search, "MOST_EVALUATIONS", 0)
     models = rl.candidates(WORLD, SLIPS)
     bayesian, robust = models.bayesian(), models.robust()
     assert (bayesian.value, initials(bayesian), bayesian.exact) == (pytest.approx(0.5178973496), "ULLLULRRR", exact)
@@ -40,3 +40,8 @@ def test_the_command(jaxrl):
 def test_a_ruled_out_model_does_not_count_and_unreached_states_get_sound_actions():
     robust = rl.candidates("4x3", {"slip": [0.2, 0.9]}, prior=[1, 0]).robust()
     assert robust.value == pytest.approx(0.7453082192) and initials(robust) == "ULLLUURRR"
+
+
+def test_too_many_models_are_refused():
+    with pytest.raises(rl.InputError, match="1,000 × 1,024"):
+        rl.candidates("sparse-grid", {"slip": np.linspace(0, 1, 1000)}).robust()

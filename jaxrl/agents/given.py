@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -172,3 +172,16 @@ def as_table(policy: Any, env: Any) -> Any:
         return callable_.table
     table = tabulated(functools.partial(callable_, None), env.observation_space.size)
     return GivenPolicy(table).fitted(env).table
+
+
+def as_tables(policy: Any, envs: Sequence[Any]) -> list[Any]:
+    """`as_table` in each environment. Only the optimal policy depends on more than their spaces."""
+    policy, tables = _POLICY.accept("policy", policy), dict[Any, Any]()
+
+    def table(env: Any) -> Any:
+        kind = id(env) if policy.source == "optimal" else (type(env), env.observation_space, env.action_space)
+        if kind not in tables:
+            tables[kind] = as_table(policy, env)
+        return tables[kind]
+
+    return list(map(table, envs))

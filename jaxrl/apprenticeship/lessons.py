@@ -18,8 +18,8 @@ def count_field() -> Any:
     return fields.field(None, meaning, fields.Number(1, whole=True))
 
 
-def iterations_field(meaning: str) -> Any:
-    return fields.whole(30, meaning, 1, 10_000, static=True)
+def iterations_field(meaning: str, default: int | None = 30) -> Any:
+    return fields.static(default, meaning, fields.Number(1, 10_000, whole=True))
 
 
 @struct

@@ -1,5 +1,6 @@
 """Inverse RL by feature matching."""
 
+import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from jaxrl.engine.following import Following
 from jaxrl.rules import returns
 
 _TRIAL_EPISODES, _TRIAL_STEPS, _MOST_EXCHANGES = 32, 500, 300
+_FEWEST_POLICIES, _MOST_POLICIES = 30, 300
 
 
 class State(NamedTuple):
@@ -68,7 +70,10 @@ class FeatureMatching:
     demonstrations: int | None = lessons.count_field()
     features: Any = rewards.features_field()
     projection: bool = fields.flag(False, "Use the projection loop, not the max-margin one.")
-    iterations: int = lessons.iterations_field("The most policies to find.")
+    iterations: Any = lessons.iterations_field(
+        f"The most policies to find. By default one for each feature, but from {_FEWEST_POLICIES} to {_MOST_POLICIES}.",
+        None,
+    )
     tolerance: float = fields.real(
         0.02, "It has converged once the distance can fall by at most this share of ‖μ_expert‖.", 0
     )
@@ -83,8 +88,14 @@ class FeatureMatching:
     world: Any = fields.data(None)
     offline: ClassVar[bool] = True
 
-    check, prepare = inverse.check, inverse.prepare
+    check = inverse.check
     recovered, measures = inverse.recovered, inverse.measures
+
+    def prepare(self, env: Any) -> "FeatureMatching":
+        # A mixture may need a policy for each feature, and long before that the single policies are all poor.
+        prepared = inverse.prepare(self, env)
+        enough = min(max(len(inverse.source(prepared).labels), _FEWEST_POLICIES), _MOST_POLICIES)
+        return dataclasses.replace(prepared, iterations=self.iterations or enough)
 
     @property
     def _learner(self) -> Any:

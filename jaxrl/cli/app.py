@@ -57,7 +57,8 @@ def solve(
 
     space, (planner, tolerance) = parsing.space(settings), solution.planner_of(method, tolerance)
     envs = api.environments(env, space)
-    problems = [(each, tolerance if policy is None else given.as_table(parsing.policy(policy), each)) for each in envs]
+    arguments = [tolerance] * len(envs) if policy is None else given.as_tables(parsing.policy(policy), envs)
+    problems = list(zip(envs, arguments, strict=True))
     solutions = solution.plan_each(planner if policy is None else iteration.policy_evaluation, problems)
     output.show_solutions(space, solutions, as_json)
 

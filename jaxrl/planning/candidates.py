@@ -6,9 +6,7 @@ picks its model afresh at each step.
 
 import dataclasses
 import functools
-import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -21,12 +19,9 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
 from jaxrl.core.trials import Trials
 from jaxrl.planning import solution
-from jaxrl.planning.chains import MOST_DENSE
-from jaxrl.planning.iteration import policy_evaluation, value_iteration
-from jaxrl.planning.solution import TOLERANCE, Solution
-
-MOST_EVALUATIONS = 2_000_000
-_MOVES_TRIED, _MOVES_PAIRED = 64, 16
+from jaxrl.planning.iteration import policy_evaluation
+from jaxrl.planning.search import Criterion, Search
+from jaxrl.planning.solution import Solution
 
 
 def log_likelihood(mdp: MDP, step: Trials) -> Array:
@@ -107,70 +102,13 @@ class Candidates:
     def _possible(self) -> np.ndarray:
         return np.flatnonzero(self.log_weights > -np.inf)
 
-    def _search(self, criterion: Callable[[np.ndarray], np.ndarray]) -> SafePolicy:
-        envs = [self.envs[at] for at in self._possible]
-
-        def scores(policies: np.ndarray, measure: Any = solution.start_value) -> np.ndarray:
-            stacked = Batch.whole(policies)
-            problems = (Batch.arranged(lambda *both: both, Batch.shared(env), stacked) for env in envs)
-            size = solution.model_size(envs[0])
-            values = np.stack([map_exactly(measure, each, len(policies), size) for each in problems], axis=1)
-            with np.errstate(invalid="ignore"):
-                return np.nan_to_num(criterion(values), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
-
-        optimal = solution.plan_stacked(value_iteration, [(env, TOLERANCE) for env in envs])
-        models = map(solution.model_of, envs)
-        available = np.all([model.available for model in models], axis=0)[: optimal.states.size]
-        options = [np.flatnonzero(row) if row.any() else np.zeros(1, int) for row in available]
-        exact = len(options) <= MOST_DENSE and math.prod(map(len, options)) * len(envs) <= MOST_EVALUATIONS
-        if exact:
-            policies = (
-                np.stack(np.meshgrid(*options, indexing="ij"), axis=-1).reshape(-1, len(options)).astype(np.int32)
-            )
-        else:
-            policies = np.stack([_climbed(envs, start, scores) for start in np.unique(optimal.policy, axis=0)])
-        found = scores(policies)
-        # The start value says nothing of states that the policy never reaches. It should be sound there too.
-        tied = policies[found >= found.max() - 1e-12]
-        best = tied[np.argmax(scores(tied, _mean_value))]
-        per_model = solution.plan_stacked(policy_evaluation, [(env, best) for env in self.envs])
-        return SafePolicy(float(found.max()), per_model, exact)
-
-
-def _mean_value(problem: tuple[Any, Array]) -> Array:
-    env, policy = problem
-    return policy_evaluation(env.mdp().unshaped, policy).values.mean()
+    def _search(self, criterion: Criterion) -> SafePolicy:
+        search = Search([self.envs[at] for at in self._possible], criterion)
+        value, policy = search.best()
+        per_model = solution.plan_stacked(policy_evaluation, [(env, policy) for env in self.envs])
+        return SafePolicy(value, per_model, search.is_exhaustive)
 
 
 def _evidence(problem: tuple[Any, Trials]) -> Array:
     env, steps = problem
     return jnp.sum(jax.vmap(functools.partial(log_likelihood, env.mdp()))(steps))
-
-
-def _climbed(envs: list[Any], policy: np.ndarray, scores: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Hill climbing. Each round tries the changes that gain most in some model: alone, in pairs, and many at once."""
-
-    def changed(changes: Sequence[int], actions: int) -> np.ndarray:
-        result = policy.copy()
-        for change in reversed(changes):
-            result[change // actions] = change % actions
-        return result
-
-    score = scores(policy[None])[0]
-    while True:
-        current = solution.plan_stacked(policy_evaluation, [(env, policy) for env in envs])
-        with np.errstate(invalid="ignore"):
-            gains = np.fmax.reduce(current.q - current.values[..., None], initial=-np.inf)
-        gains[np.arange(len(policy)), policy] = -np.inf
-        likely = np.argsort(-gains, axis=None)[: min(_MOVES_TRIED, np.sum(gains > -np.inf))]
-        if not len(likely):
-            return policy
-        ranked = likely[
-            np.argsort(-scores(np.stack([changed([change], gains.shape[1]) for change in likely])))
-        ].tolist()
-        groups = [*itertools.combinations(ranked[:_MOVES_PAIRED], 2), *(ranked[: 2**power] for power in range(7))]
-        tried = np.stack([changed(some, gains.shape[1]) for some in groups])
-        found = scores(tried)
-        if not found.max() > score + 1e-12:
-            return policy
-        policy, score = tried[np.argmax(found)], found.max()

@@ -4,25 +4,39 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+_FEWEST_WORTH_GATHERING = 512
+
 
 def gamma(key: Array, counts: Array) -> Array:
     """Exact Gamma(count, 1) draws for whole counts, with 0 for a count of 0 (Marsaglia and Tsang, 2000).
 
-    Each round draws for the whole array from one key, where `jax.random.gamma` derives keys for every entry.
+    Each round draws for a whole array from one key, where `jax.random.gamma` derives keys for every entry.
     """
-    centre = jnp.maximum(counts, 1) - 1 / 3
+    flat = counts.ravel()
 
-    def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        key, draws, pending = state
-        key, normal_key, uniform_key = jax.random.split(key, 3)
-        normal = jax.random.normal(normal_key, counts.shape)
-        step = normal * lax.rsqrt(9 * centre)
-        # log v − v + 1 for v = (1 + step)³, arranged to stay accurate when the count is large.
-        bound = normal**2 / 2 + centre * (3 * jnp.log1p(step) - step * (3 + step * (3 + step)))
-        accepted = pending & (jnp.log(jax.random.uniform(uniform_key, counts.shape)) < bound)
-        return key, jnp.where(accepted, centre * (1 + step) ** 3, draws), pending & ~accepted
+    def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (key, own), draws = jax.random.split(state[0]), state[1]
+        if flat.size < _FEWEST_WORTH_GATHERING:
+            return key, jnp.where(draws < 0, _attempt(own, flat), draws)
+        # Under 5% are rejected, so only those are drawn again.
+        (rejected,) = jnp.nonzero(draws < 0, size=flat.size // 16, fill_value=flat.size)
+        return key, draws.at[rejected].set(gamma(own, flat.at[rejected].get(mode="fill", fill_value=0)), mode="drop")
 
-    return lax.while_loop(lambda state: state[2].any(), retry, (key, jnp.zeros_like(centre), counts > 0))[1]
+    key, own = jax.random.split(key)
+    return lax.while_loop(lambda state: jnp.any(state[1] < 0), retry, (key, _attempt(own, flat)))[1].reshape(
+        counts.shape
+    )
+
+
+def _attempt(key: Array, counts: Array) -> Array:
+    """A draw, or −1 where it is rejected."""
+    centre, (normal_key, uniform_key) = jnp.maximum(counts, 1) - 1 / 3, jax.random.split(key)
+    normal = jax.random.normal(normal_key, counts.shape)
+    step = normal * lax.rsqrt(9 * centre)
+    # log v − v + 1 for v = (1 + step)³, arranged to stay accurate when the count is large.
+    bound = normal**2 / 2 + centre * (3 * jnp.log1p(step) - step * (3 + step * (3 + step)))
+    accepted = jnp.log(jax.random.uniform(uniform_key, counts.shape)) < bound
+    return jnp.where(counts > 0, jnp.where(accepted, centre * (1 + step) ** 3, -1), 0)
 
 
 def shuffles(key: Array, number: int, length: int) -> Array:
