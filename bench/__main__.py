@@ -13,6 +13,7 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "reinforce": small.reinforce,
     "ppo": functools.partial(deep.speed, "ppo"),
     "dqn": functools.partial(deep.speed, "dqn"),
+    "compilation": deep.compilation,
     "curves": deep.curves,
     "planning": planning.value_iteration,
     "irl": inverse.many_problems,

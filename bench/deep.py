@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jaxrl as rl
-from bench.timing import ON_CPU, Row, best_time, timed
+from bench.timing import ON_CPU, Row, rate, sweep_rate, timed
 
 _EXPLORING_STEPS = 5000
 
@@ -84,27 +84,37 @@ def _their_returns(algorithm: Any, episodes: int) -> Any:
     return jax.jit(jax.vmap(lambda key: algorithm.replace(eval_callback=callback).train(key)[1]))
 
 
-def _compared(name: str, runs: int, width: int, steps: int, with_compilation: bool) -> Iterator[Row]:
-    train, keys = _their_returns(theirs(name, width, steps), 16), jax.random.split(jax.random.key(0), runs)
-    their_compilation, compiled = timed(lambda: train.lower(keys).compile())
-    their_seconds, returns = best_time(lambda: compiled(keys), 2 if runs <= 16 or not ON_CPU else 1)
-    sweep = functools.partial(rl.sweep, ours(name, width), "cartpole", seeds=runs, progress=False)
-    our_compilation = timed(lambda: sweep(steps=512))[0] - timed(lambda: sweep(steps=512))[0]
-    seconds, study = best_time(lambda: sweep(steps=steps), 2)
-    work, check = (
-        f"{name.upper()}, cart-pole, width {width} ({study.backends[0][0]})",
-        f"return {study.summary['return'][0]:.0f} and {returns.mean():.0f}",
-    )
-    yield Row(work, runs, "M steps/s", runs * steps / seconds / 1e6, "rejax", runs * steps / their_seconds / 1e6, check)
-    if with_compilation:
-        yield Row("the same, compilation", runs, "s", our_compilation, "rejax", their_compilation)
+def _keys(runs: int) -> Any:
+    return jax.random.split(jax.random.key(0), runs)
+
+
+def _usual_runs(name: str) -> int:
+    return 16 if ON_CPU else {"ppo": 2048, "dqn": 1024}[name]
+
+
+def _compared(name: str, runs: int, width: int, steps: int) -> Row:
+    train = _their_returns(theirs(name, width, steps), 16)
+    their_speed, returns = rate(lambda: train(_keys(runs)), runs * steps, 2)
+    speed, study = sweep_rate(ours(name, width), "cartpole", runs, steps)
+    work = f"{name.upper()}, cart-pole, width {width} ({study.backends[0][0]})"
+    check = f"return {study.summary['return'][0]:.0f} and {returns.mean():.0f}"
+    return Row(work, runs, "M steps/s", speed, "rejax", their_speed, check)
 
 
 def speed(name: str) -> Iterator[Row]:
-    usual = 16 if ON_CPU else {"ppo": 2048, "dqn": 1024}[name]
+    usual = _usual_runs(name)
     for runs, width in (usual, 64), (1, 64), (256, 64), (usual, 128):
         steps = 51_200 if not ON_CPU or runs * width <= 1024 else 10_240 if runs > 16 else 25_600
-        yield from _compared(name, runs, width, steps * (4 if runs == 1 else 1), (runs, width) == (usual, 64))
+        yield _compared(name, runs, width, steps * (4 if runs == 1 and ON_CPU else 1))
+
+
+def compilation() -> Iterator[Row]:
+    """At a run count that no other suite has, so that nothing is compiled already."""
+    for name in "ppo", "dqn":
+        runs, train = _usual_runs(name) // 2, _their_returns(theirs(name, 64, 51_200), 16)
+        their_seconds = timed(lambda: train.lower(_keys(runs)).compile())[0]  # noqa: B023
+        sweep = functools.partial(rl.sweep, ours(name, 64), "cartpole", seeds=runs, steps=512, progress=False)
+        yield Row(f"Compiling {name.upper()}", runs, "s", timed(sweep)[0] - timed(sweep)[0], "rejax", their_seconds)
 
 
 def curves() -> Iterator[Row]:
@@ -112,7 +122,7 @@ def curves() -> Iterator[Row]:
     runs, marks = 32, (25_600, 51_200, 102_400)
     for name in "ppo", "dqn":
         train = _their_returns(theirs(name, 64, marks[-1], marks[-1] // marks[0]), 16)
-        returns = np.asarray(train(jax.random.split(jax.random.key(0), runs)))
+        returns = np.asarray(train(_keys(runs)))
         for steps in marks:
             own = rl.sweep(ours(name, 64), "cartpole", seeds=runs, steps=steps, progress=False).finals["return"][0]
             other = returns[:, steps // marks[0] - 1]

@@ -19,7 +19,7 @@ _BASELINE_STEPS = 5000
 
 def _steps(runs: int, on_cpu: int) -> int:
     """A budget that lasts a few seconds."""
-    return on_cpu if ON_CPU else min(2 * 10**7, 10**12 // runs)
+    return on_cpu if ON_CPU else min(10**7, max(10**6, 3 * 10**11 // runs))
 
 
 def _ordinary_q_learning(key: Array) -> Array:

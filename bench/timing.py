@@ -12,7 +12,7 @@ import jax
 import jaxrl as rl
 
 ON_CPU = jax.default_backend() == "cpu"
-_REPEATS = 3
+_REPEATS = 3 if ON_CPU else 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +51,9 @@ def best_time(function: Callable[[], Any], repeats: int = _REPEATS) -> tuple[flo
     return min((timed(function) for _ in range(repeats)), key=lambda pair: pair[0])
 
 
-def rate(function: Callable[[], Any], steps: int) -> tuple[float, Any]:
+def rate(function: Callable[[], Any], steps: int, repeats: int = _REPEATS) -> tuple[float, Any]:
     """Millions of steps a second, and the result."""
-    seconds, result = best_time(function)
+    seconds, result = best_time(function, repeats)
     return steps / seconds / 1e6, result
 
 

@@ -2,16 +2,19 @@
 
 from pathlib import Path
 
-import jaxrl as rl
 from jaxrl.cli import catalogue
 
 
 def page() -> str:
     lines = ["# Fields", "", "Each value of a static field compiles separately. `jaxrl list NAME` prints the same."]
-    for name in *rl.agents.NAMES, *rl.envs.NAMES:
-        if rows := list(zip(*catalogue.fields_of(name).values(), strict=True)):
-            lines += ["", f"## `{name}`", "", "| Field | Default | Allowed | Meaning |", "|---|---|---|---|"]
-            lines += [f"| `{field}` | {' | '.join(rest)} |" for field, *rest in rows]
+    lines += ["Classes are in `rl.agents`, `envs`, `exploration`, `schedules`, `approximators` and `apprenticeship`."]
+    for kind, names in catalogue.KINDS.items():
+        lines += ["", f"## {kind.capitalize()}"]
+        for name, make in names.items():
+            lines += ["", f"### `{name}` ({type(make()).__name__})"]
+            if rows := list(zip(*catalogue.fields_of(name).values(), strict=True)):
+                lines += ["", "| Field | Default | Allowed | Meaning |", "|---|---|---|---|"]
+                lines += [f"| `{field}` | {' | '.join(rest)} |" for field, *rest in rows]
     return "\n".join(lines) + "\n"
 
 

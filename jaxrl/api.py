@@ -13,6 +13,7 @@ from jaxrl.agents import given
 from jaxrl.apprenticeship import IRL_METHODS, Cloning, recording
 from jaxrl.core.errors import InputError, missing_extra, unknown
 from jaxrl.core.paths import configure
+from jaxrl.core.spaces import as_label
 from jaxrl.core.trials import Trials
 from jaxrl.engine import recorded, single
 from jaxrl.engine.budget import Budget, count_of
@@ -157,7 +158,7 @@ def sweep(
         Budget.of(steps, episodes, reports),
         backend,
         count_of("evaluation_episodes", evaluation_episodes, 10**6),
-        tuple([watch] if isinstance(watch, str) else watch),
+        tuple(map(as_label, [watch] if isinstance(watch, str) else watch)),
         keep_buffers,
     )
     plan = Plan(Configuration(names.agent(agent), names.environment(env)), _named(space), space.labelled(), procedure)

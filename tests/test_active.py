@@ -117,3 +117,8 @@ def test_tiles_generalise_to_neighbours_only():
     function = rl.approximators.Tiles().init(KEY, rl.Box((0, 0), (1, 1)), 1).nudged(jnp.array([0.5, 0.5]), 0, 1.0)
     near, further, far = (function(jnp.array([x, 0.5]))[0] for x in (0.5, 0.6, 0.8))
     assert near == 1 and 0.4 < further < 0.8 and far == 0
+
+
+@pytest.mark.parametrize("agent", ["active-adp", "bayes"])
+def test_defaults_explore_where_utilities_are_large(agent):
+    assert rl.sweep(agent, "forest", seeds=8, steps=5000).table().policy_loss[0] < 1e-6

@@ -32,6 +32,7 @@ def test_sweep(jaxrl):
 def test_list(jaxrl):
     assert {"4x3", "cartpole", "q-learning"} <= {row["name"] for row in json.loads(jaxrl("list --json"))}
     assert "exploration.epsilon" in jaxrl("list q-learning")
+    assert "temperature" in jaxrl("list softmax") and "most_discount" in jaxrl("list irl")
 
 
 @pytest.mark.parametrize(

@@ -197,3 +197,27 @@ def test_another_process_gives_the_same_run_and_changes_no_setting():
     )
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert printed.strip() == str(rl.sweep("q-learning", "4x3", seeds=2, steps=500).data.rms_error.values.tolist())
+
+
+def test_a_step_with_gyms_four_results_is_explained():
+    @rl.struct
+    class Gym(Counter):
+        def step(self, key, state, action):
+            return state, 1.0, False, {}
+
+    with pytest.raises(rl.InputError, match="three things"):
+        rl.sweep("random", Gym(), seeds=1, steps=1)
+
+
+def test_a_state_outside_the_space_marks_the_run():
+    @rl.struct
+    class Escaping(Counter):
+        def step(self, key, state, action):
+            return state + 1, 1.0, False
+
+    assert rl.train(jax.random.key(0), "q-learning", Escaping(), steps=50).diverged
+
+
+def test_a_field_that_one_agent_lacks_names_that_agent():
+    with pytest.raises(rl.InputError, match=r"With agent=Reinforce.*Unknown field 'epsilon'"):
+        rl.sweep(["q-learning", "reinforce"], "4x3", {"epsilon": [0.1]}, seeds=1, steps=1)

@@ -57,3 +57,11 @@ def test_the_books_open_loop_plan():
 def test_bad_grids_are_refused(fields, message):
     with pytest.raises(rl.InputError, match=message):
         rl.envs.GridWorld(**fields)
+
+
+def test_a_cell_may_be_a_tuple_wherever_it_may_be_a_label():
+    learned = rl.learn("direct", "4x3", [[(1, 1), (1, 2), (1, 3), (2, 3), (3, 3), (4, 3)]])
+    assert learned.utility((3, 3)) == learned.utility("(3,3)") == 1 and learned.utility([3, 3]).shape == (2,)
+    assert "utility (1,1)" in rl.sweep("td", "4x3", seeds=1, steps=9, watch=[(1, 1)]).curves
+    with pytest.raises(rl.InputError, match=r"Unknown state '\(2,2\)'"):
+        learned((2, 2))

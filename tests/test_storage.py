@@ -268,7 +268,7 @@ def test_labels_stay_text(jaxrl, tmp_path):
 
 
 def test_every_named_component_is_read_back_as_itself():
-    things = [*map(rl.agent, rl.agents.NAMES), *(rl.env(name) for name in rl.envs.NAMES if "program" not in name)]
+    things = [*map(rl.agent, rl.agents.NAMES), *map(rl.env, rl.envs.NAMES)]
     domains = [fields.declaration(spec).domain for thing in things for _, spec, _ in paths.walk(thing)]
     things += [make() for domain in domains if isinstance(domain, fields.Part) for make in domain.names.values()]
     assert rl.approximators.Table() in things

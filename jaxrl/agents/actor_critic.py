@@ -6,8 +6,7 @@ import jax
 from jax import Array
 
 from jaxrl import approximators
-from jaxrl.approximators import Approximator, Estimate, Function
-from jaxrl.approximators.estimate import faded
+from jaxrl.approximators import Approximator, Estimate, Function, traces
 from jaxrl.core import fields
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import struct
@@ -61,15 +60,13 @@ class ActorCritic:
         scale = state.scale.after(error**2, _FORGETTING)
         score = jax.grad(lambda actor: actor(step.obs).log_probability(step.action))(state.actor)
         critic, step_size = state.critic.visited(step.obs, 0, self.critic_rate)
-        actor_trace, critic_trace = (
-            trees.added(state.actor_trace, score),
-            state.critic_trace.nudged(step.obs, 0, step_size),
-        )
+        actor_trace = trees.added(state.actor_trace, score)
+        critic_trace = traces.extended(state.critic_trace, critic.function, step.obs, step_size)
         return State(
             trees.added(state.actor, actor_trace, self.learning_rate * error * scale.inverse),
             critic.holding(trees.added(critic.function, critic_trace, error)),
-            faded(actor_trace, step.ended, step.discount * self.trace_decay),
-            faded(critic_trace, step.ended, step.discount * self.critic_decay),
+            traces.faded(actor_trace, step.ended, step.discount * self.trace_decay),
+            traces.faded(critic_trace, step.ended, step.discount * self.critic_decay),
             scale,
         )
 

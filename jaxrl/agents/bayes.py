@@ -38,7 +38,9 @@ class Bayes:
     """
 
     prior_mean: float = fields.real(0.0, "The expected worth of an outcome not yet seen.")
-    prior_scale: float = fields.real(2.0, "The spread of that worth. It should cover the true utilities.", 0)
+    prior_scale: float = fields.real(
+        2.0, "The spread of that worth, in units of the highest utility found, or of 1.", 0
+    )
     period: int = fields.whole(20, "Steps between draws.", 1, static=True)
     sweeps: int = fields.whole(10, "Rounds of value iteration after each draw.", 1)
     outcomes: int | None = model.outcomes_field()
@@ -64,9 +66,8 @@ class Bayes:
         seen, (share_key, worth_key) = state.seen, jax.random.split(key)
         shares = gamma(share_key, jnp.pad(seen.counts, ((0, 0), (0, 0), (0, 1)), constant_values=1))
         shares /= last_sum(shares)[..., None]
-        unseen = shares[..., -1] * (
-            self.prior_mean + self.prior_scale * jax.random.normal(worth_key, seen.visits.shape)
-        )
+        spread = self.prior_scale * jnp.maximum(1, state.expected.max())
+        unseen = shares[..., -1] * (self.prior_mean + spread * jax.random.normal(worth_key, seen.visits.shape))
         allowed = jax.vmap(state.actions.allowed)(jnp.arange(len(unseen)))
 
         def planned(backups: Backups, bonus: Array | float, q: Array) -> Array:

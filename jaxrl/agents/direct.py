@@ -7,8 +7,7 @@ from jax import Array
 
 from jaxrl import approximators
 from jaxrl.agents import given
-from jaxrl.approximators import Approximator, Estimate, Function
-from jaxrl.approximators.estimate import dutch_trace, faded
+from jaxrl.approximators import Approximator, Estimate, Function, traces
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import struct
 from jaxrl.rules import schedules, trees
@@ -46,12 +45,12 @@ class Direct:
 
     def update(self, key: Array, state: State, step: Transition) -> State:
         u, step_size = state.u.visited(step.obs, 0, self.learning_rate)
-        trace = dutch_trace(state.trace, step.obs, step_size)
+        trace = traces.dutch(state.trace, u.function, step.obs, step_size)
         rest = jnp.where(step.truncated, step.discount * self.utility(state, step.next_obs), 0)
-        draft = state.draft.nudged(step.obs, 0, -step_size * state.draft(step.obs)[0])
+        draft = traces.extended(state.draft, u.function, step.obs, -step_size * state.draft(step.obs)[0])
         draft = trees.added(draft, trace, step.reward + rest)
         return State(
-            u.holding(trees.where(step.ended, draft, u.function)), draft, faded(trace, step.ended, step.discount)
+            u.holding(trees.where(step.ended, draft, u.function)), draft, traces.faded(trace, step.ended, step.discount)
         )
 
     def utility(self, state: State, obs: Array) -> Array:

@@ -15,7 +15,7 @@ from jaxrl.core import fields
 from jaxrl.core.distributions import Categorical, as_distribution, tabulated
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.protocols import is_finite
-from jaxrl.core.spaces import Discrete
+from jaxrl.core.spaces import Discrete, as_label
 from jaxrl.core.structs import is_traced, struct
 from jaxrl.planning.solution import Solution, require_finite, solve
 
@@ -128,7 +128,7 @@ def _convert(policy: Any) -> GivenPolicy:
     if isinstance(policy, Solution):
         return GivenPolicy(policy.policy)
     if isinstance(policy, Mapping):
-        return GivenPolicy(source=tuple((str(state), str(action)) for state, action in policy.items()))
+        return GivenPolicy(source=tuple((as_label(state), str(action)) for state, action in policy.items()))
     if isinstance(policy, str) or callable(policy):
         return GivenPolicy(source=policy.lower() if isinstance(policy, str) else policy)
     table = policy if isinstance(policy, jax.Array) else np.asarray(policy)

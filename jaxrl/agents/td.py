@@ -7,8 +7,7 @@ from jax import Array
 
 from jaxrl import approximators
 from jaxrl.agents import given
-from jaxrl.approximators import Approximator, Estimate
-from jaxrl.approximators.estimate import dutch_trace, faded
+from jaxrl.approximators import Approximator, Estimate, traces
 from jaxrl.core import fields
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import struct
@@ -52,10 +51,10 @@ class TD:
         if self.trace_decay is None:
             return State(state.u.towards(target, step.obs, 0, self.learning_rate))
         u, step_size = state.u.visited(step.obs, 0, self.learning_rate)
-        trace = dutch_trace(state.trace, step.obs, step_size)
+        trace = traces.dutch(state.trace, u.function, step.obs, step_size)
         function = trees.added(u.function, trace, target - state.foreseen)
-        function = function.nudged(step.obs, 0, step_size * (state.foreseen - here))
-        return State(u.holding(function), faded(trace, step.ended, step.discount * self.trace_decay), ahead)
+        function = traces.extended(function, u.function, step.obs, step_size * (state.foreseen - here))
+        return State(u.holding(function), traces.faded(trace, step.ended, step.discount * self.trace_decay), ahead)
 
     def utility(self, state: State, obs: Array) -> Array:
         return state.u(obs)[0]

@@ -1,7 +1,6 @@
 """A value function that moves towards targets: the step that every temporal-difference rule ends in."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,7 +10,6 @@ from jaxrl.approximators.protocols import Approximator, Function
 from jaxrl.core import fields
 from jaxrl.core.spaces import Space
 from jaxrl.core.structs import struct
-from jaxrl.rules import trees
 from jaxrl.rules.schedules import Rate, is_scheduled, raised, value_at
 
 
@@ -55,12 +53,3 @@ class Estimate:
 
     def holding(self, function: Function) -> "Estimate":
         return dataclasses.replace(self, function=function)
-
-
-def dutch_trace(trace: Function, obs: Array, step_size: Any) -> Function:
-    """z + α · (1 − z · x) · x: the trace under which updates made now equal those made with hindsight."""
-    return trace.nudged(obs, 0, step_size * (1 - trace(obs)[0]))
-
-
-def faded(trace: Function, ended: Array, factor: Any) -> Function:
-    return trees.scaled(trace, jnp.where(ended, 0, factor))

@@ -37,14 +37,14 @@ class NetworkFunction:
             observations = jax.vmap(self.space.normalise)(observations)
         return self.apply(self.weights, observations)
 
-    def _slope(self, obs: Array, output: Array | int) -> "NetworkFunction":
+    def slope(self, obs: Array, output: Array | int) -> "NetworkFunction":
         return jax.grad(lambda function: function(obs)[output])(self)
 
     def nudged(self, obs: Array, output: Array | int, amount: Array | float) -> "NetworkFunction":
-        return trees.added(self, self._slope(obs, output), amount)
+        return trees.added(self, self.slope(obs, output), amount)
 
     def sensitivity(self, obs: Array, output: Array | int) -> Array:
-        return trees.squared_norm(self._slope(obs, output))
+        return trees.squared_norm(self.slope(obs, output))
 
     @property
     def regions(self) -> int:

@@ -31,10 +31,10 @@ def _count(meaning: str) -> typer.models.OptionInfo:
 
 @app.command("list")
 def list_(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="An agent or an environment.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Any name in the list.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the agents and environments, or the fields of one."""
+    """List the agents, environments and components, or the fields of one."""
     from jaxrl.cli import catalogue, output
 
     output.show(catalogue.everything() if name is None else catalogue.fields_of(name), as_json)

@@ -84,6 +84,8 @@ def show_solutions(space: SearchSpace, solutions: list[Solution], as_json: bool)
         changes = ["", *map(_changes, policies, policies[1:])]
         columns["policy changes from the row above"] = changes + [""] * (len(solutions) - len(changes))
     show(columns, as_json, wrap=False)
+    if not as_json and any(not np.isfinite(each.values).all() for each in solutions):
+        print("\nAt discount 1, a policy that never ends can gain or lose without limit. Try discount=0.99.")
 
 
 def _changes(before: dict[str, str], after: dict[str, str]) -> str:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.errors import InputError
 from jaxrl.core.spaces import Space
 from jaxrl.core.structs import struct
 
@@ -28,7 +29,11 @@ class Outcome:
 
     @classmethod
     def of(cls, given: Any) -> "Outcome":
-        return given if isinstance(given, Outcome) else cls(*given)
+        if isinstance(given, Outcome):
+            return given
+        if not (isinstance(given, tuple | list) and len(given) == 3):
+            raise InputError("step() must return three things: the state, the reward and whether the task has ended.")
+        return cls(*given)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.state, self.reward, self.terminated))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,11 @@ from jax import Array
 
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.structs import Constant
+
+
+def as_label(name: Any) -> str:
+    """A tuple stands for a grid's cell."""
+    return f"({','.join(map(str, name))})" if isinstance(name, tuple) else str(name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +41,9 @@ class Discrete:
     def example(self) -> Array:
         return jnp.zeros((), jnp.int32)
 
-    def index(self, label: str, kind: str) -> int:
+    def index(self, label: Any, kind: str) -> int:
         """The number of a label. `kind` says what it is, for the error."""
+        label = as_label(label)
         if label not in self._numbers:
             raise unknown(kind, label, self.labels)
         return self._numbers[label]

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxrl.core import keys
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Bulk, Outcome, Transition, emptied, is_bulk
+from jaxrl.core.spaces import Discrete
 from jaxrl.kernels.rollouts import rollout
 from jaxrl.rules import returns, trees
 
@@ -168,7 +169,7 @@ def play(
 
 
 def is_sound(carry: Carry) -> Array:
-    """False once a number has overflowed or become NaN, or the agent has taken an illegal action."""
+    """False once a number has overflowed or become NaN, or the agent has met an illegal action or state."""
     floats = [leaf for leaf in jax.tree.leaves(emptied(carry, (Bulk,))) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.all(jnp.stack([jnp.all(jnp.isfinite(leaf)) for leaf in floats]))
 
@@ -188,7 +189,7 @@ def _interact(
 
 
 def respond(env: Any, key: Array, episode: Episode, action: Array) -> tuple[Episode, Transition]:
-    """One step under the time limit, with no reset. An illegal action makes the episode's score NaN."""
+    """One step under the time limit, with no reset. An illegal action or state makes the episode's score NaN."""
     obs = env.observe(episode.state)
     applied, legal = env.action_space.admit(action, obs)
     outcome = Outcome.of(env.step(key, episode.state, applied))
@@ -200,12 +201,15 @@ def respond(env: Any, key: Array, episode: Episode, action: Array) -> tuple[Epis
     if reward.ndim or terminated.ndim:
         raise InputError(f"step() must give one reward and one flag, not shapes {reward.shape} and {terminated.shape}.")
     age = episode.age + (1 if outcome.duration is None else outcome.duration)
+    next_obs = env.observe(state)
+    if isinstance(env.observation_space, Discrete):
+        legal &= jnp.all((next_obs >= 0) & (next_obs < env.observation_space.size))
     score = jnp.where(legal, episode.score + outcome.scored, jnp.nan).astype(reward.dtype)
     transition = Transition(
         obs=obs,
         action=action,
         reward=reward,
-        next_obs=env.observe(state),
+        next_obs=next_obs,
         discount=outcome.weight(env.discount).astype(reward.dtype),
         terminated=terminated,
         truncated=~terminated & (age >= env.time_limit),

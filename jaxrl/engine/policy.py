@@ -22,11 +22,11 @@ class Policy:
     actions: Space = fields.static()
 
     def __call__(self, obs: Any, key: Array | None = None) -> Array:
-        """The likeliest action, or with a key a sampled one. `obs` may be a batch, or a state's label."""
+        """The likeliest action, or with a key a sampled one. `obs` may be a batch, a state's label, or a cell."""
         return self._over(_act, obs, key)
 
     def utility(self, obs: Any) -> Array:
-        """The agent's estimate of U. `obs` may be a batch, or a state's label."""
+        """The agent's estimate of U. `obs` may be a batch, a state's label, or a cell."""
         if not hasattr(self.agent, "utility"):
             raise InputError(f"{type(self.agent).__name__} does not estimate utilities.")
         return self._over(_utility, obs)
@@ -49,7 +49,7 @@ class Policy:
 
     def _checked(self, obs: Any) -> Any:
         space = self.observations
-        if isinstance(space, Discrete) and isinstance(obs, str):
+        if isinstance(space, Discrete) and (isinstance(obs, str) or (isinstance(obs, tuple) and space.coordinates)):
             obs = space.index(obs, "state")
         obs = jnp.asarray(obs) if is_traced(obs) else np.asarray(obs)
         if not isinstance(space, Discrete):

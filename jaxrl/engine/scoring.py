@@ -61,7 +61,9 @@ def _reference(problem: tuple[Any, Any, Solution]) -> Reference:
 def rms_error(agent: Any, learned: Any, reference: Reference) -> Array:
     states = jnp.arange(len(reference.counted), dtype=jnp.int32)
     errors = jax.vmap(functools.partial(agent.utility, learned))(states) - reference.utilities
-    return jnp.sqrt(jnp.mean(errors**2, where=reference.counted))
+    # Squares overflow long before the errors do.
+    scale = jnp.where(jnp.max(jnp.abs(errors), where=reference.counted, initial=0) > 2.0**40, 2.0**80, 1)
+    return scale * jnp.sqrt(jnp.mean((errors / scale) ** 2, where=reference.counted))
 
 
 def _expected_return(problem: tuple[Any, Array]) -> Array:

@@ -14,9 +14,9 @@ from jaxrl.core import display, fields
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Outcome
-from jaxrl.core.spaces import Discrete
+from jaxrl.core.spaces import Discrete, as_label
 from jaxrl.core.structs import settings_html, struct
-from jaxrl.envs.layout import HEADINGS, Cell, Layout, label, lay_out
+from jaxrl.envs.layout import HEADINGS, Cell, Layout, lay_out
 
 
 def _cell(cell: Any) -> Cell:
@@ -36,7 +36,7 @@ def _one_or_more_cells(cells: Any) -> tuple[Cell, ...]:
 
 def _rewards(rewards: Any) -> dict[Cell, float]:
     number = fields.Declaration("", fields.Number())
-    return {_cell(cell): number.accept(f"The reward at {label(cell)}", pay) for cell, pay in dict(rewards).items()}
+    return {_cell(cell): number.accept(f"The reward at {as_label(cell)}", pay) for cell, pay in dict(rewards).items()}
 
 
 _REWARDS = fields.Converted("a mapping from cell to reward", _rewards)

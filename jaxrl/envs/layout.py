@@ -2,23 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from jaxrl.core.errors import InputError
-from jaxrl.core.spaces import Discrete
+from jaxrl.core.spaces import Discrete, as_label
 from jaxrl.core.structs import Constant
 
 Cell = tuple[int, int]
 Cells = tuple[Cell, ...]
 MOST_CELLS = 2048 * 2048
 HEADINGS = {"up": (0, 1), "down": (0, -1), "left": (-1, 0), "right": (1, 0)}
-
-
-def label(cell: Iterable[int]) -> str:
-    return "({},{})".format(*cell)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +50,11 @@ def _check(width: int, height: int, cells_by_role: dict[str, Cells]) -> None:
     for role, cells in cells_by_role.items():
         for cell in cells:
             if not (1 <= cell[0] <= width and 1 <= cell[1] <= height):
-                raise InputError(f"{label(cell)}, {role}, is off the grid: cells run from (1,1) to ({width},{height}).")
+                raise InputError(
+                    f"{as_label(cell)}, {role}, is off the grid: cells run from (1,1) to ({width},{height})."
+                )
             if roles.setdefault(cell, role) != role:
-                raise InputError(f"{label(cell)} is both {roles[cell]} and {role}.")
+                raise InputError(f"{as_label(cell)} is both {roles[cell]} and {role}.")
 
 
 @functools.lru_cache(maxsize=64)
@@ -75,7 +72,11 @@ def lay_out(width: int, height: int, walls: Cells, exits: Cells, hazards: Cells,
     ways = np.array([[(x, y), (-y, x), (y, -x)] for x, y in HEADINGS.values()], np.int32)
     entered = _places(cells[:, None, None] + ways)
     return Layout(
-        Discrete(len(states), tuple(map(label, cells.tolist())), coordinates=Constant(cells.astype(np.float32))),
+        Discrete(
+            len(states),
+            tuple(as_label(tuple(cell)) for cell in cells.tolist()),
+            coordinates=Constant(cells.astype(np.float32)),
+        ),
         Constant(cells),
         Constant(np.where(numbers[entered] < 0, states[:, None, None], numbers[entered])),
         Constant(events[entered]),

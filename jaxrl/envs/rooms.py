@@ -1,6 +1,6 @@
 """Nine rooms joined by doors, and a partial program that knows how to walk to a door."""
 
-import functools
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,34 +24,48 @@ def rooms() -> GridWorld:
     return GridWorld(_SIDE, _SIDE, walls, exits={(22, 22): -1.0}, step_reward=-1.0, discount=0.99)
 
 
-def _program(world: GridWorld) -> Any:
-    def in_doorway(obs: Array) -> Array:
-        return jnp.any(world.cell(obs) % _PITCH == 0)
-
-    def in_last_room(obs: Array) -> Array:
-        return jnp.all(world.cell(obs) > 2 * _PITCH)
-
-    def leave(way: str) -> Any:
-        """Walk out through the door on that side."""
-        across, (less, more) = (0, ("left", "right")) if HEADINGS[way][0] == 0 else (1, ("down", "up"))
-
-        def towards_door(obs: Array) -> Array:
-            offset = world.cell(obs)[across] % _PITCH - _MIDDLE
-            return jnp.where(offset == 0, _NUMBERS[way], jnp.where(offset < 0, _NUMBERS[more], _NUMBERS[less]))
-
-        return [Until(in_doorway, Do(towards_door)), While(in_doorway, Do(way))]
-
-    def try_to_leave(way: str) -> Any:
-        def has_door(obs: Array) -> Array:
-            beyond = world.cell(obs) + _PITCH * jnp.array(HEADINGS[way])
-            return jnp.all((beyond >= 1) & (beyond <= _SIDE))
-
-        return If(has_door, leave(way), leave(_OPPOSITES[way]))
-
-    return If(in_last_room, Choose(*HEADINGS), Choose(**{way: try_to_leave(way) for way in HEADINGS}))
+def _cell(obs: Array) -> Array:
+    return rooms().cell(obs)
 
 
-@functools.cache  # New functions would be a new static value, and compile anew.
+# The conditions are classes because a saved study can hold those, and cannot hold functions.
+@dataclasses.dataclass(frozen=True)
+class InDoorway:
+    def __call__(self, obs: Array) -> Array:
+        return jnp.any(_cell(obs) % _PITCH == 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class InLastRoom:
+    def __call__(self, obs: Array) -> Array:
+        return jnp.all(_cell(obs) > 2 * _PITCH)
+
+
+@dataclasses.dataclass(frozen=True)
+class HasDoor:
+    way: str
+
+    def __call__(self, obs: Array) -> Array:
+        beyond = _cell(obs) + _PITCH * jnp.array(HEADINGS[self.way])
+        return jnp.all((beyond >= 1) & (beyond <= _SIDE))
+
+
+@dataclasses.dataclass(frozen=True)
+class TowardsDoor:
+    way: str
+
+    def __call__(self, obs: Array) -> Array:
+        across, (less, more) = (0, ("left", "right")) if HEADINGS[self.way][0] == 0 else (1, ("down", "up"))
+        offset = _cell(obs)[across] % _PITCH - _MIDDLE
+        return jnp.where(offset == 0, _NUMBERS[self.way], jnp.where(offset < 0, _NUMBERS[more], _NUMBERS[less]))
+
+
+def _leave(way: str) -> Any:
+    """Walk out through the door on that side."""
+    return [Until(InDoorway(), Do(TowardsDoor(way))), While(InDoorway(), Do(way))]
+
+
 def rooms_program() -> Programmed:
     """The nine rooms under a partial program: choose a door in each room, and each step in the last."""
-    return Programmed(rooms(), _program(rooms()))
+    doors = {way: If(HasDoor(way), _leave(way), _leave(_OPPOSITES[way])) for way in HEADINGS}
+    return Programmed(rooms(), If(InLastRoom(), Choose(*HEADINGS), Choose(**doors)))

@@ -14,7 +14,7 @@ from jaxrl.core import files
 from jaxrl.core.errors import InputError
 from jaxrl.core.files import as_plain_text
 from jaxrl.core.protocols import is_finite
-from jaxrl.core.spaces import Box, Discrete
+from jaxrl.core.spaces import Box, Discrete, as_label
 from jaxrl.core.trials import UNKNOWN, Trials
 from jaxrl.interop.reading import read_sheet
 from jaxrl.interop.sheets import Sheet, column_name
@@ -31,7 +31,11 @@ def load(env: Any, source: Any, use_model: bool = True) -> Trials:
         needed = ["episode", "state"] if isinstance(env.observation_space, Discrete) else ["episode"]
         return _from_sheet(env, read_sheet(os.fspath(source), needed), use_model)
     if isinstance(source, list | tuple):
-        places = [(number, state) for number, states in enumerate(source) for state in states]
+        places = [
+            (number, as_label(state) if isinstance(state, tuple) else state)
+            for number, states in enumerate(source)
+            for state in states
+        ]
         if not places:
             raise InputError("There are no trials.")
         source = dict(zip(("episode", "state"), zip(*places, strict=True), strict=True))

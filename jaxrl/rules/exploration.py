@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Protocol
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core import fields
-from jaxrl.core.distributions import Categorical, Softmax
+from jaxrl.core import distributions, fields
+from jaxrl.core.distributions import Categorical
 from jaxrl.core.structs import struct
 
 
@@ -70,7 +70,7 @@ class Boltzmann:
     needs_visits: ClassVar[bool] = False
 
     def choose(self, values: Array, visits: Any) -> Categorical:
-        return Softmax.of(values / self.temperature)
+        return distributions.Softmax.of(values / self.temperature)
 
 
 @struct
@@ -78,6 +78,7 @@ class Optimistic:
     """Greedy in the exploration function: f(u, n) = R⁺ if n < Nₑ, and otherwise u.
 
     f is applied inside the backup too, so that an agent is drawn to unexplored places from afar.
+    If an estimate in the same state exceeds R⁺ it takes R⁺'s place, so that every action is still tried.
     """
 
     optimism: float = fields.real(2.0, "R⁺, the value of a little-tried action. It should exceed any true utility.")
@@ -85,7 +86,11 @@ class Optimistic:
     needs_visits: ClassVar[bool] = True
 
     def appraise(self, values: Array, visits: Array) -> Array:
-        return jnp.where((visits < self.tries) & (values != -jnp.inf), self.optimism, values)
+        return jnp.where(
+            (visits < self.tries) & (values != -jnp.inf),
+            jnp.maximum(self.optimism, values.max(axis=-1, keepdims=True)),
+            values,
+        )
 
     def choose(self, values: Array, visits: Array) -> Categorical:
         return mix(self.appraise(values, visits), 0.0)
@@ -96,7 +101,7 @@ def appraised(rule: Exploration, values: Array, visits: Any) -> Array:
     return rule.appraise(values, visits) if hasattr(rule, "appraise") else values
 
 
-RULES: dict[str, Any] = {
+NAMES: dict[str, Any] = {
     "greedy": Greedy,
     "epsilon-greedy": EpsilonGreedy,
     "glie": Glie,
@@ -107,4 +112,4 @@ RULES: dict[str, Any] = {
 
 def rule(default: Exploration) -> Any:
     """Declare an agent's exploration field."""
-    return fields.field(default, "How actions are chosen while learning.", fields.Part(RULES, "choose"))
+    return fields.field(default, "How actions are chosen while learning.", fields.Part(NAMES, "choose"))

@@ -44,10 +44,12 @@ class Ramp:
         return self.final + (self.initial - self.final) * remaining
 
 
+NAMES = {"harmonic": Harmonic, "ramp": Ramp}
+
+
 def rate(default: Rate, meaning: str, high: float = math.inf) -> Any:
     """Declare a field that is a number or a schedule."""
-    schedules = {"harmonic": Harmonic, "ramp": Ramp}
-    return fields.field(default, meaning, fields.Part(schedules, "at", fields.Number(0, high)))
+    return fields.field(default, meaning, fields.Part(NAMES, "at", fields.Number(0, high)))
 
 
 def is_scheduled(rate: Rate) -> bool:

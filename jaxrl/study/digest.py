@@ -24,6 +24,11 @@ def digest(study: "Study") -> tuple[dict[str, Any], list[str]]:
     notes = [f"{study.diverged.size:,} runs ({len(study.procedure.seeds):,} a row) of {steps} steps."]
     if not study.complete:
         notes.append(f"Interrupted: {summary['runs'].sum():,} of them finished.")
+    if study.diverged.any():
+        notes.append(
+            "Diverged: a number became infinite or NaN, or an action or a state was illegal. "
+            "Lower the rates, or try check_env and check_agent on your own code."
+        )
     if count > 1:
         columns["best"] = np.where(summary["best"], "best", np.where(summary["tied"], "tied", ""))[rows].tolist()
         estimate, low, high = study.best_return()

@@ -3,9 +3,11 @@
 import dataclasses
 from typing import Any
 
+from jaxrl.core.errors import InputError
 from jaxrl.engine.policy import Policy
 from jaxrl.planning.iteration import policy_evaluation
 from jaxrl.planning.solution import Solution, plan_stacked
+from jaxrl.study.plan import SpacesOnly
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,4 +36,6 @@ class Run:
 
     def evaluate(self) -> Solution:
         """The policy's exact utilities in a finite environment."""
+        if isinstance(self.env, SpacesOnly):
+            raise InputError("This needs the environment's class. Import its module before you load the study.")
         return plan_stacked(policy_evaluation, [(self.env, self.policy.table())])[0]

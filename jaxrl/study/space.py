@@ -170,7 +170,12 @@ def configurations(base: Configuration, space: SearchSpace) -> list[Configuratio
     for position in range(math.prod(space.shape)):
         config, set_by = base, dict[Path, str]()
         for name in order:
-            path = path_of(config, name)
+            try:
+                path = path_of(config, name)
+            except InputError as error:
+                parts = [each for each in set_by.values() if not isinstance(columns[each][position], numbers.Real)]
+                context = ", ".join(f"{part}={describe(columns[part][position])}" for part in parts)
+                raise InputError(f"With {context}: {error}" if parts else str(error)) from None
             for earlier, other in set_by.items():
                 if earlier[: len(path)] == path:
                     raise InputError(f"{name} would undo {other}: both set {'.'.join(earlier)}.")

@@ -16,6 +16,7 @@ from jaxrl.core.spaces import Discrete
 from jaxrl.envs import CartPole, Hover
 from jaxrl.envs.layout import HEADINGS
 from jaxrl.planning.solution import Solution, model_of, solve
+from jaxrl.study.run import Run
 
 _MOST_ANNOTATED, _MOST_ARROWS = 100, 2500
 
@@ -38,8 +39,9 @@ def _painted(ax: Axes, cells: np.ndarray, values: np.ndarray) -> Any:
     return ax.imshow(image, colours, vmin=-1.6 * reach, vmax=1.6 * reach, origin="lower", extent=extent)
 
 
-def grid(solution: Solution, values: Any = None, ax: Axes | None = None) -> Axes:
-    """A solution's policy as arrows, over its utilities or other `values`, [state]."""
+def grid(solution: Solution | Run, values: Any = None, ax: Axes | None = None) -> Axes:
+    """A solution's or a run's policy as arrows, over its exact utilities or other `values`, [state]."""
+    solution = solution.evaluate() if isinstance(solution, Run) else solution
     cells, values = _cells(solution.states), np.asarray(solution.values if values is None else values)
     if np.ndim(solution.policy) != 1:
         raise InputError("This is a sweep of solutions. Pick one, as in solution[0].")
@@ -82,9 +84,7 @@ def rewards(run: Any) -> Figure:
         raise InputError(f"{type(run.agent).__name__} recovers no reward.")
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
     grid(solve(run.env), _reward_on_entering(run.env), left).set_title("True reward and optimal policy")
-    grid(run.evaluate(), _reward_on_entering(run.agent.recovered(run.state)), right).set_title(
-        "Recovered reward and policy"
-    )
+    grid(run, _reward_on_entering(run.agent.recovered(run.state)), right).set_title("Recovered reward and policy")
     return figure
 
 
