@@ -47,7 +47,8 @@ class Direct:
         u, step_size = state.u.visited(step.obs, 0, self.learning_rate)
         trace = traces.dutch(state.trace, u.function, step.obs, step_size)
         rest = jnp.where(step.truncated, step.discount * self.utility(state, step.next_obs), 0)
-        draft = traces.extended(state.draft, u.function, step.obs, -step_size * state.draft(step.obs)[0])
+        value = traces.foreseen(state.draft, u.function, step.obs)
+        draft = traces.extended(state.draft, u.function, step.obs, -step_size * value)
         draft = trees.added(draft, trace, step.reward + rest)
         return State(
             u.holding(trees.where(step.ended, draft, u.function)), draft, traces.faded(trace, step.ended, step.discount)

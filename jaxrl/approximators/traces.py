@@ -25,5 +25,13 @@ def dutch(trace: Function, function: Function, obs: Array, step_size: Any) -> Fu
     return extended(trace, function, obs, step_size * (1 - along[0]))
 
 
+def foreseen(draft: Function, function: Function, obs: Array) -> Array:
+    """The value of `draft`, to first order about `function`."""
+    if not has_network(function):
+        return draft(obs)[0]
+    value, change = jax.jvp(lambda f: f(obs)[0], (function,), (trees.added(draft, function, -1),))
+    return value + change
+
+
 def faded(trace: Any, ended: Array, factor: Any) -> Any:
     return trees.scaled(trace, jnp.where(ended, 0, factor))
