@@ -19,7 +19,7 @@ from jaxrl.planning.iteration import policy_evaluation, value_iteration
 MOST_EVALUATIONS, MOST_STATES_IN_ALL = 2_000_000, 1_000_000
 _STARTS_COMPARED, _STARTS_CLIMBED = 16, 3
 _DOUBLINGS, _CHANGES_TRIED, _CHANGES_PAIRED = 9, 64, 16
-_LARGE = 1e9
+_FEW_STATES_IN_ALL, _LARGE = 1000, 1e9
 # From start values, [..., model], to one score, [...].
 Criterion = Callable[[np.ndarray], np.ndarray]
 
@@ -82,7 +82,7 @@ class Search:
         return policy
 
     def _neighbours(self, policy: np.ndarray) -> Iterator[np.ndarray]:
-        """First the few that promise most, and if none is better, many more."""
+        """Where evaluation is costly, first the few that promise most. Those lead to a worse summit more often."""
         values, gains = self._in_each_model(_first_order, policy[None])
         states, actions = np.nonzero(self.available & (np.arange(self.available.shape[1]) != policy[:, None]))
         gains = gains[:, states, actions].T
@@ -94,8 +94,8 @@ class Search:
                 neighbour[states[changes][::-1]] = actions[changes][::-1]
             return result
 
-        ranked = np.argsort(-self.criterion(values + gains))
-        yield changed(_doublings(ranked), _DOUBLINGS)
+        if len(self.envs) * len(policy) > _FEW_STATES_IN_ALL:
+            yield changed(_doublings(np.argsort(-self.criterion(values + gains))), _DOUBLINGS)
         likely = np.argsort(-gains.max(axis=1))[:_CHANGES_TRIED]
         alone = changed(likely[:, None], _CHANGES_TRIED)
         # Where two models are equally bad, it takes a change for each to raise the worst case.
