@@ -49,7 +49,7 @@ class Job:
         procedure.budget.check(self.agent)
         self.runs = len(pairs) * len(procedure.seeds)
         self.locks: dict[Hashable, threading.Lock] = {}
-        self.computed: dict[Hashable, Any] = {}
+        self.computed: dict[tuple[Hashable, ...], Any] = {}
         self.scores_exactly = is_finite(self.env) and scoring.is_small(self.env)
         self.watched = self._watched()
         carry = self.shapes(1)[1]
@@ -92,6 +92,10 @@ class Job:
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype)), setups
         )
         return setups, tiles.start.eval_shape(setups)
+
+    @property
+    def has_trainer(self) -> bool:
+        return any(name == "trainer" for name, *_ in list(self.computed))
 
     @_once
     def trainer(self, device: Any) -> Pacer:

@@ -88,9 +88,7 @@ class Pool:
             # The caller's precision is a setting of its own thread.
             with jax.enable_x64(x64), jax.default_device(device), contextlib.suppress(queue.Empty, _Stopped):
                 if worker == 1 and not self.store.is_complete():
-                    # The planner or the evaluator compiles on this core while the loop compiles on another.
-                    self.jobs[0].reference()
-                    _ = self.jobs[0].scores_exactly or self.jobs[0].evaluator(device)
+                    self._prepare(self.jobs[0], device)
                 while not self._stop.is_set() and not self.store.is_complete():
                     number, tile = self._pending.get_nowait()
                     if not self._attempt(number, tile, device):
@@ -101,6 +99,14 @@ class Pool:
             self._stop.set()
         finally:
             ended.release()
+
+    def _prepare(self, job: Job, device: Any) -> None:
+        """Compile everything else on this core, while another compiles the loop."""
+        job.reference()
+        if not job.scores_exactly:
+            job.evaluator(device)
+        if not job.has_trainer:
+            Training(job, job.tiles[0], device, None).rehearse()
 
     def _attempt(self, number: int, tile: range, device: Any) -> bool:
         """False if another process has the tile. If that one dies, a later attempt takes over from its checkpoint."""

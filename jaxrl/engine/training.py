@@ -23,12 +23,12 @@ class Training:
         self.reference = jax.device_put(reference)
         self.judge = reference and scoring.Judge(Batch.arranged(lambda pair: pair[1], pairs), reference.optimum)
         quota = np.zeros(job.width, np.int32) if self.budget.unit == "episode" else None
-        self.setups = jax.device_put(tiles.setups_of(pairs, words, quota))
+        self.setups = jax.device_put(tiles.setups_of(pairs, words, quota), device)
         self.curves = section(saved or {}, "curves")
         if saved is None:
             self.carry, self.reported, self.diverged_at = tiles.start(self.setups), 0, np.full(job.width, -1)
         else:
-            self.carry = jax.device_put(restored(tiles.start.eval_shape(self.setups), section(saved, "carry")))
+            self.carry = jax.device_put(restored(tiles.start.eval_shape(self.setups), section(saved, "carry")), device)
             self.reported, self.diverged_at = int(saved["reported"]), saved["diverged_at"]
         self.returns = np.full(job.width, np.nan)
         self.finished = False
@@ -71,6 +71,13 @@ class Training:
             "backend": np.array([backend.name, backend.reason])
         }
 
+    def rehearse(self) -> None:
+        """Compile what follows the training. This object is of no use afterwards."""
+        if self.job.scores_exactly or self.judge is None:
+            self._report()
+        if not self.job.scores_exactly:
+            tiles.start(self._followers())
+
     def finish(self, between_segments: Callable[[], None]) -> None:
         """`between_segments` may raise, to stop the work."""
         trainer, per_update = self.job.trainer(self.device), loop.steps_per_update(self.job.agent)
@@ -83,9 +90,8 @@ class Training:
                     between_segments()
             else:
                 ended = self.curves["episodes"].sum(axis=1) if self.curves else np.zeros(self.job.width)
-                self.setups = Batch(
-                    self.setups.tree._replace(quota=(mark - ended).astype(np.int32)), self.setups.stacked
-                )
+                quota = jax.device_put((mark - ended).astype(np.int32), self.device)
+                self.setups = Batch(self.setups.tree._replace(quota=quota), self.setups.stacked)
                 for carry in trainer.until_quota(self.setups, self.carry):
                     self.carry = carry
                     between_segments()
@@ -113,15 +119,16 @@ class Training:
         if not sound.all():
             self.diverged_at = np.where((self.diverged_at < 0) & ~sound, self._steps, self.diverged_at)
 
+    def _followers(self) -> Batch:
+        episodes = self.job.procedure.evaluation_episodes
+        wanted = np.where(self.diverged_at < 0, episodes, 0).astype(np.int32)
+        return tiles.followers_of(self.setups, emptied(self.carry.learned), episodes, self.evaluation_words, wanted)
+
     def _score(self, between_segments: Callable[[], None]) -> None:
         if self.job.scores_exactly:
             returns = self.judge.returns(tiles.policies(self.setups, self.carry))
         else:
-            episodes = self.job.procedure.evaluation_episodes
-            wanted = np.where(self.diverged_at < 0, episodes, 0).astype(np.int32)
-            followers = tiles.followers_of(
-                self.setups, emptied(self.carry.learned), episodes, self.evaluation_words, wanted
-            )
+            episodes, followers = self.job.procedure.evaluation_episodes, self._followers()
             carry = tiles.start(followers)
             for carry in self.job.evaluator(self.device).until_quota(followers, carry):  # noqa: B007, B020
                 between_segments()
