@@ -22,9 +22,11 @@ from jaxrl.engine import loop
 from jaxrl.study import report
 
 SIZES, MAPS = (1, 100, 10_000), ("small", "large")
-_STEPS, _DISCOUNT, _DEMONSTRATIONS, _ITERATIONS = 2048, 0.99, 100, 3
+_STEPS, _DEMONSTRATIONS, _ITERATIONS = 1024, 100, 3
+_FIELDS = {"discount": 0.99, "time_limit": 200}
+_TYPED = " ".join(f"{name}={value}" for name, value in _FIELDS.items())
 # A call this long hides its compilation, and is not repeated.
-_LONG_SECONDS = 20
+_LONG_SECONDS = 10
 
 
 class Work(NamedTuple):
@@ -41,11 +43,11 @@ class Problem(NamedTuple):
 
     @property
     def env(self) -> Any:
-        return rl.env(self.map, discount=_DISCOUNT)
+        return rl.env(self.map, **_FIELDS)
 
     @property
     def typed(self) -> str:
-        return f"{self.map} discount={_DISCOUNT}"
+        return f"{self.map} {_TYPED}"
 
     @property
     def slips(self) -> tuple[dict[str, Any], str]:
@@ -96,7 +98,7 @@ def _learn(on: Problem) -> Work:
     trials = on.recording(on.size)
     return Work(
         lambda _: rl.learn("td", on.env, trials).utility(0),
-        lambda _: f"learn td {on.map} {trials} discount={_DISCOUNT}",
+        lambda _: f"learn td {on.map} {trials} {_TYPED}",
     )
 
 
@@ -106,7 +108,7 @@ def _apprentice(name: str, on: Problem) -> Work:
         lambda _: (
             getattr(rl, name)(on.env, demos, {"iterations": _ITERATIONS}, seeds=on.size, progress=False).table().shape
         ),
-        lambda _: f"{name} {on.map} {demos} discount={_DISCOUNT} iterations={_ITERATIONS} --seeds {on.size}",
+        lambda _: f"{name} {on.map} {demos} {_TYPED} iterations={_ITERATIONS} --seeds {on.size}",
     )
 
 
