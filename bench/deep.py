@@ -105,7 +105,12 @@ def speed(name: str) -> Iterator[Row]:
     usual = _usual_runs(name)
     for runs, width in (usual, 64), (1, 64), (256, 64), (usual, 128):
         steps = 51_200 if not ON_CPU or runs * width <= 1024 else 10_240 if runs > 16 else 25_600
-        yield _compared(name, runs, width, steps * (4 if runs == 1 and ON_CPU else 1))
+        yield _compared(
+            name,
+            runs,
+            width,
+            steps * (4 if (runs == 1 if ON_CPU else (name, runs, width) == ("ppo", usual, 64)) else 1),
+        )
 
 
 def compilation() -> Iterator[Row]:

@@ -142,7 +142,8 @@ def cell(row: str, map_name: str, size: int) -> str:
         if repeated < _LONG_SECONDS:
             repeated = timed(lambda: work.call(scratch / "second"))[0]
     return " / ".join(
-        f"{each:.0f}" if each >= 10 else f"{each:.1f}" if each >= 1 else f"{each:.2f}" for each in (repeated, whole)
+        f"{each:.0f}" if each >= 10 else f"{each:.1f}" if each >= 1 else f"{max(each, 0.01):.2f}"
+        for each in (repeated, whole)
     )
 
 

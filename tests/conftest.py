@@ -1,3 +1,5 @@
+import os
+
 import jax
 import matplotlib
 import pytest
@@ -7,6 +9,8 @@ from jaxrl.engine import backends
 from jaxrl.kernels import xla
 from jaxrl.kernels.graph import Unsupported
 
+# The workers share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

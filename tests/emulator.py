@@ -74,7 +74,7 @@ FLOAT_TESTS = {
     13: np.not_equal,
 }
 FLOAT_TESTS[6] = lambda a, b: (a < b) | (a > b)
-ASSEMBLY = {"max.NaN.f32": np.maximum, "min.NaN.f32": np.minimum, "abs.f32": np.abs}
+ASSEMBLY = {"max.NaN.f32": np.maximum, "min.NaN.f32": np.minimum, "abs.f32": np.abs, "div.rn.f32": np.divide}
 SHUFFLES = {"shfl.sync.bfly.b32": np.bitwise_xor, "shfl.sync.idx.b32": lambda thread, source: thread & ~31 | source}
 IGNORED = {"gpu.barrier", "gpu.terminator", "scf.yield", "gpu.dynamic_shared_memory"}
 

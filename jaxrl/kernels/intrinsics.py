@@ -137,12 +137,17 @@ def _erf_inv(x: Array) -> Array:
     return lax.select(lax.abs(x) == 1.0, jnp.full_like(x, np.inf), total) * x
 
 
+def _divide_exactly(x: Any, y: Any) -> Any:
+    """Mosaic's own division can be out by two units in the last place."""
+    return llvm.inline_asm(x.type, [x, y], "div.rn.f32 $0, $1, $2;", "=f,f,f")
+
+
 def _remainder(x: Array, y: Array) -> Array:
     """As C's fmod, which Mosaic lacks. It is exact while the quotient is below 2⁴⁶."""
     rest, size = lax.abs(x), lax.abs(y)
     for _ in range(2):
         # The first quotient can be out by as much as its own rounding, so the second has few digits.
-        rest = _instruction(math.fma, -_instruction(math.floor, rest / size), size, rest)
+        rest = _instruction(math.fma, -_instruction(math.floor, _instruction(_divide_exactly, rest, size)), size, rest)
     rest = lax.select(rest < 0, rest + size, rest)
     return lax.select(lax.abs(x) < size, x, _instruction(math.copysign, rest, x))
 

@@ -26,6 +26,13 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander,small-while-loop-hoisting",
 }
+# For an NVIDIA GPU: a whole loop becomes one CUDA graph, whose independent kernels overlap and whose condition the
+# host never has to read.
+GPU_OPTIONS: dict[str, Any] = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE,DYNAMIC_SLICE_FUSION",
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    "xla_gpu_graph_min_graph_size": 1,
+}
 
 
 def repeat_vmapped(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
