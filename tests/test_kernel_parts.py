@@ -104,3 +104,7 @@ def test_learning_curves_match_the_float32_path(name):
     fused, plain = (sweep(backend=backend).data.online_return for backend in ("fused", "xla"))
     error = np.hypot(fused.std("seed"), plain.std("seed")) / 512**0.5
     assert np.all(np.abs(fused.mean("seed") - plain.mean("seed")) < 4 * error + 1)
+
+
+def test_this_jax_knows_the_gpus_options():
+    assert jax.jit(jnp.negative).lower(1.0).compile(xla.GPU_OPTIONS)(1.0) == -1

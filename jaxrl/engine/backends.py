@@ -95,7 +95,8 @@ def _compiled(repeat: Any, setups: Batch, carry: Any, device: Any) -> Advance:
 @functools.lru_cache(maxsize=256)
 def _compile(repeat: Repeat, structure: Any, shapes: tuple[Any, ...], x64: bool) -> Advance | str:
     """The executable, or what stood in its way: a refusal is remembered too."""
-    options = xla.CPU_OPTIONS if jax.default_backend() == "cpu" else None if _device_obstacle() else xla.GPU_OPTIONS
+    in_kernels = repeat not in (xla.repeat_lanes, xla.repeat_vmapped)
+    options = xla.CPU_OPTIONS if jax.default_backend() == "cpu" else xla.GPU_OPTIONS if in_kernels else None
     try:
         lowered = jax.jit(advancing(repeat), donate_argnums=1).lower(
             *jax.tree.unflatten(structure, shapes), np.int32(0)

@@ -26,7 +26,7 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander,small-while-loop-hoisting",
 }
-# For an NVIDIA GPU: a whole loop becomes one CUDA graph, whose independent kernels overlap and whose condition the
+# For `fused`: a whole loop becomes one CUDA graph, whose independent kernels overlap and whose condition the
 # host never has to read.
 GPU_OPTIONS: dict[str, Any] = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE,DYNAMIC_SLICE_FUSION",
