@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.approximators.networks import has_network
 from jaxrl.core.batches import Batch
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import emptied, is_finite
@@ -62,6 +63,9 @@ class Job:
             _bytes(kept) + 4 * (_USUAL_CURVES + len(self.watched)) * procedure.budget.reports
         )
         self.width = min(width, self.runs) if width else devices.tile_width(self.runs, self.run_bytes)
+        if has_network(carry.learned) and jax.__version_info__ >= (0, 12):
+            # There, products in a batch of one round differently, so a run would depend on its place in the study.
+            self.width = max(self.width, 2)
 
     @property
     def tiles(self) -> list[range]:
