@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.kernels.graph import BOOL, FOLDS, Graph, Node
+from jaxrl.kernels.graph import BOOL, FOLDS, Graph, Node, full_range
 from jaxrl.kernels.values import Indexed, Memory, Value, each
 
 Shape = tuple[int, ...]
@@ -126,8 +126,14 @@ def _along(function: Callable[[list[Node]], Node], cells: np.ndarray, axes: Sequ
     return np.array([function(list(moved[(*at, ...)].flat)) for at in np.ndindex(kept)], object).reshape(kept)
 
 
+def _neutral(op: str, dtype: np.dtype[Any]) -> Any:
+    """What a reduction of no entries gives."""
+    low, high = full_range(dtype) or (-np.inf, np.inf)
+    return {"mul": 1, "max": low, "min": high, "and": -1 if low < 0 else high}.get(op, 0)
+
+
 def reduce(graph: Graph, op: str, cells: np.ndarray, axes: Sequence[int], dtype: Any) -> np.ndarray:
-    empty = graph.constant(op in ("mul", "and"), dtype)
+    empty = graph.constant(_neutral(op, np.dtype(dtype)), dtype)
     return _along(lambda row: functools.reduce(functools.partial(graph.apply, op), row or [empty]), cells, axes)
 
 
@@ -162,5 +168,6 @@ def dot_general(graph: Graph, left: np.ndarray, right: np.ndarray, numbers: Any,
         return each(lambda cell: graph.convert(cell, dtype), cells).transpose(*batch, *free, *summed).reshape(groups)
 
     rows, columns = arranged(left, left_batch, left_summed), arranged(right, right_batch, right_summed)
-    products = each(functools.partial(graph.apply, "mul"), rows[:, :, None], columns[:, None])
-    return reduce(graph, "add", products, [3], dtype)
+    times, plus = ("and", "or") if dtype == BOOL else ("mul", "add")
+    products = each(functools.partial(graph.apply, times), rows[:, :, None], columns[:, None])
+    return reduce(graph, plus, products, [3], dtype)

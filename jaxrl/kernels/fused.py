@@ -1,6 +1,7 @@
 """Repeating a step in GPU kernels. Each public function is a `program.Repeat`."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -25,8 +26,17 @@ def repeat_whole(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any,
 
 def repeat_in_parts(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
     """`vmap` over the step, with a kernel for each rollout and for each batch's pass through a perceptron."""
-    with parts.replacing({perceptron: tensor_cores.perceptron, rollout: _rollout}) as used:
-        result = xla.repeat_vmapped(step, params, per_run, carry, count)
+    return _repeat_with({perceptron: tensor_cores.perceptron, rollout: _rollout}, step, params, per_run, carry, count)
+
+
+def repeat_with_rollouts(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
+    """`vmap` over the step, with a kernel for each rollout. It needs no tensor cores."""
+    return _repeat_with({rollout: _rollout}, step, params, per_run, carry, count)
+
+
+def _repeat_with(stand_ins: Mapping[parts.Function, parts.Function], *arguments: Any) -> Any:
+    with parts.replacing(stand_ins) as used:
+        result = xla.repeat_vmapped(*arguments)
     if not used:
         raise Unsupported("no rollout or network that a kernel takes")
     return result

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Primitive
 
@@ -42,9 +43,17 @@ def _key_jaxpr(name: str, shapes: tuple[tuple[int, ...], ...], params: tuple[tup
         "random_bits": keys.draw_words,
     }
     function: Callable[..., Any] = functools.partial(functions[name], **dict(params))
-    for _ in shapes[0][:-1]:
-        function = jax.vmap(function, in_axes=(0, *(0 if shape else None for shape in shapes[1:])))
-    return jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(shape, np.uint32) for shape in shapes))
+    batch = np.broadcast_shapes(shapes[0][:-1], *shapes[1:])
+    for _ in batch:
+        function = jax.vmap(function)
+
+    def broadcasting(words: Any, *data: Any) -> Any:
+        """Under several `vmap`s, keys and the data folded into them may each lack the other's axes."""
+        return function(
+            jnp.broadcast_to(words, (*batch, keys.WORDS)), *(jnp.broadcast_to(each, batch) for each in data)
+        )
+
+    return jax.make_jaxpr(broadcasting)(*(jax.ShapeDtypeStruct(shape, np.uint32) for shape in shapes))
 
 
 def _with_word_axis(name: str, params: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,26 @@
 """Parts of a step for which a kernel may stand in, where the step as a whole cannot be one."""
 
 import contextlib
-import contextvars
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import jax
+
 from jaxrl.kernels.graph import Unsupported
 
 Function = Callable[..., Any]
-_stand_ins: contextvars.ContextVar[tuple[Mapping[Function, Function], set[Function]]] = contextvars.ContextVar(
-    "stand_ins"
-)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Choice:
+    stand_ins: Mapping[Function, Function]
+    used: set[Function]
+
+
+# `jit`'s cache sees this context. So a trace made with stand-ins never serves without them, nor the other way round.
+_in_force = jax.make_user_context()
 
 
 def replaceable(plain: Function) -> Function:
@@ -19,11 +28,11 @@ def replaceable(plain: Function) -> Function:
 
     @functools.wraps(plain)
     def part(*arguments: Any) -> Any:
-        stand_ins, used = _stand_ins.get(({}, set()))
-        if part in stand_ins:
+        choice = _in_force.value
+        if choice is not None and part in choice.stand_ins:
             with contextlib.suppress(Unsupported):
-                result = stand_ins[part](*arguments)
-                used.add(part)
+                result = choice.stand_ins[part](*arguments)
+                choice.used.add(part)
                 return result
         return plain(*arguments)
 
@@ -33,9 +42,6 @@ def replaceable(plain: Function) -> Function:
 @contextlib.contextmanager
 def replacing(stand_ins: Mapping[Function, Function]) -> Iterator[set[Function]]:
     """Put these stand-ins in force, and no others. The set gains each part that one is used for."""
-    used: set[Function] = set()
-    token = _stand_ins.set((stand_ins, used))
-    try:
-        yield used
-    finally:
-        _stand_ins.reset(token)
+    choice = _Choice(stand_ins, set())
+    with _in_force(choice if stand_ins else None):
+        yield choice.used

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
@@ -72,8 +73,11 @@ def _forward_kernel(activation: Activation, bias: Any, *refs: Any) -> None:
 
 
 def _backward_kernel(activation: Activation, bias: Any, *refs: Any) -> None:
-    sources, (d_first, d_second, d_bias, d_third), tiles = refs[:5], refs[5:9], refs[9:14]
-    (inputs, _, second, third, d_outputs), (lower, upper, d_hidden) = tiles, refs[14:]
+    """The gradients of the weights, and of the inputs if there is a result to hold that."""
+    sources, tiles = refs[:5], refs[-8:-3]
+    d_first, d_second, d_bias, d_third, *d_inputs = refs[5:-8]
+    inputs, first, second, third, d_outputs = tiles
+    lower, upper, d_hidden = refs[-3:]
 
     def through(layer: Any, gradient: Array) -> Array:
         return (gradient * activation.slope_from_value(layer[...].astype(jnp.float32))).astype(jnp.bfloat16)
@@ -85,9 +89,12 @@ def _backward_kernel(activation: Activation, bias: Any, *refs: Any) -> None:
     _publish(d_hidden, d_upper)
     d_second[...] = _product(_flipped(lower), d_hidden)
     d_bias[...] = _product(_flipped(d_hidden), inputs)
+    d_lower = through(lower, _product(d_upper, _flipped(second)))
     # The upper layer's tile is free by now.
-    _publish(upper, through(lower, _product(d_upper, _flipped(second))))
+    _publish(upper, d_lower)
     d_first[...] = _product(_flipped(upper), inputs)
+    for result in d_inputs:
+        result[...] = _product(d_lower, first)
 
 
 def _launch(
@@ -135,26 +142,41 @@ def _perceptron(activation: str, layers: Layers, inputs: Array) -> Array:
     return outputs.reshape(-1, EDGE)[: len(inputs), : len(last_bias)] + last_bias[None]
 
 
-def _gradients(activation: str, saved: tuple[Layers, Array], d_outputs: Array) -> tuple[Any, None]:
-    (weights, blocks), ones_column = _operands(*saved), saved[1].shape[1]
+def _forward(activation: str, layers: Any, inputs: Any) -> tuple[Array, tuple[Layers, Array, tuple[()] | None]]:
+    """What is saved must be arrays, so whether the inputs' gradient is wanted shows in its structure."""
+    plain_layers, rows = custom_vjp_primal_tree_values((layers, inputs))
+    return _perceptron(activation, plain_layers, rows), (plain_layers, rows, () if inputs.perturbed else None)
+
+
+def _gradients(activation: str, saved: tuple[Layers, Array, Any], d_outputs: Any) -> tuple[Any, Array | None]:
+    if isinstance(d_outputs, SymbolicZero):
+        return None, None
+    layers, inputs, for_inputs = saved
+    weights, blocks = _operands(layers, inputs)
+    ones_column = inputs.shape[1]
     shapes = [(HIDDEN, EDGE), (HIDDEN, HIDDEN), (HIDDEN, EDGE), (HIDDEN, EDGE)]
+    if for_inputs is not None:
+        shapes.append((ROWS, EDGE))
     by_block = _launch(_backward_kernel, activation, weights, [blocks, _in_blocks(d_outputs)], shapes, 3)
-    first, second, second_bias, third = (array.sum(axis=0) for array in by_block)
-    return [
+    first, second, second_bias, third = (array.sum(axis=0) for array in by_block[:4])
+    d_layers = [
         (first[:, :ones_column].T, first[:, ones_column]),
         (second, second_bias[:, ones_column]),
         (third[:, : d_outputs.shape[1]], d_outputs.sum(axis=0)),
-    ], None
+    ]
+    if for_inputs is None:
+        return d_layers, None
+    return d_layers, by_block[4].reshape(-1, EDGE)[: len(inputs), :ones_column].astype(inputs.dtype)
 
 
-_perceptron.defvjp(lambda activation, *arguments: (_perceptron(activation, *arguments), arguments), _gradients)
+_perceptron.defvjp(_forward, _gradients, symbolic_zeros=True)
 
 
 def perceptron(activation: str, layers: Layers, inputs: Array) -> Array:
-    """Stands in for `perceptrons.perceptron`. Differentiable in `layers` only."""
+    """Stands in for `perceptrons.perceptron`."""
     shapes = [weights.shape for weights, _ in layers]
     fits = len(shapes) == 3 and shapes[1] == (HIDDEN, HIDDEN) and shapes[0][0] < EDGE and shapes[2][1] <= EDGE
     if not (fits and activation in ACTIVATIONS and layers[0][0].dtype == jnp.float32 and len(inputs) >= ROWS // 2):
         raise Unsupported("a network or a batch that the tensor cores' kernels do not take")
     rows = jax.nn.one_hot(inputs, shapes[0][0]) if inputs.ndim == 1 else inputs
-    return _perceptron(activation, list(layers), lax.stop_gradient(rows))
+    return _perceptron(activation, list(layers), rows)

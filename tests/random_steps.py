@@ -1,0 +1,288 @@
+"""Random steps, each from a seed, for holding the lane program to plain JAX.
+
+`python tests/random_steps.py FIRST COUNT` tries many, and prints those that disagree. Add `emulated` to run them as
+GPU kernels in the emulator.
+"""
+
+import collections
+import math
+import random
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxrl.core import keys, resources
+from jaxrl.kernels import xla
+from jaxrl.kernels.graph import Unsupported
+
+RUNS, STEPS = 32, 3
+WIDE_TYPES = ["bool", "int32", "uint32", "float32"]
+ALL_TYPES = [*WIDE_TYPES, "int32", "float32", "int8", "uint8", "int16"]
+SHAPES = [(), (), (1,), (2,), (3,), (5,), (0,), (2, 3), (3, 1), (2, 0), (2, 2, 2)]
+TABLES = [(20,), (9, 3), (80,), (30, 4)]
+
+
+class Writer:
+    """Writes one step. Floats stay small multiples of a quarter, or not finite, so that no order of sums rounds."""
+
+    def __init__(self, seed, types, values, key):
+        self.rng, self.types, self.values, self.key = random.Random(seed), types, list(values), key
+        self.pick = self.rng.choice
+
+    def constant(self, shape, dtype):
+        return numbers(np.random.default_rng(self.rng.getrandbits(32)), shape, dtype)
+
+    def array(self, least_ndim=0, filled=False):
+        fitting = [each for each in self.values if each.ndim >= least_ndim and (each.size or not filled)]
+        return self.pick(fitting[-4:] if self.rng.random() < 0.5 else fitting)
+
+    def small(self, least_ndim=0, filled=False):
+        value = self.array(least_ndim, filled)
+        return value[self.rng.randrange(3) :: 7] if value.size > 24 else value
+
+    def shaped(self, shape, dtype):
+        """Of any origin: a constant, a broadcast scalar, or other values rearranged."""
+        kind = self.rng.random()
+        if kind < 0.15:
+            return jnp.asarray(self.constant(shape, dtype))
+        if kind < 0.4 or math.prod(shape) > 24:
+            return jnp.broadcast_to(cast(self.entry(), dtype), shape)
+        return jnp.resize(cast(self.small(filled=True), dtype), shape)
+
+    def entry(self):
+        value = self.array(filled=True)
+        return value[tuple(self.rng.randrange(length) for length in value.shape)]
+
+    def like(self, value):
+        return self.shaped(value.shape, value.dtype)
+
+    def index(self, shape=()):
+        """Often out of range, or negative."""
+        index = self.shaped(shape, self.pick([each for each in self.types if "int" in each]))
+        return self.pick([index, index % 3, index % 7 - 3, jnp.clip(index, 0, 1)])
+
+    def place(self, value):
+        parts = [lambda: self.index(), lambda: self.index((2,)), lambda: 0, lambda: slice(1, 3), lambda: -1]
+        if self.rng.random() < 0.1:
+            return self.index((0,))
+        return tuple(self.pick(parts)() for _ in range(self.rng.randint(1, value.ndim)))
+
+    def arithmetic(self):
+        first = self.array()
+        functions = [jnp.add, jnp.multiply, jnp.minimum, jnp.maximum, jnp.less, jnp.equal, jnp.greater_equal]
+        if first.dtype != bool:
+            functions += [jnp.subtract, jnp.not_equal, lambda a, b: -a, lambda a, b: abs(a), lambda a, b: jnp.sign(a)]
+            functions += [lambda a, b: a ** self.pick([0, 2, 3]), lambda a, b: jnp.clip(a, b, self.like(a))]
+        if first.dtype == "float32":
+            functions += [lambda a, b: jnp.floor(a), lambda a, b: jnp.round(a), lambda a, b: jnp.isfinite(a)]
+            functions += [lambda a, b: a / 2, lambda a, b: jnp.isnan(a), lambda a, b: a % 1.5]
+        else:
+            functions += [jnp.bitwise_and, jnp.bitwise_or, jnp.bitwise_xor, lambda a, b: ~a]
+        if jnp.issubdtype(first.dtype, jnp.integer):
+            functions += [jnp.floor_divide, jnp.remainder, lax.div, lax.rem, jnp.left_shift, jnp.right_shift]
+            functions += [lax.shift_right_logical, lax.shift_right_arithmetic]
+        return self.pick(functions)(first, self.like(first))
+
+    def conversion(self):
+        value = self.array()
+        if value.dtype in ("int32", "uint32") and self.rng.random() < 0.3:
+            return lax.bitcast_convert_type(value, self.pick(["int32", "uint32"]))
+        return cast(value, self.pick(self.types))
+
+    def selection(self):
+        value = self.array()
+        if self.rng.random() < 0.2:
+            return lax.select_n(self.shaped((), "int32") % 3, value, self.like(value), self.like(value))
+        return jnp.where(self.shaped(self.pick([(), value.shape]), "bool"), value, self.like(value))
+
+    def reduction(self):
+        value = self.small(1)
+        axis = self.pick([None, *range(value.ndim)])
+        functions = [jnp.sum, jnp.any, jnp.all, jnp.count_nonzero, jnp.cumsum]
+        functions += [lambda a, axis: jnp.max(a, axis, initial=self.constant((), a.dtype))]
+        functions += [lambda a, axis: jnp.min(a, axis, initial=self.constant((), a.dtype), where=a != self.like(a))]
+        if value.size:
+            functions += [jnp.max, jnp.min, jnp.argmax, jnp.argmin]
+        if value.dtype != "float32":
+            functions += [jnp.prod, jnp.cumprod, jnp.bitwise_and.reduce, jnp.bitwise_or.reduce, jnp.bitwise_xor.reduce]
+        if value.dtype != bool:
+            functions += [lambda a, axis: self.pick([lax.cummax, lax.cummin])(a, axis or 0, self.pick([False, True]))]
+        return self.pick(functions)(value, axis=axis)
+
+    def product(self):
+        value = self.small(1)
+        value = jnp.nan_to_num(value, posinf=1, neginf=-1) if value.dtype == "float32" else value
+        other = self.shaped((value.shape[-1], *self.pick([(), (2,), (0,)])), value.dtype)
+        return value @ (jnp.nan_to_num(other, posinf=1, neginf=-1) if value.dtype == "float32" else other)
+
+    def rearrangement(self):
+        value = self.small(1)
+        functions = [jnp.ravel, jnp.transpose, jnp.flip, lambda a: a[1:], lambda a: a[::2], lambda a: a[:0]]
+        functions += [lambda a: jnp.concatenate([a, self.like(a)]), lambda a: jnp.stack([a, self.like(a)], -1)[:2]]
+        functions += [
+            lambda a: jnp.pad(a[:2], 1),
+            lambda a: jnp.roll(a, self.pick([1, self.shaped((), "int32") % 5]), 0),
+        ]
+        functions += [lambda a: a[None], lambda a: jnp.tile(a[:2], 2), lambda a: jnp.split(a, [1 % (len(a) + 1)])[1]]
+        return self.pick(functions)(value)
+
+    def read(self):
+        value = self.array(1, filled=True)
+        if self.rng.random() < 0.25:
+            sizes = [self.rng.randint(0, min(length, 2)) for length in value.shape]
+            return lax.dynamic_slice(value, list(self.index((value.ndim,))), sizes)
+        if self.rng.random() < 0.15:
+            value = self.small(1, filled=True)
+            return jnp.take_along_axis(value, cast(self.index((2, *value.shape[1:])), "int32"), 0, fill_value=True)
+        options = self.pick([{}, {"mode": "clip"}, {"mode": "fill", "fill_value": True}])
+        return value.at[self.place(value)].get(**options)
+
+    def write(self, value=None):
+        value = self.array(1, filled=True) if value is None else value
+        if self.rng.random() < 0.2:
+            update = self.shaped(tuple(self.rng.randint(0, min(length, 2)) for length in value.shape), value.dtype)
+            return lax.dynamic_update_slice(value, update, list(self.index((value.ndim,))))
+        place = self.place(value)
+        method = self.pick(["set", "set", "min", "max", *["add", "multiply"] * (value.dtype != bool)])
+        # Which of two different values is set at one place is left open by JAX.
+        shape = () if method == "set" else jax.eval_shape(lambda: value[place]).shape
+        return getattr(value.at[place], method)(self.shaped(shape, value.dtype), mode=self.pick([None, "clip", "drop"]))
+
+    def control(self):
+        value, other = self.array(), self.small(1, filled=True)
+        first, second = self.like(value), cast(other.ravel()[:3], value.dtype)
+        kind = self.rng.randrange(4)
+        if kind == 0:
+            return lax.cond(self.shaped((), "bool"), lambda: value, lambda: jnp.maximum(first, value))
+        if kind == 1:
+            return lax.switch(self.shaped((), "int32"), [lambda: value, lambda: first, lambda: value * first])
+        if kind == 2:
+            return lax.fori_loop(0, len(second), lambda at, found: jnp.minimum(found, second[at]), value)
+        scanned = lax.scan(lambda last, x: (last + x, last), second[0], second, reverse=self.pick([False, True]))
+        return self.pick(scanned)
+
+    def randomness(self):
+        key = self.key
+        for _ in range(self.rng.randrange(3)):
+            many = jax.random.split(key, 3)
+            folded = jax.vmap(lambda key: jax.vmap(lambda n: jax.random.fold_in(key, n))(jnp.arange(2)))(many)
+            options = [
+                lambda many=many: many[self.shaped((), "int32") % 3],
+                lambda many=many: many[::-1][1:][0],
+                lambda folded=folded: folded.T.reshape(-1)[self.rng.randrange(6)],
+                lambda key=key: jax.random.fold_in(key, self.shaped((), "uint32")),
+                lambda many=many: jnp.where(self.shaped((), "bool"), many[0], many[1]),
+                lambda many=many: jnp.stack([many[2], many[0]])[0],
+                lambda key=key: jax.random.split(key, (2, 2))[1, 0],
+            ]
+            key = self.pick(options)()
+        shape = self.pick(SHAPES)
+        draws = [
+            lambda key: jax.random.bits(key, shape, self.pick([each for each in self.types if "uint" in each])),
+            lambda key: jax.random.randint(key, shape, -3, 9),
+            lambda key: jax.random.bernoulli(key, 0.5, shape),
+            lambda key: jnp.floor(8 * jax.random.uniform(key, shape)),
+        ]
+        draw = self.pick(draws)
+        return self.pick([draw, lambda key: jax.vmap(draw)(jax.random.split(key, self.pick([0, 2])))])(key)
+
+    def grow(self):
+        kinds = [self.arithmetic] * 4 + [self.read, self.write, self.reduction] * 2
+        kinds += [self.conversion, self.selection, self.product, self.rearrangement, self.control, self.randomness]
+        self.values.append(tamed(self.pick(kinds)()))
+
+
+def cast(value, dtype):
+    return tamed(value.astype(dtype))
+
+
+def tamed(value):
+    if value.dtype != "float32":
+        return value
+    return jnp.where(jnp.isfinite(value), jnp.clip(jnp.floor(4 * value) / 4, -8, 8), value)
+
+
+def numbers(rng, shape, dtype):
+    """Mostly small, with the type's extremes among them."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype.kind == "f":
+        usual, rare = rng.integers(-20, 20, shape) / 4, [np.inf, -np.inf, np.nan, 0]
+    else:
+        usual, rare = rng.integers(-4 * (dtype.kind == "i"), 36, shape), [np.iinfo(dtype).min, np.iinfo(dtype).max, 0]
+    return np.where(rng.random(shape) < 0.06, rng.choice(rare, shape), usual).astype(dtype)
+
+
+def problem(seed, types):
+    """A step, its parameters with their flags, and a first carry."""
+    rng, data = random.Random(seed), np.random.default_rng(seed)
+    shapes = [(2, 3), rng.choice(SHAPES), rng.choice(SHAPES), rng.choice(TABLES)]
+    state = [numbers(data, (RUNS, *shape), rng.choice(types)) for shape in shapes]
+    per_run = True, rng.random() < 0.5
+    params = [numbers(data, (RUNS,) * flag + rng.choice(SHAPES + TABLES), rng.choice(types)) for flag in per_run]
+
+    def written(params, state, words):
+        key = keys.key_at(words[:2], words[2], 0, 0)
+        writer = Writer(seed, types, [*params, *state], key)
+        for _ in range(writer.rng.randint(4, 12)):
+            writer.grow()
+        table = writer.write(state[3])
+        table = jnp.where(writer.shaped((), "bool"), table, writer.pick([table, state[3], writer.write(table)]))
+        results = [each for each in writer.values[len(params) + len(state) :] if each.size <= 24]
+        return [*map(writer.like, state[:3]), writer.pick([table] * 7 + [tamed(table)])], results
+
+    def step(params, carry):
+        state, words, _ = carry
+        state, results = written(params, state, words)
+        return state, words + 1, results
+
+    words = data.integers(2**32, size=(RUNS, 3), dtype=np.uint32)
+    axes = [0 if flag else None for flag in per_run]
+    results = jax.eval_shape(jax.vmap(written, (axes, 0, 0)), params, state, words)[1]
+    return step, params, per_run, (state, words, [np.zeros(each.shape, each.dtype) for each in results])
+
+
+def agrees(seed, repeat, types):
+    """True, or False if the step cannot run as lanes. Raises if it runs and gives something else."""
+    step, params, per_run, carry = problem(seed, types)
+
+    def run(way):
+        return jax.jit(lambda params, carry, count: way(step, params, per_run, carry, count))(params, carry, STEPS)
+
+    try:
+        actual = run(repeat)
+    except Unsupported:
+        return False
+    jax.tree.map(np.testing.assert_array_equal, actual, run(xla.repeat_vmapped))
+    return True
+
+
+def lanes(*arguments):
+    return xla.repeat_lanes(*arguments, only_if_faster=False)
+
+
+if __name__ == "__main__":
+    first, count, *emulated = sys.argv[1:]
+    way = lanes, ALL_TYPES
+    if emulated:
+        import emulator
+        import pytest
+
+        from jaxrl.kernels.fused import repeat_whole
+
+        emulator.install(pytest.MonkeyPatch())
+        way = repeat_whole, WIDE_TYPES
+    outcomes = collections.Counter()
+    for seed in range(int(first), int(first) + int(count)):
+        resources.make_room_for_programs()
+        try:
+            outcomes["agree" if agrees(seed, *way) else "fall back"] += 1
+        except Exception as error:
+            outcomes["disagree"] += 1
+            print(seed, type(error).__name__, " ".join(str(error).split())[:200], flush=True)
+    print(dict(outcomes))
+    sys.exit(bool(outcomes["disagree"]))
