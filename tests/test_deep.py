@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 import jaxrl as rl
+from jaxrl.agents import ppo
 from jaxrl.core.batches import Batch
 from jaxrl.core.distributions import Gaussian, Softmax
 from jaxrl.engine import backends, tiles
@@ -155,3 +156,30 @@ def test_without_replay_a_network_forgets():
     peaks = curves.max("step").mean("seed")
     without, with_replay = peaks - curves.isel(step=slice(-5, None)).mean(["step", "seed"])
     assert peaks.min() > 400 and without > 100 > with_replay
+
+
+def test_replay_keeps_whole_numbers_that_a_float_would_round():
+    large = np.array([[2**24 + 1, 2**31 - 3]], np.int32)
+    steps = rl.Transition(large, large - 2, 0.0 * large, large + 1, 0.0 * large, large < 0, large < 0)
+    replay = Replay.empty(rl.Discrete(2**31 - 1), rl.Discrete(2**31 - 1), 3, 2).added(steps)
+    batch = replay.sample(KEY, 50, lookahead=2)
+    assert set(batch.obs.tolist()) == set(large[0].tolist())
+    np.testing.assert_array_equal([batch.action + 2, batch.next_obs - 1], [batch.obs] * 2)
+
+
+def test_ppos_loss_and_its_entropy_bonus_by_hand():
+    # π is (¼, ¾). The ratios are 1.5, 0.5, 1.5 and 0.5, and the advantages standardise to 1, 1, −1 and −1.
+    table = rl.approximators.Table()
+    actor = rl.approximators.build_policy(table, KEY, rl.Discrete(1), rl.Discrete(2))
+    actor = jax.tree.map(lambda _: jnp.log(jnp.array([[1.0, 3.0]])), actor)
+    before = jnp.log(jnp.array([0.75 / 1.5, 0.25 / 0.5, 0.25 / 1.5, 0.25 / 0.5]))
+    batch = ppo.Sample(jnp.zeros(4, int), jnp.array([1, 0, 0, 0]), before, jnp.array([7.0, 7, 3, 3]), jnp.arange(4.0))
+    gain, entropy = (1.2 + 0.5 - 1.5 - 0.8) / 4, 0.25 * np.log(4) + 0.75 * np.log(4 / 3)
+    for bonus in 0, 0.5:
+        loss, slope = jax.value_and_grad(rl.agents.PPO(clip=0.2, entropy_bonus=bonus)._actor_loss)(actor, batch)
+        assert loss == pytest.approx(-gain - bonus * entropy, abs=1e-6)
+        # Only the second and third are not clipped, and ∂H/∂h₀ = π₀ π₁ log(π₁ / π₀).
+        first = -(0.5 - 1.5) * 0.75 / 4 - bonus * 3 / 16 * np.log(3)
+        np.testing.assert_allclose(slope.function.weights, [[first, -first]], atol=1e-6)
+    critic = jax.tree.map(jnp.ones_like, table.init(KEY, rl.Discrete(1), 1))
+    assert ppo._critic_loss(critic, batch) == pytest.approx((1 + 0 + 1 + 4) / 4 / 2)

@@ -112,3 +112,21 @@ def test_continuous_actions_are_held_to_their_bounds_and_nan_marks_the_run():
 
     table = rl.sweep(Constant(), HOVER, {"level": [1, 49, -1]}, seeds=2, steps=100).table()
     assert table["return"][0] == table["return"][1] and table.diverged.tolist() == [0, 0, 2]
+
+
+def test_two_actor_critic_updates_by_hand():
+    agent = rl.agents.ActorCritic(learning_rate=0.1, critic_rate=0.5, trace_decay=0.5, critic_decay=0.25)
+    state = agent.init(KEY, rl.envs.Tabular.from_rows([0, 0, 1, 1], [0, 1] * 2, [1, 1, 2, 2], 1, 0))
+    # δ = 2, which is also its own recent size. The score of action 1 is (−½, ½).
+    state = agent.update(KEY, state, rl.Transition(*map(jnp.asarray, (0, 1, 2.0, 1, 0.8, False, False))))
+    np.testing.assert_allclose(state.actor.function.weights[0], [-0.05, 0.05], rtol=1e-5)
+    np.testing.assert_allclose(state.critic.function.weights[:, 0], [1, 0, 0])
+    # δ = −4. The first state's traces have faded by γ λ = 0.4 and γ λ_c = 0.2.
+    state = agent.update(KEY, state, rl.Transition(*map(jnp.asarray, (1, 0, -4.0, 2, 0.0, True, False))))
+    change = 0.1 * -4 / np.sqrt((0.999 * 4 + 16) / 1.999)
+    first = 0.05 + change * 0.4 * 0.5
+    np.testing.assert_allclose(
+        state.actor.function.weights[:2], [[-first, first], [change / 2, -change / 2]], rtol=1e-4
+    )
+    np.testing.assert_allclose(state.critic.function.weights[:, 0], [1 + 0.5 * -4 * 0.2, 0.5 * -4, 0], rtol=1e-5)
+    assert not np.any(state.actor_trace.function.weights) and not np.any(state.critic_trace.weights)

@@ -47,8 +47,8 @@ class PPO:
 
         maximise min(ρ A, clip(ρ, 1 − c, 1 + c) A) + η H(π(· | s)),    ρ = π(a | s) / π_old(a | s)
 
-    A is the generalised advantage, standardised in each minibatch. A separate critic fits U to A + U_old, in units
-    of its recent size, so that it keeps up with returns of any scale.
+    A is the generalised advantage, standardised in each minibatch of two or more. A separate critic fits U to
+    A + U_old, in units of its recent size, so that it keeps up with returns of any scale.
     """
 
     learning_rate: Rate = schedules.rate(Harmonic(100_000, 1e-3), "Adam's step size. A schedule counts steps.")
@@ -123,7 +123,10 @@ class PPO:
     def _actor_loss(self, actor: Any, batch: Sample) -> Array:
         choices = actor.on_batch(batch.obs)
         ratio = jnp.exp(log_probabilities(choices, batch.action) - batch.log_probability)
-        advantage = (batch.advantage - batch.advantage.mean()) / (batch.advantage.std() + 1e-8)
+        advantage = batch.advantage
+        # A single advantage less its own mean would always be 0.
+        if len(advantage) > 1:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantage)
         return -jnp.mean(gain + self.entropy_bonus * jax.vmap(lambda choice: choice.entropy)(choices))
 

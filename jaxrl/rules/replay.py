@@ -1,6 +1,7 @@
 """Experience replay: a ring of recent transitions, written in place."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,9 +11,21 @@ from jax.flatten_util import ravel_pytree
 
 from jaxrl.core import fields
 from jaxrl.core.protocols import Bulk, Transition
-from jaxrl.core.spaces import Space
+from jaxrl.core.spaces import Discrete, Space
 from jaxrl.core.structs import struct
 from jaxrl.rules import sampling, trees
+
+# float32 holds the whole numbers up to this one exactly.
+_MOST_EXACT = 2**24
+
+
+def _split(numbers: Array) -> Array:
+    """The upper and the lower 16 bits, on a new last axis."""
+    return jnp.stack([numbers >> 16, numbers & 0xFFFF], axis=-1)
+
+
+def _joined(halves: Array) -> Array:
+    return halves[..., 0] << 16 | halves[..., 1]
 
 
 @struct
@@ -35,12 +48,21 @@ class Replay:
     @property
     def _example(self) -> Transition:
         obs, action, number, flag = *(space.example for space in self.spaces), jnp.zeros(()), jnp.zeros((), bool)
-        return Transition(obs, action, number, obs, number, flag, flag)
+        return self._converted(_split, Transition(obs, action, number, obs, number, flag, flag))
+
+    def _converted(self, convert: Callable[[Array], Array], steps: Transition) -> Transition:
+        """With `convert` applied to the whole numbers that may be too large for a float."""
+        observations, actions = (isinstance(space, Discrete) and space.size > _MOST_EXACT for space in self.spaces)
+        if observations:
+            steps = steps._replace(obs=convert(steps.obs), next_obs=convert(steps.next_obs))
+        if actions:
+            steps = steps._replace(action=convert(steps.action))
+        return steps
 
     def added(self, steps: Transition) -> "Replay":
         """`steps` is [time, environment], of no more times than the ring holds."""
         rows = self.rows.data
-        new = jax.vmap(jax.vmap(lambda step: ravel_pytree(step)[0]))(steps).astype(rows.dtype)
+        new = jax.vmap(jax.vmap(lambda step: ravel_pytree(step)[0]))(self._converted(_split, steps)).astype(rows.dtype)
         places = (self.written + jnp.arange(len(new), dtype=jnp.int32)) % len(rows)
         rows = rows.at[places].set(new, unique_indices=True, mode="promise_in_bounds")
         return Replay(
@@ -59,7 +81,7 @@ class Replay:
         def later_by(offset: int) -> Transition:
             rows = self.rows.data.at[(self.written - 1 - ago + offset) % times, environment]
             # Without the barrier, a GPU fetches the rows again for each use.
-            return unravel(lax.optimization_barrier(rows.get(mode="promise_in_bounds")))
+            return self._converted(_joined, unravel(lax.optimization_barrier(rows.get(mode="promise_in_bounds"))))
 
         joined = later_by(0)
         for offset in range(1, lookahead):
