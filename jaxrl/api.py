@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxrl.agents import given
 from jaxrl.apprenticeship import IRL_METHODS, Cloning, recording
 from jaxrl.core.errors import InputError, missing_extra, unknown
+from jaxrl.core.fields import Flag, refusal
 from jaxrl.core.paths import configure
 from jaxrl.core.spaces import as_label
 from jaxrl.core.trials import Trials
-from jaxrl.engine import recorded, single
+from jaxrl.engine import identity, loop, recorded, single
 from jaxrl.engine.budget import Budget, count_of
+from jaxrl.engine.checks import check_environments
 from jaxrl.engine.policy import Policy
 from jaxrl.engine.results import Procedure
 from jaxrl.engine.single import Trained
@@ -51,7 +54,21 @@ def _named(space: SearchSpace) -> SearchSpace:
 
 def environments(env: Any, axes: Axes) -> list[Any]:
     env, space = _spanned("env", env, axes)
-    return [config.env for config in configurations(Configuration(None, names.environment(env)), _named(space))]
+    envs = [config.env for config in configurations(Configuration(None, names.environment(env)), _named(space))]
+    check_environments(envs)
+    return envs
+
+
+def _environment(env: Any) -> Any:
+    world = names.environment(env)
+    check_environments([world])
+    return world
+
+
+def _key(seed: Any) -> Array:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < sweeping.SEEDS:
+        raise refusal("seed", f"a whole number from 0 to {sweeping.SEEDS - 1:,}", seed)
+    return jax.random.key(np.uint32(seed))
 
 
 def _spanned(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSpace]:
@@ -96,12 +113,13 @@ def trials(env: Any, source: Any) -> Trials:
 
     `source` is a CSV file's path, a mapping of its columns, or a list of episodes that are each a list of states.
     """
-    return recordings.load(names.environment(env), source)
+    return recordings.load(_environment(env), source)
 
 
 def learn(agent: Any, env: Any, source: Any, *, seed: int = 0) -> Policy:
     """What an agent learns from recorded trials, without acting. `source` is as for `trials`."""
-    return recorded.learn(jax.random.key(seed), names.agent(agent), names.environment(env), trials(env, source))
+    world = names.environment(env)
+    return recorded.learn(_key(seed), names.agent(agent), world, trials(world, source))
 
 
 def train(
@@ -115,7 +133,11 @@ def train(
     keep_buffers: bool = False,
 ) -> Trained:
     """One run, as a pure function that may be jitted and vmapped. `jax.random.key(n)` gives a sweep's seed n."""
-    return single.train(key, names.agent(agent), names.environment(env), steps, episodes, reports, keep_buffers)
+    world = _environment(env)
+    learner = loop.prepared(names.agent(agent), world)
+    identity.of_learning(learner, world)
+    identity.of_acting(learner, world)
+    return single.train(key, learner, world, steps, episodes, reports, keep_buffers)
 
 
 def sweep(
@@ -159,7 +181,7 @@ def sweep(
         backend,
         count_of("evaluation_episodes", evaluation_episodes, 10**6),
         tuple(map(as_label, [watch] if isinstance(watch, str) else watch)),
-        keep_buffers,
+        Flag().accept("keep_buffers", keep_buffers),
     )
     plan = Plan(Configuration(names.agent(agent), names.environment(env)), _named(space), space.labelled(), procedure)
     with tracers.explaining_tracers():
@@ -179,12 +201,13 @@ def search(
     """Let Optuna choose the configurations, `batch` at a time, each batch being one sweep.
 
     `ranges` gives each field a `Range` or a list. `sampler` is Optuna's, and `options` are those of `sweep` but `out`.
+    The winner is then run on fresh seeds, for `best_return`.
     """
     if "out" in options:
         raise InputError("A search cannot be resumed, so it takes no `out`. Call save on its result.")
     if isinstance(agent, list | tuple) or isinstance(env, list | tuple):
         raise InputError('To search over agents or environments, list them in ranges under "agent" or "env".')
-    run = functools.partial(sweep, agent, env, **options)
+    run = functools.partial(sweep, names.agent(agent), names.environment(env), **options)
     return adaptive.search(run, ranges, count_of("trials", trials), count_of("batch", batch), sampler)
 
 
@@ -199,7 +222,7 @@ def rollout(env: Any, policy: Any = "optimal", *, episodes: float, noise: float 
     With probability `noise`, a step takes a uniformly random action instead.
     """
     count = count_of("episodes", episodes, recording.MOST_STEPS)
-    return recording.record(jax.random.key(seed), names.environment(env), policy, count, noise)
+    return recording.record(_key(seed), _environment(env), policy, count, noise)
 
 
 def save_trials(env: Any, recorded: Trials, path: str | os.PathLike[str]) -> None:
@@ -258,5 +281,5 @@ def to_gymnasium(env: Any, copies: int | None = None) -> Any:
     """A Gymnasium `Env`, or with `copies` a `VectorEnv`."""
     with missing_extra("gymnasium"):
         from jaxrl.interop.to_gymnasium import Exported, ExportedOne
-    world = names.environment(env)
+    world = _environment(env)
     return ExportedOne(world) if copies is None else Exported(world, count_of("copies", copies))

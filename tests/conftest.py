@@ -18,13 +18,21 @@ HAS_KERNELS = jax.__version_info__ >= (0, 11, 2)
 HAS_GPU = backends._device_obstacle() is None
 
 
+# Under XLA these run as written, since they change every entry of a table at each step.
+REWRITE_TABLES = {
+    "actor-critic", "reinforce table", "td traces", "direct", "all entries 4", "all entries 40", "all entries 100",
+    "all or none 40", "all or none 100",
+}  # fmt: skip
+
+
 def lanes_of_any_size(*arguments):
-    try:
-        return xla.repeat_lanes(*arguments, only_if_faster=False)
-    except Unsupported as cause:
-        if "whole tables" not in str(cause):
-            raise
-        pytest.skip("under XLA, a step that rewrites whole tables runs as written")
+    return xla.repeat_lanes(*arguments, only_if_faster=False)
+
+
+def refused_as_lanes(*arguments):
+    with pytest.raises(Unsupported, match="whole tables"):
+        lanes_of_any_size(*arguments)
+    pytest.skip("under XLA, a step that rewrites whole tables runs as written")
 
 
 @pytest.fixture(
@@ -37,7 +45,8 @@ def lanes_of_any_size(*arguments):
 def repeat(request, monkeypatch):
     """Each way of running the lane program."""
     if request.param == "lanes":
-        return lanes_of_any_size
+        case = [str(value) for name, value in sorted(request.node.callspec.params.items()) if name != "repeat"]
+        return refused_as_lanes if " ".join(case) in REWRITE_TABLES else lanes_of_any_size
     import emulator
 
     from jaxrl.kernels.fused import repeat_whole

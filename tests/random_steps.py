@@ -250,11 +250,15 @@ def agrees(seed, repeat, types):
     """True, or False if the step cannot run as lanes. Raises if it runs and gives something else."""
     step, params, per_run, carry = problem(seed, types)
 
-    def run(way):
-        return jax.jit(lambda params, carry, count: way(step, params, per_run, carry, count))(params, carry, STEPS)
+    def run(way, options=None):
+        advance = jax.jit(
+            lambda params, carry, count: way(step, params, per_run, carry, count), compiler_options=options
+        )
+        return advance(params, carry, STEPS)
 
     try:
-        actual = run(repeat)
+        # With the options that the engine compiles it with.
+        actual = run(repeat, xla.CPU_OPTIONS if jax.default_backend() == "cpu" else None)
     except Unsupported:
         return False
     jax.tree.map(np.testing.assert_array_equal, actual, run(xla.repeat_vmapped))

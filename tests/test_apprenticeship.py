@@ -3,6 +3,7 @@ import json
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxrl as rl
@@ -143,3 +144,38 @@ def test_bad_demonstrations_are_refused_with_their_line(rows, message, tmp_path)
     (tmp_path / "demos.csv").write_text("episode,state,action\n" + rows)
     with pytest.raises(rl.InputError, match=message):
         rl.trials("4x3", tmp_path / "demos.csv")
+
+
+def test_a_recording_replaces_only_a_shorter_one_of_the_same_episodes(jaxrl, tmp_path):
+    command = f"rollout 4x3 --out {tmp_path}/demos.csv --episodes"
+    for episodes in 2, 2, 5:
+        jaxrl(f"{command} {episodes}")
+    before = (tmp_path / "demos.csv").read_text()
+    for change in "4", "5 --seed 1", "9 --policy random":
+        assert "left as it is" in jaxrl(f"{command} {change}", status=2)
+    assert (tmp_path / "demos.csv").read_text() == before
+
+
+def test_a_recording_of_a_program_keeps_its_discounts(tmp_path):
+    env = rl.env("rooms-program", slip=0.0)
+    recorded, exact = rl.rollout(env, episodes=2), rl.solve(env).start_value
+    rl.save_trials(env, recorded, tmp_path / "trials.csv")
+    for source in recorded, tmp_path / "trials.csv":
+        assert rl.learn("adp", env, source).utility(int(recorded.obs[0])) == pytest.approx(exact, rel=1e-5)
+        with pytest.raises(rl.InputError, match=r"summed at discount 0\.99"):
+            rl.learn("adp", rl.env(env, discount=0.5), source)
+    assert recorded.returns.tolist() == [-42, -42] and recorded.age[-1] == 41
+    with pytest.raises(rl.InputError, match="need a duration column"):
+        rl.learn("adp", env, pd.read_csv(tmp_path / "trials.csv").drop(columns="duration"))
+
+
+def test_a_recordings_return_is_unshaped(jaxrl, tmp_path):
+    for name, env in ("plain", "4x3"), ("shaped", "shaped:4x3"):
+        (row,) = json.loads(jaxrl(f"rollout {env} slip=0 --episodes 2 --out {tmp_path}/{name}.csv --json"))
+        assert row["return"] == pytest.approx(0.84)
+
+
+@pytest.mark.parametrize("other", ["cliff", "cartpole", "rooms-program"])
+def test_trials_of_another_environment_are_refused(other):
+    with pytest.raises(rl.InputError, match=r"recorded|vary in length"):
+        rl.learn("td", "4x3", rl.rollout(rl.env(other, time_limit=200), "random", episodes=3))

@@ -230,3 +230,34 @@ def test_every_field_is_declared_and_refuses_nan(thing):
         assert fields.declaration(spec).meaning
         with pytest.raises(rl.InputError, match=spec.name):
             dataclasses.replace(thing, **{spec.name: float("nan")})
+
+
+def smallest_counts(agent):
+    for path, spec, value in paths.walk(agent):
+        domain = fields.declaration(spec).domain
+        if isinstance(domain, fields.Number) and domain.whole and value != domain.low:
+            yield ".".join(path), int(domain.low)
+
+
+SMALLEST = [
+    *(
+        (name, {field: value})
+        for name in ("active-adp", "bayes", "dqn", "ppo", "pegasus")
+        for field, value in smallest_counts(rl.agent(name))
+    ),
+    ("ppo", {"rollout": 8, "environments": 1, "minibatches": 8}),
+    ("ppo", {"rollout": 1, "environments": 1, "minibatches": 1}),
+]
+
+
+@pytest.mark.parametrize(("name", "settings"), SMALLEST, ids=str)
+def test_a_two_armed_choice_is_learned_at_each_smallest_count(name, settings):
+    choice = rl.envs.Tabular.from_rows(0, [0, 1], 1, 1, [0, 1], time_limit=2)
+    keys = jax.random.split(jax.random.key(0), 4)
+    agent = rl.agent(name, **settings)
+    if settings == {"capacity": 1}:
+        with pytest.raises(rl.InputError, match="capacity"):
+            rl.train(keys[0], agent, choice, steps=100)
+        return
+    actions = jax.vmap(lambda key: rl.train(key, agent, choice, steps=20_000).policy(jnp.zeros((), int)))(keys)
+    assert actions.tolist() == [1] * 4

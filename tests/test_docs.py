@@ -31,13 +31,9 @@ def test_python_examples(page, tmp_path, monkeypatch, capsys):
 
 def test_the_readmes_sweep_prints_the_table_shown(jaxrl):
     command = re.search(r"bin/jaxrl (sweep .*)", PAGES[0].read_text(encoding="utf-8"))[1]
-    shown, printed = (
-        re.findall(r"^ *(0\.\d+) +(0\.\d+)", text, re.MULTILINE)
-        for text in (blocks(PAGES[0], "text")[0], jaxrl(command))
-    )
-    assert len(shown) == 3 and [float(row[1]) for row in printed] == pytest.approx(
-        [float(row[1]) for row in shown], abs=0.06
-    )
+    table = jaxrl(command).split("\n\n")[0]
+    printed = [line.split() for line in table.splitlines() if line.strip("─ ")]
+    assert printed == [line.split() for line in blocks(PAGES[0], "text")[0].splitlines()]
 
 
 def test_the_example_files(tmp_path):

@@ -125,7 +125,7 @@ def test_an_episode_budget():
     np.testing.assert_allclose(study.data.online_return.sel(seed=4), run.returns, atol=1e-5)
 
 
-@pytest.mark.parametrize("size", [(4, 3), (7, 6)], ids=["exact", "simulated"])
+@pytest.mark.parametrize("size", [(4, 3), (7, 6)], ids=["small", "moderate"])
 def test_scores_of_a_known_policy(size):
     world = rl.envs.GridWorld(*size, exits={size: 1}, discount=0.9)
     row = rl.sweep(rl.agent("td", policy="random"), world, seeds=32, steps=10, evaluation_episodes=64).table().iloc[0]
@@ -135,7 +135,7 @@ def test_scores_of_a_known_policy(size):
     rewards = np.sum(mdp.probabilities * mdp.rewards, axis=(1, 2)) / 4
     value, total = (np.linalg.solve(np.eye(len(moves)) - discount * moves, rewards)[0] for discount in (0.9, 1))
     assert row.policy_loss == pytest.approx(rl.solve(world).start_value - value, abs=1e-5)
-    assert row["return"] == pytest.approx(total, rel=1e-4 if size == (4, 3) else 0.1)
+    assert row["return"] == pytest.approx(total, rel=1e-4 if size == (4, 3) else 1e-3)
 
 
 def test_a_policy_that_never_ends_has_infinite_loss():

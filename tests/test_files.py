@@ -4,6 +4,7 @@ import json
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -17,6 +18,7 @@ NA,stop,end,1,0.25
 01,go,end,1,3
 1,go,end,1,1200.5
 """
+HEADER = TABLE.splitlines(keepends=True)[0]
 DEMONSTRATIONS = 'episode,state,action\n1,"(1,1)",up\n1,"(1,2)",left\n2,"(1,1)",right\n'
 MAP = ". . . +1\n. # . -1\nS . . .\n"
 
@@ -54,6 +56,12 @@ MAPS = ANY_FILE | {
     "tabs": lambda text: text.replace(" ", "\t"),
     "commas": lambda text: text.replace(" ", ","),
     "semicolons and decimal commas": lambda text: text.replace(" ", ";").replace("1", "1,0"),
+    "a title as long as a row": lambda text: "Our very first map\n\n" + text,
+    "a spreadsheet's margins": lambda text: (
+        "World;;;;;\n;;;;;\n" + "".join(f";{row.replace(' ', ';')};\n" for row in text.splitlines())
+    ),
+    "a list in Python": lambda text: '"FFFG",\n"F#F-",\n"SFFF",\n',
+    "indented by tabs": lambda text: "\t" + text.replace("\n", "\n\t"),
     "a comment": lambda text: "# the 4x3 world, again\n" + text,
 }
 
@@ -103,6 +111,34 @@ def test_a_start_is_a_label(jaxrl, tmp_path):
         ("m.txt", ". x +1\nS . .", "line 1: 'x' is not a cell"),
         ("m.txt", "..+1\nS...", "Put spaces"),
         ("m.txt", ". +1\n. .", "no start"),
+        ("m.txt", "ooo+\n.#.-\nS...", "line 1: 'o' is not a cell"),
+        ("m.txt", "oooo+\n.#.-\nS...", "line 1: 'o' is not a cell"),
+        ("m.txt", "lava lava lava +1\n. # . -1\nS . . .", "line 1: 'lava' is not a cell"),
+        ("m.txt", "goal . . . .\n. # . -1\nS . . .", "line 1: 'goal' is not a cell"),
+        ("m.txt", "S;;#\n;;\n#;;+1", "line 1: cell 2 is empty"),
+        ("m.txt", "S;.;#\n;;\n#;.;+1", "line 2: cell 1 is empty"),
+        ("m.txt", ";\nS;+1", "line 1: cell 1 is empty"),
+        ("m.txt", "S\t#\t\n\t.\t+1", "line 1: cell 3 is empty"),
+        ("m.txt", ",0,1,2\n0,S,.,+\n1,.,.,.", "line 1 seems to number the columns"),
+        ("m.txt", "0,1,2\nS,.,+\n.,.,.", "line 1 seems to number the columns"),
+        ("m.txt", "2 S . +\n1 . . .", "number its rows"),
+        ("m.txt", "S . 1,000", "could mark decimals or thousands"),
+        ("m.txt", "S,.,1,000", "part of a number"),
+        ("m.txt", "S . 1 000", "part of a number"),
+        ("t.csv", HEADER + "0,go,1.0,1,0\n1,go,2.0,1,10", "line 2: '1.0' has no rows"),
+        ("t.csv", HEADER + '"(0,0)",go,"(0, 1)",1,0\n"(0,1)",go,end,1,10', r"line 2: '\(0, 1\)' has no rows"),
+        ("t.csv", HEADER + "a,go,living_room,1,0\nliving room,go,end,1,10", "'living_room' has no rows"),
+        ("t.csv", HEADER + "a,go,b\u200b,1,0\nb,go,end,1,10", "has no rows, but 'b' has"),
+        ("t.csv", HEADER + "home,walk,end,1,0\nHome,ride,end,1,10", "line 3: 'Home' is spelt much like 'home'"),
+        ("t.csv", HEADER + "a,go,b,1,0\nb,Go,end,1,10", "line 3: 'Go' is spelt much like 'go'"),
+        ("t.csv", "a,go,b,1,0\n" + HEADER + "b,go,end,1,10", "line 1 seems to be a row"),
+        ("t.csv", HEADER.replace("\n", ",over\n") + "a,go,a,1,1,yes", "'over'.*call it terminated"),
+        ("t.csv", HEADER.replace("\n", ",\n") + "a,go,a,1,1,TRUE", "call it terminated"),
+        ("t.csv", HEADER.replace("\n", ",Gamma\n") + "a,go,a,1,1,0.9", "Give discount="),
+        ("t.csv", HEADER.replace("\n", ",note\n") + 'a,go,b,1,1,"hm\nb,go,c,1,5,\n', "Is a quote left open"),
+        ("t.csv", HEADER + "a,go,b,1,1 1/2", "reward must be a finite number"),
+        ("t.csv", HEADER + "a,go,b,1,1_0", "reward must be a finite number"),
+        ("t.csv", HEADER.replace(",", ";") + "a;go;b;1;1.000", "could mark decimals or thousands"),
     ],
 )
 def test_bad_files_are_refused_with_the_line(name, text, message, tmp_path):
@@ -146,3 +182,53 @@ def test_one_state_with_very_many_successors():
     outcome = jax.vmap(lambda key: env.step(key, 0, 0))(jax.random.split(jax.random.key(0), 20_000))
     np.testing.assert_allclose(outcome.reward, rewards[outcome.state - 1], rtol=1e-5)
     assert outcome.state.mean() == pytest.approx(chances @ others, rel=0.02)
+
+
+def test_labels_that_must_be_different_are_not_questioned(tmp_path):
+    rows = "a,x,A,1,1\na,X,end,1,0\nA,x,End,1,2\nX_O,x,XO_,1,3\n1 23,x,12 3,1,1 200\n"
+    assert rl.solve(saved(tmp_path, "t.csv", HEADER + rows)).values[:4].tolist() == [3, 2, 3, 1200]
+
+
+def test_a_table_may_be_saved_as_text(tmp_path):
+    assert rl.env(saved(tmp_path, "t.txt", TABLE.replace(",", "\t"))) == rl.env(saved(tmp_path, "t.csv", TABLE))
+
+
+def test_numbers_in_trials_are_labels_where_labels_are_numbers(tmp_path):
+    env = rl.env(saved(tmp_path, "t.csv", HEADER + "2,1,1,1,0\n1,0,0,1,5\n"))
+    as_floats = saved(tmp_path, "trials.csv", "episode,state,action\n0,2.0,1.0\n0,1.0,0.0\n0,0.0,\n")
+    for source in as_floats, pd.read_csv(as_floats):
+        trials = rl.trials(env, source)
+        assert (trials.obs.tolist(), trials.action.tolist(), trials.reward.tolist()) == ([0, 1], [0, 1], [0, 5])
+
+
+POLE = "episode,position,velocity,angle,angular_velocity,action"
+
+
+@pytest.mark.parametrize(
+    ("env", "text", "message"),
+    [
+        ("cartpole", f"{POLE},done\n0,0,0,0,0,1,1", "'done'.*call it terminated"),
+        ("cartpole", f"{POLE},fell\n0,0,0,0,0,1,True", "'fell'.*call it terminated"),
+        ("cartpole", f"{POLE},Rewards\n0,0,0,0,0,1,5", "'rewards' and none called reward"),
+        ("cartpole", f"{POLE},next_position\n0,0,0,0,0,1,5", "no column 'next_velocity'"),
+        ("cartpole", f"{POLE},step\n0,0,0,0,0,1,0\n0,0,0,0,0,1,1\n0,0,0,0,0,1,3", "line 3: step 2 of this episode"),
+        ("cartpole", f"{POLE},t\n0,0,0,0,0,1,1\n0,0,0,0,0,1,0", "line 3: t goes back"),
+        ("cartpole", f"{POLE},truncated\n0,0,0,0,0,1,1\n0,0,0,0,0,1,0", "line 2: the episode is cut short"),
+        ("cartpole", f"{POLE}\n0,0,0,0,0,1\n1,0,0,0,0,1\n0,0,0,0,0,1", "line 2: this episode goes on further down"),
+        ("cartpole", f"{POLE}\n1,0,0,0,0,1\n1.0,0,0,0,0,1", "line 3: episode '1.0' is spelt much like"),
+        ("cartpole", "Unnamed: 0,episode,a,b,c,action\n7,0,.1,.2,.3,1", "found: a, b, c"),
+        ("cartpole", "n,episode,a,b,c,action\n" + "".join(f"{n},0,0,0,0,1\n" for n in range(3)), "'n' seems to count"),
+        ("cartpole", "episode,x1,x0,x2,x3,action\n0,0,0,0,0,1", "in order"),
+        ("4x3", "episode,state,actions\n0,(1,1),up\n0,(1,2),", "'actions' and none called action"),
+        ("4x3", "episode,state,action,reward\n0,(3,3),right,\n0,(4,3),,1", "line 3: a reward belongs in the row"),
+        ("4x3", "episode,state,action,next_state,terminated\n0,(1,1),up,(1,2),1", "cannot end the task"),
+    ],
+)
+def test_trials_that_could_be_misread_are_refused(env, text, message, tmp_path):
+    with pytest.raises(rl.InputError, match=message):
+        rl.trials(env, saved(tmp_path, "trials.csv", text))
+
+
+def test_an_ending_may_be_marked_on_the_final_state(tmp_path):
+    trials = rl.trials("cartpole", saved(tmp_path, "t.csv", f",{POLE},terminated\n0,0,0,0,0,0,1,0\n1,0,0,0,1,0,,1"))
+    assert trials.terminated.tolist() == [True]

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.utils.env_checker import check_env
 from test_conformance import CASES, ENVIRONMENTS
 from toys import Counter, UpperConfidence
 
 import jaxrl as rl
+from jaxrl.envs import from_gymnax
 
 TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi"))
 needs_gymnax = pytest.mark.skipif(
@@ -139,3 +141,85 @@ def test_a_faulty_environment_is_told_how_to_mend(method, broken, advice):
 def test_a_faulty_agent_is_told_how_to_mend(method, broken, advice):
     with pytest.raises(rl.InputError, match=advice):
         rl.check_agent(rl.struct(type("Broken", (UpperConfidence,), {method: broken})))
+
+
+def lake(**options):
+    return gymnasium.make("FrozenLake-v1", **options)
+
+
+def test_gymnasiums_limits_and_options_are_honoured():
+    wrappers = gymnasium.wrappers
+    assert rl.from_gymnasium(wrappers.TimeLimit(lake().unwrapped, 7)).time_limit == 7
+    assert rl.from_gymnasium(wrappers.RecordEpisodeStatistics(wrappers.TimeLimit(lake(), 500))).time_limit == 100
+    assert rl.from_gymnasium("FrozenLake-v1", max_episode_steps=9).time_limit == 9
+    assert rl.solve(rl.from_gymnasium("FrozenLake-v1", is_slippery=False, desc=["SFG"])).values.tolist() == [1, 1, 0]
+
+
+class Generous(FrozenLakeEnv):
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        return state, reward + 1, *rest
+
+
+class Mistaken(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+    P, initial_state_distrib = {0: {0: [(1.0, 0, 1.0, False)]}}, (1.0,)
+
+    def reset(self):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 2.0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (lambda: gymnasium.wrappers.TransformReward(lake(), lambda reward: 10 * reward), {}, "TransformReward"),
+        (lambda: gymnasium.wrappers.TimeLimit(gymnasium.wrappers.StickyAction(lake(), 0.5), 9), {}, "StickyAction"),
+        (lambda: gymnasium.wrappers.FlattenObservation(lake()), {}, "FlattenObservation"),
+        (Generous, {}, r"a step\(\) of its own"),
+        (Mistaken, {}, "for 2.0, which its table"),
+        (lake, {"is_slippery": False}, "only with an ID"),
+        (lambda: "FrozenLake-v1", {"slippery": False}, "slippery"),
+    ],
+)
+def test_what_gymnasiums_table_leaves_out_is_refused(make, options, message):
+    with pytest.raises(rl.InputError, match=message):
+        rl.from_gymnasium(make(), **options)
+
+
+def test_the_vector_export_resets_as_gymnasiums_own_does():
+    ours = rl.to_gymnasium("cartpole", 3)
+    theirs = gymnasium.vector.SyncVectorEnv([lambda: rl.to_gymnasium("cartpole")] * 3)
+    mask = np.array([False, True, True])
+    for seed, options in (5, {}), ([1, None, 1], {}), (None, {"reset_mask": mask}), (9, {"reset_mask": ~mask}):
+        first, second = (each.reset(seed=seed, options=dict(options))[0] for each in (ours, theirs))
+        np.testing.assert_allclose(first, second, atol=1e-5)
+        for _ in range(19):
+            first, second = (each.step(np.ones(3, int))[:4] for each in (ours, theirs))
+            for pair in zip(first, second, strict=True):
+                np.testing.assert_allclose(*pair, atol=1e-5)
+    for arguments in {"seed": [1, 2]}, {"seed": -1}, {"options": {"low": 0}}, {"options": {"reset_mask": [0, 1, 1]}}:
+        with pytest.raises(rl.InputError):
+            ours.reset(**arguments)
+
+
+def test_an_exported_space_follows_the_limits():
+    wide = rl.env("cartpole", position_limit=10, angle_limit=1.5)
+    assert rl.to_gymnasium(wide).observation_space.high[[0, 2]].tolist() == [20, 3]
+    assert rl.check_env(wide).startswith("It passes")
+
+
+@needs_gymnax
+def test_gymnaxs_bounds_follow_its_fields():
+    env = rl.env("gymnax:Pendulum-v1", max_speed=20.0, max_torque=5.0)
+    assert (env.observation_space.high[-1], env.action_space.high) == (20, (5,))
+
+
+@needs_gymnax
+def test_gymnax_may_first_be_named_under_jit():
+    from_gymnax._made.cache_clear()
+    for name in "CartPole-v1", "Pendulum-v1", "FourRooms-misc":
+        jax.jit(lambda key, name=name: rl.train(key, "random", f"gymnax:{name}", steps=10)).lower(jax.random.key(0))
+        assert rl.env(f"gymnax:{name}").reset(jax.random.key(0))[0].size > 1

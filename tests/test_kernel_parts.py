@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +37,8 @@ def kernels(monkeypatch):
 
 
 @pytest.mark.parametrize(("activation", "rows", "inputs", "outputs"), [("tanh", 128, 4, 2), ("relu", 200, 15, 16)])
-def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, outputs):
+@pytest.mark.parametrize("wanted", [0, (0, 1)], ids=["weights", "inputs too"])
+def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, outputs, wanted):
     from jaxrl.kernels import tensor_cores
 
     rng, sizes = np.random.default_rng(0), [inputs, 64, 64, outputs]
@@ -46,17 +48,38 @@ def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, o
     ]
     x = jnp.array(rng.normal(size=(rows, inputs)))
 
-    def loss(layers):
+    def loss(layers, x):
         result = perceptrons.perceptron(activation, layers, x)
         return jnp.mean((result - 1) ** 2), result
 
     with jax.default_matmul_precision("highest"):
-        expected = jax.grad(loss, has_aux=True)(layers)
+        expected = jax.grad(loss, wanted, has_aux=True)(layers, x)
     with parts.replacing({perceptrons.perceptron: tensor_cores.perceptron}) as used:
-        actual = jax.grad(loss, has_aux=True)(layers)
+        actual = jax.grad(loss, wanted, has_aux=True)(layers, x)
     assert used
     for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert np.linalg.norm(first - second) < 0.03 * np.linalg.norm(second)
+
+
+def test_the_inputs_gradient_lowers():
+    from jaxrl.kernels import tensor_cores
+
+    layers = [(jnp.ones((m, n)), jnp.ones(n)) for m, n in itertools.pairwise([3, 64, 64, 1])]
+    slope = jax.grad(lambda x: tensor_cores.perceptron("relu", layers, x).sum())
+    lowered = jax.jit(jax.vmap(slope)).trace(jnp.ones((2, 256, 3))).lower(lowering_platforms=("cuda",))
+    assert lowered.as_text().count("custom_call @mosaic_gpu") == 1
+
+
+@pytest.mark.parametrize(("capability", "kernels"), [("9.0", 7), ("10.0", 1), ("12.0", 1)])
+def test_only_hopper_is_offered_the_tensor_core_kernels(capability, kernels, monkeypatch):
+    def lowered(repeat, setups, carry, device):
+        return jax.jit(backends.advancing(repeat)).trace(setups, carry, 1).lower(lowering_platforms=("cuda",))
+
+    monkeypatch.setattr(backends, "_device_obstacle", lambda: None)
+    monkeypatch.setattr(backends, "_compiled", lowered)
+    device = types.SimpleNamespace(compute_capability=capability)
+    chosen = backends.choose("fused", *batch_of(rl.agent("ppo"), rl.env("cartpole"), 3), device)
+    assert chosen.advance.as_text().count("custom_call @mosaic_gpu") == kernels
 
 
 def in_parts():

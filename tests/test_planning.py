@@ -5,7 +5,8 @@ import pytest
 from toys import Model
 
 import jaxrl as rl
-from jaxrl.planning import chains
+from jaxrl.core import batches
+from jaxrl.planning import chains, sparse
 from jaxrl.planning.solution import model_of
 
 STATES = ["(1,1)", "(2,1)", "(3,1)", "(4,1)", "(1,2)", "(3,2)", "(1,3)", "(2,3)", "(3,3)"]
@@ -173,3 +174,48 @@ def test_a_table_is_solved_in_float64_while_training_holds_it_in_float32():
     held = jax.make_jaxpr(env.mdp)()
     assert rl.solve(env).start_value == pytest.approx(0.3, abs=1e-14)
     assert model_of(env).probabilities.dtype == np.float64 and held.out_avals[1].dtype == np.float32
+
+
+@pytest.mark.parametrize("method", ["value-iteration", "policy-iteration"])
+@pytest.mark.parametrize(("slip", "near_exit", "value"), [(0, 0, 1), (0.3, 0, 1), (0, 0.1, 1), (0.2, 0.1, 0.94375)])
+def test_long_corridors_at_discount_one(method, slip, near_exit, value):
+    length = 3000
+    state, action, slipped = np.indices((length, 2, 2)).reshape(3, -1)
+    after = state + np.where(action == slipped, -1, 1)
+    reward = (after == length) + near_exit * (after < 0)
+    after = np.where(after < 0, (length + 1) * (near_exit > 0), after)
+    chance = np.where(slipped, slip, 1 - slip)
+    env = rl.envs.Tabular.from_rows(state, action, after, chance, reward, states=length + 2, start="1")
+    solution = rl.solve(env, method=method)
+    # With slips it is the gambler's ruin: the near exit is reached with probability (¼)².
+    assert solution.converged and solution.start_value == pytest.approx(value)
+    assert rl.evaluate(env, solution.policy).start_value == pytest.approx(value)
+
+
+def test_float64_reaches_the_host_from_a_tpu_with_no_bitcast():
+    with jax.enable_x64(True):
+        chain = chains.Backups.of(jax.tree.map(jnp.asarray, random_mdp(0, 60, 0.9, 1))).following(jnp.ones(60, int))
+        lowered = jax.jit(chains.utilities).trace(chain).jaxpr
+        (switch,) = (each for each in lowered.eqns if each.primitive.name == "cond")
+        tpu = switch.params["branches"][switch.params["branches_platforms"].index(("tpu",))]
+        assert "callback" in str(tpu) and "bitcast" not in str(tpu)
+        floats = jnp.column_stack([chain.weights, chain.leak, chain.reward])
+        found = sparse._crossing_as_float32(chains.endless_value, chain.successors.astype(np.int32), floats)
+        np.testing.assert_allclose(found, chains.utilities(chain), rtol=1e-12)
+
+
+def test_beside_a_tpu_planning_is_done_on_the_host(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    with batches.in_float64(jnp.ones(2)) as array:
+        assert isinstance(array, np.ndarray) and jax.config.jax_default_device.platform == "cpu"
+    assert rl.solve("4x3").start_value == pytest.approx(UTILITIES[0], abs=1e-12)
+
+
+def test_minus_infinity_forbids_an_action():
+    moves = np.array([[[0, 1], [0, 1]], [[1, 0], [1, 0]]], float)
+    rewards = np.array([[1, 0], [2, -np.inf]])
+    for given in rewards, np.repeat(rewards.T[..., None], 2, axis=2):
+        solution = rl.solve(rl.envs.Tabular.from_arrays(moves, given, states=np.int64(2), discount=0.5))
+        np.testing.assert_allclose(solution.q, [[3, 1.5], [4, -np.inf]])
+    with pytest.raises(rl.InputError, match="Every action of state 1"):
+        rl.envs.Tabular.from_arrays(moves, [0, -np.inf])

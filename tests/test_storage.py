@@ -1,10 +1,10 @@
 """Saving, resuming, and sharing a study between devices and processes."""
 
+import enum
 import errno
 import json
 import os
 import random
-import shutil
 import signal
 import socket
 import subprocess
@@ -23,10 +23,9 @@ from test_conformance import CASES, batch
 from toys import Bandit, UpperConfidence
 
 import jaxrl as rl
-from jaxrl.core import fields, paths
 from jaxrl.engine import backends, pool
 from jaxrl.kernels import xla
-from jaxrl.study import encoding
+from jaxrl.study import storage
 
 SMALL = {"agent": "q-learning", "env": "4x3", "axes": {"epsilon": [0.1, 0.3]}, "seeds": 3, "steps": 200}
 LONG = {
@@ -85,17 +84,6 @@ def test_pandas_and_xarray_read_it_without_jaxrl(tmp_path):
     assert_same(rl.load(tmp_path / "copy"), study)
 
 
-def test_a_study_stored_in_format_1_opens_whole(jaxrl, tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "stored" / "format-1", tmp_path / "study")
-    study = rl.load(folder)
-    pd.testing.assert_frame_equal(study.table(), pd.read_csv(folder / "table.csv"), check_dtype=False)
-    for row in range(len(study.table())):
-        run = study.run_at(row, 1)
-        loss = rl.solve(run.env).start_value - run.evaluate().start_value
-        assert loss == pytest.approx(study.curves["policy_loss"][row, 1, -1], abs=1e-5)
-    assert len(json.loads(jaxrl(f"report {folder} --json"))) == len(study.table())
-
-
 def test_loading_runs_and_imports_none_of_the_users_code(tmp_path):
     def features(obs):
         return jnp.ones(2)
@@ -138,7 +126,7 @@ def test_nothing_is_overwritten_or_mixed_in(tmp_path):
         ("arrays.npz", lambda content: b"", "damaged: arrays.npz"),
         ("study.json", lambda content: content[:50], "damaged: study.json"),
         ("study.json", lambda content: content.replace(b'"total": 200', b'"total": 900'), "has been changed"),
-        ("study.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "format 2.*Upgrade"),
+        ("study.json", lambda content: content.replace(b'"format": 2', b'"format": 3'), "format 3.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_folder(name, change, message, tmp_path):
@@ -245,14 +233,6 @@ def test_every_agent_lowers_for_tpu(name):
     assert "stablehlo.while" in lowered.as_text() and "callback" not in lowered.as_text()
 
 
-def test_results_that_cannot_fit_are_refused_with_their_size(compilations):
-    with pytest.raises(rl.InputError, match=r"4,000,000,000 runs would take [\d,.]+ GB"):
-        rl.sweep("q-learning", "4x3", seeds=4e9, steps=1e6)
-    with pytest.raises(rl.InputError, match="would take"):
-        rl.sweep(rl.agent("ppo", width=2048), "cartpole", seeds=10**6, steps=512)
-    assert not compilations
-
-
 def test_labels_stay_text(jaxrl, tmp_path):
     labels = ["<script>alert(1)</script>", "=1+1", "$a^$"]
     env = rl.envs.Tabular.from_rows([0, 1, 2], 0, 3, 1, [1, 2, 3], states=[*labels, "end"])
@@ -267,11 +247,90 @@ def test_labels_stay_text(jaxrl, tmp_path):
     assert ",'=1+1," in (tmp_path / "trials.csv").read_text() and rl.trials(env, tmp_path / "trials.csv").obs[0] == 1
 
 
-def test_every_named_component_is_read_back_as_itself():
-    things = [*map(rl.agent, rl.agents.NAMES), *map(rl.env, rl.envs.NAMES)]
-    domains = [fields.declaration(spec).domain for thing in things for _, spec, _ in paths.walk(thing)]
-    things += [make() for domain in domains if isinstance(domain, fields.Part) for make in domain.names.values()]
-    assert rl.approximators.Table() in things
-    for thing in things:
-        arrays = {}
-        assert encoding.decode(json.loads(json.dumps(encoding.encode(thing, arrays))), arrays) == thing
+@pytest.mark.parametrize("name", ["study.json", "table.csv", "data.nc", "arrays.npz"])
+def test_the_same_call_makes_a_lost_file_again(name, tmp_path):
+    study = rl.sweep(**SMALL, out=tmp_path)
+    table = (tmp_path / "table.csv").read_text()
+    for again in lambda: rl.sweep(**SMALL, out=tmp_path), lambda: study.save(tmp_path):
+        (tmp_path / name).unlink()
+        again()
+        assert (tmp_path / name).exists() and (tmp_path / "table.csv").read_text() == table
+        assert_same(rl.load(tmp_path), study)
+
+
+def test_what_the_user_put_in_the_folder_stays(tmp_path):
+    rl.sweep(**SMALL, out=tmp_path)
+    (tmp_path / "unfinished").mkdir()
+    mine = [tmp_path / "table.csv", tmp_path / "unfinished" / "notes.txt"]
+    for path in mine:
+        path.write_text("mine")
+    (tmp_path / "data.nc").unlink()
+    rl.sweep(**SMALL, out=tmp_path)
+    mine.append(tmp_path / "data.nc")
+    mine[-1].write_text("mine")
+    (tmp_path / "arrays.npz").unlink()
+    with pytest.raises(rl.InputError, match=r"data\.nc is not as this study wrote it"):
+        rl.sweep(**SMALL, out=tmp_path)
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+
+
+def test_a_report_replaces_only_its_own_page(jaxrl, tmp_path):
+    for name, seeds in ("first", 1), ("second", 2):
+        rl.sweep(**SMALL | {"seeds": seeds, "axes": None}, out=tmp_path / name)
+    (tmp_path / "notes.html").write_text("<html>mine</html>")
+    for _ in range(2):
+        jaxrl(f"report {tmp_path}/first --page {tmp_path}/page.html")
+    for page in "page.html", "notes.html", "second/table.csv":
+        before = (tmp_path / page).read_bytes()
+        assert "left as it is" in jaxrl(f"report {tmp_path}/second --page {tmp_path}/{page}", status=2)
+        assert (tmp_path / page).read_bytes() == before
+
+
+class Side(enum.Enum):
+    LEFT = 0
+    RIGHT = 1
+
+
+@rl.struct
+class Unusual:
+    """Its names and its types are none that NetCDF 3 or NumPy's files have."""
+
+    λ: float = 1.0
+    side: Side = rl.static(Side.LEFT)
+    scale: object = None
+    measure: str = rl.static("loss/δ")
+
+    def init(self, key, env):
+        return {"half": self.scale * self.λ, "key": key}
+
+    def act(self, key, state, obs):
+        return self.side.value
+
+    def update(self, key, state, step):
+        return state
+
+    def policy(self, state, obs):
+        return self.side.value
+
+    def measures(self, state):
+        return {self.measure: state["half"].sum().astype(jnp.uint32)}
+
+
+def test_unusual_names_and_types_are_saved(tmp_path):
+    agent = Unusual(side=Side.RIGHT, scale=jnp.ones(2, jnp.bfloat16))
+    rl.sweep(agent, Bandit(), {"λ": [1.0, 2.0]}, seeds=1, steps=20, out=tmp_path)
+    study = rl.load(tmp_path)
+    run = study.run(λ=2.0)
+    assert study.data["loss/δ"].isel(seed=0, step=0).values.tolist() == [2, 4] and run.policy(0) == 1
+    assert run.state["half"].tolist() == [2, 2] and jax.random.uniform(run.state["key"]) < 1
+    for name, axes in ("return", None), ("λ", {"λ": [1.0]}):
+        with pytest.raises(rl.InputError, match="the name of a"):
+            rl.sweep(rl.agent(agent, measure=name), Bandit(), axes, seeds=1, steps=20)
+
+
+def test_curves_too_large_for_netcdf_3_go_in_netcdf_4(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "_MOST_IN_NETCDF_3", 100)
+    study = rl.sweep(**SMALL | {"agent": ["q-learning", "sarsa"]}, watch=["(1,1)"], out=tmp_path)
+    assert (tmp_path / "data.nc").read_bytes().startswith(b"\x89HDF")
+    assert_same(rl.load(tmp_path), study)
+    np.testing.assert_array_equal(xr.load_dataset(tmp_path / "data.nc").online_return, study.curves["online_return"])

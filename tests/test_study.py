@@ -13,7 +13,8 @@ def study():
 def test_the_table_summarises_the_data(study):
     table, data = study.table(), study.data
     assert data.online_return.dims == ("learning_rate", "slip", "seed", "step") and data.step[-1] == 5000
-    assert len(table) == 6 and table.best.sum() == 1 and table["return"][table.best].item() == table["return"].max()
+    assert len(table) == 6
+    assert table[table.best].set_index("slip")["return"].to_dict() == table.groupby("slip")["return"].max().to_dict()
     row, runs = table.iloc[5], data.sel(learning_rate=0.1, slip=0.2)
     assert (row.learning_rate, row.slip, row.runs) == (0.1, 0.2, 8)
     assert row.policy_loss == runs.policy_loss.isel(step=-1).median()

@@ -15,6 +15,7 @@ from jaxrl.core import fields
 from jaxrl.core.distributions import Categorical, as_distribution, tabulated
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.protocols import is_finite
+from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.spaces import Discrete, as_label
 from jaxrl.core.structs import is_traced, struct
 from jaxrl.planning.solution import Solution, require_finite, solve
@@ -50,7 +51,7 @@ class GivenPolicy:
             if not is_finite(env):
                 raise InputError(f"{type(env).__name__} has no exact optimal policy. Give one, or use policy=random.")
             return GivenPolicy(solve(env).policy if is_traced(env) else _optimal(_Problem(env)))
-        if isinstance(self.source, _Learned):
+        if isinstance(self.source, Learned):
             learned = self.source.policy
             for kind, own, theirs in (
                 ("observations", env.observation_space, learned.observations),
@@ -76,9 +77,13 @@ class _Problem:
     env: Any
 
 
+@cleared_with_programs
 @functools.lru_cache(maxsize=256)
 def _optimal(problem: _Problem) -> np.ndarray:
-    return solve(problem.env).policy
+    solution = solve(problem.env)
+    if not solution.settled:
+        raise InputError("The planner did not converge, so the optimal policy is not known. Try a lower discount.")
+    return solution.policy
 
 
 def _from_labels(pairs: Any, env: Any) -> np.ndarray:
@@ -111,7 +116,7 @@ def _check(table: np.ndarray, states: Discrete, actions: Discrete) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Learned:
+class Learned:
     policy: Any
 
     def __call__(self, obs: Array) -> Any:
@@ -124,7 +129,7 @@ def _convert(policy: Any) -> GivenPolicy:
     if isinstance(policy, str) and policy.lower() not in NAMES:
         raise unknown("policy", policy, NAMES)
     if hasattr(policy, "distribution"):
-        return GivenPolicy(source=_Learned(policy))
+        return GivenPolicy(source=Learned(policy))
     if isinstance(policy, Solution):
         return GivenPolicy(policy.policy)
     if isinstance(policy, Mapping):

@@ -50,7 +50,7 @@ class Cloning:
     world: Any = fields.data(None)
     offline: ClassVar[bool] = True
 
-    def check(self) -> None:
+    def __check_init__(self) -> None:
         vars(self)["data"] = Lessons.of(self.data)
         self.data.check_count(self.demonstrations)
 
@@ -91,7 +91,7 @@ class Cloning:
             actor=lax.fori_loop(0, self.batches, descend, state.actor), iteration=state.iteration + 1
         )
         if state.asked is not None:
-            reached = loop.play(self, self.world, later, play_key, self.queries)[1].obs
+            reached = loop.play(self, self.world, later, play_key, self.queries)[1].transition.obs
             answers = jax.vmap(lambda key, obs: self.expert(None, obs).sample(key))(
                 jax.random.split(answer_key, self.queries), reached
             )

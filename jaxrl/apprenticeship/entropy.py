@@ -70,7 +70,8 @@ class MaxEntropy:
     world: Any = fields.data(None)
     offline: ClassVar[bool] = True
 
-    check, prepare = inverse.check, inverse.prepare
+    __check_init__ = inverse.check
+    prepare = inverse.prepare
     recovered, measures = inverse.recovered, inverse.measures
 
     def init(self, key: Array, env: Any) -> State:

@@ -24,7 +24,7 @@ def iterations_field(meaning: str, default: int | None = 30) -> Any:
 
 @struct
 class Lessons:
-    """Arrays are [step], as in `Trials`. `age` counts from 0 in each episode."""
+    """Arrays are [step], as in `Trials`. `age` is the time from the start of the episode."""
 
     episode: Any
     age: Any

@@ -88,7 +88,7 @@ class FeatureMatching:
     world: Any = fields.data(None)
     offline: ClassVar[bool] = True
 
-    check = inverse.check
+    __check_init__ = inverse.check
     recovered, measures = inverse.recovered, inverse.measures
 
     def prepare(self, env: Any) -> "FeatureMatching":
@@ -107,16 +107,17 @@ class FeatureMatching:
             policy = inverse.optimal_policy(world)
             return policy, world.exact_expectations(policy)
         train_key, trial_key = jax.random.split(key)
-        run = single.train(train_key, self._learner, world, self.learner_steps, None, 1, False)
+        run = single.train(train_key, loop.prepared(self._learner, world), world, self.learner_steps, None, 1, False)
 
         def trial(key: Array) -> tuple[Array, ...]:
-            steps = loop.play(Following(run.policy.agent, run.state), world, None, key, _TRIAL_STEPS)[1]
-            return returns.first_episode(steps.ended), jnp.arange(_TRIAL_STEPS), steps.obs, steps.action, steps.next_obs
+            steps, _, durations = loop.play(Following(run.policy.agent, run.state), world, None, key, _TRIAL_STEPS)[1]
+            ages = jnp.arange(_TRIAL_STEPS) if durations is None else jnp.cumsum(durations) - durations
+            return returns.first_episode(steps.ended), ages, steps.obs, steps.action, steps.next_obs
 
-        used, *columns = (
-            each.reshape(-1, *each.shape[2:]) for each in jax.vmap(trial)(jax.random.split(trial_key, _TRIAL_EPISODES))
-        )
-        return run.state, world.sampled_expectations(Lessons(None, *columns, _TRIAL_EPISODES), used, from_model=False)  # type: ignore[call-arg, arg-type]
+        trials = jax.vmap(trial)(jax.random.split(trial_key, _TRIAL_EPISODES))
+        used, age, obs, action, next_obs = (each.reshape(-1, *each.shape[2:]) for each in trials)
+        steps = Lessons(jnp.arange(_TRIAL_EPISODES).repeat(_TRIAL_STEPS), age, obs, action, next_obs, _TRIAL_EPISODES)
+        return run.state, world.sampled_expectations(steps, used, from_model=False)
 
     def init(self, key: Array, env: Any) -> State:
         expert = inverse.expert_expectations(self, key, from_model=self._learner is None)

@@ -169,7 +169,8 @@ class Rewarded:
 
     def sampled_expectations(self, steps: Lessons, used: Array, from_model: bool) -> Array:
         """μ from the whole episodes that `used` marks. The model can average out each step's own luck."""
-        shares = jnp.where(used, self.discount**steps.age, 0) / jnp.sum(used & (steps.age == 0))
+        is_first = jnp.diff(steps.episode, prepend=-1) > 0
+        shares = jnp.where(used, self.discount**steps.age, 0) / jnp.sum(used & is_first)
 
         def total(world: Rewarded) -> Array:
             if from_model:

@@ -62,7 +62,7 @@ def has_network(tree: Any) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Perceptron:
+class Perceptron:
     activation: str
 
     def __call__(self, layers: perceptrons.Layers, inputs: Array) -> Array:
@@ -92,11 +92,11 @@ class MLP:
         for rows, columns in shapes:
             drawn, noise = noise[: rows * columns], noise[rows * columns :]
             layers.append((drawn.reshape(rows, columns) / rows**0.5, jnp.zeros(columns)))
-        return NetworkFunction(layers, _Perceptron(self.activation), space, self.rescale)
+        return NetworkFunction(layers, Perceptron(self.activation), space, self.rescale)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Applied:
+class LinenModule:
     make: Callable[[int], Any]
     inputs: int
     outputs: int
@@ -119,4 +119,4 @@ class Network:
                 f"The module must give [batch, {outputs}] and have only parameters, "
                 f"but it gives {list(result.shape)} and has {sorted(variables)}."
             )
-        return NetworkFunction(variables["params"], _Applied(self.make, space.size, outputs), space)
+        return NetworkFunction(variables["params"], LinenModule(self.make, space.size, outputs), space)

@@ -53,8 +53,10 @@ def _lookup(index: Index, regions: int, copies: int, outputs: int) -> Lookup:
     return Lookup(jnp.zeros((regions * copies, outputs)), index, regions)
 
 
-def _itself(obs: Array) -> list[Array]:
-    return [obs]
+@dataclasses.dataclass(frozen=True)
+class StateIndex:
+    def __call__(self, obs: Array) -> list[Array]:
+        return [obs]
 
 
 @struct
@@ -64,11 +66,11 @@ class Table:
     def init(self, key: Array, space: Space, outputs: int) -> Lookup:
         if not isinstance(space, Discrete):
             raise InputError("A table needs discrete observations. Use approximator=boxes, tiles or linear here.")
-        return _lookup(_itself, space.size, 1, outputs)
+        return _lookup(StateIndex(), space.size, 1, outputs)
 
 
 @dataclasses.dataclass(frozen=True)
-class _BoxIndex:
+class BoxIndex:
     cuts: Cuts
 
     def __call__(self, obs: Array) -> list[Array]:
@@ -79,7 +81,7 @@ class _BoxIndex:
 
 
 def _cuts(given: Any) -> Cuts:
-    return tuple(tuple(sorted(map(float, cuts))) for cuts in given)
+    return tuple(tuple(sorted(np.asarray_chkfinite(cuts, float).tolist())) for cuts in given)
 
 
 @struct
@@ -100,11 +102,11 @@ class Boxes:
             raise InputError(
                 f"Boxes need cuts for each of the {space.size} entries. Give them, or use approximator=tiles."
             )
-        return _lookup(_BoxIndex(_cuts(cuts)), math.prod(len(each) + 1 for each in cuts), 1, outputs)
+        return _lookup(BoxIndex(_cuts(cuts)), math.prod(len(each) + 1 for each in cuts), 1, outputs)
 
 
 @dataclasses.dataclass(frozen=True)
-class _TileIndex:
+class TileIndex:
     space: Space
     extent: Box
     tilings: int
@@ -137,5 +139,5 @@ class Tiles:
         if not np.isfinite([extent.low, extent.high]).all():
             raise InputError("Tiles need a finite range for each entry. Give the observation space a usual box.")
         return _lookup(
-            _TileIndex(space, extent, self.tilings, self.tiles), (self.tiles + 1) ** extent.size, self.tilings, outputs
+            TileIndex(space, extent, self.tilings, self.tiles), (self.tiles + 1) ** extent.size, self.tilings, outputs
         )

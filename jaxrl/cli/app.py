@@ -138,12 +138,11 @@ def report(
     """Print a saved study's table, and write it as a web page."""
     from jaxrl import api
     from jaxrl.cli import output
-    from jaxrl.core import files
     from jaxrl.study import report
 
     study, target = api.load(folder), Path(page or Path(folder) / "report.html")
+    report.write(study, Path(folder), target)
     output.show_study(study, as_json)
-    files.write(target, report.page(study).encode())
     if not as_json:
         print(f"The page is {target}.")
 
@@ -169,9 +168,8 @@ def rollout(
         raise InputError("rollout records one environment, so each field takes one value.")
     trials = api.rollout(world, parsing.policy(policy), episodes=episodes, noise=noise, seed=seed)
     api.save_trials(world, trials, out)
-    mean = float(trials.reward.sum(dtype=float) / trials.episodes)
     output.show(
-        {"file": [out], "episodes": [trials.episodes], "steps": [len(trials.obs)], "return": [mean]},
+        {"file": [out], "episodes": [trials.episodes], "steps": [len(trials.obs)], "return": [trials.returns.mean()]},
         as_json,
         wrap=False,
     )

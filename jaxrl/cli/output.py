@@ -16,7 +16,7 @@ from jaxrl.core.display import MOST_ROWS
 from jaxrl.engine.policy import Policy
 from jaxrl.planning import Solution
 from jaxrl.planning.candidates import Candidates
-from jaxrl.study.digest import digest
+from jaxrl.study.digest import digest, held_out_returns
 from jaxrl.study.results import Study
 from jaxrl.study.space import SearchSpace
 
@@ -57,10 +57,8 @@ def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
 
 def show_study(study: Study, as_json: bool) -> None:
     if as_json:
-        held_out = study.best_return()[0]
-        show(
-            study.summary | {"held_out_return": [held_out if best else None for best in study.summary["best"]]}, as_json
-        )
+        held_out = {row: found[0] for row, found in held_out_returns(study).items()}
+        show(study.summary | {"held_out_return": list(map(held_out.get, range(len(study.backends))))}, as_json)
         return
     columns, notes = digest(study)
     show(columns, as_json, wrap=False)
@@ -136,9 +134,11 @@ def show_apprentices(study: Study, as_json: bool) -> None:
     runs = [study.run_at(config, 0) for config in range(len(study.backends))]
     details: dict[str, list[Any]] = {}
     if "policy_loss" in study.summary:
-        details["policy"] = [run.policy_by_label() for run in runs]
+        details["policy"] = [{} if run.diverged else run.policy_by_label() for run in runs]
     scores = {
-        name: values for name, values in study.summary.items() if name not in ("rms_error", "backend", "steps", "tied")
+        name: values
+        for name, values in study.summary.items()
+        if name not in ("rms_error", "backend", "steps", "tied", "seeds_agree")
     }
     if "distance" in study.curves:
         labels = [run.agent.recovered(run.state).labels for run in runs]
@@ -153,7 +153,7 @@ def show_apprentices(study: Study, as_json: bool) -> None:
         show(scores | details, as_json)
         return
     for name, (first, *others) in details.items():
-        if not others:
+        if first and not others:
             titles = ("state", "action") if name == "policy" else ("feature", "weight")
             show(dict(zip(titles, (list(first), list(first.values())), strict=True)), as_json, wrap=False)
             print()

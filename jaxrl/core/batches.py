@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
+from jaxrl.core.resources import make_room_for_programs
 from jaxrl.core.structs import struct, with_leaves
 
 _ENTRIES_ON_A_CPU, _ENTRIES_ELSEWHERE = 2**21, 2**26
@@ -91,19 +92,34 @@ def _mapped(function: Callable[[Any], Any], batch: Batch, count: int) -> Any:
     return batch.map(lambda tree, _: function(tree), np.arange(count))
 
 
+def _float64_device() -> Any:
+    """The host in place of a TPU, which only emulates float64 and refuses some operations on it. Otherwise None."""
+    if jax.default_backend() == "tpu":
+        with contextlib.suppress(RuntimeError):  # JAX was told to start no CPU.
+            return jax.local_devices(backend="cpu")[0]
+    return None
+
+
 @contextlib.contextmanager
 def in_float64(tree: Any) -> Iterator[Any]:
-    """Turns 64-bit mode on, and gives `tree` with new views of its NumPy arrays.
+    """Turns 64-bit mode on, on a device that has it, and gives `tree` with new views of its NumPy arrays.
 
     JAX remembers the precision that it gave an array object, whichever mode is on when it next meets it.
     """
-    with jax.enable_x64(True):
+    host = _float64_device()
+    with jax.enable_x64(True), jax.default_device(host) if host else contextlib.nullcontext():
+        tree = jax.device_get(tree) if host else tree
         yield jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+def float64_is_on_a_cpu() -> bool:
+    return jax.default_backend() == "cpu" or _float64_device() is not None
 
 
 def map_exactly(function: Callable[[Any], Any], batch: Batch, count: int, entries_each: int) -> Any:
     """`function` of each of the `count` trees in float64, as stacked NumPy arrays, in pieces of bounded memory."""
-    most_entries = _ENTRIES_ON_A_CPU if jax.default_backend() == "cpu" else _ENTRIES_ELSEWHERE
+    make_room_for_programs()
+    most_entries = _ENTRIES_ON_A_CPU if float64_is_on_a_cpu() else _ENTRIES_ELSEWHERE
     pieces = math.ceil(count / max(1, most_entries // entries_each))
     with in_float64(batch) as batch:
         if pieces == 1:
@@ -112,3 +128,31 @@ def map_exactly(function: Callable[[Any], Any], batch: Batch, count: int, entrie
         batch = jax.device_get(batch)
         results = [jax.device_get(_mapped(function, batch.take(some), len(some))) for some in rows]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _in_turn(function: Callable[[Any], Any], batch: Batch, rows: jax.Array, count: jax.Array) -> Any:
+    """`function` of the trees at the first `count` rows, with zeros for the other rows."""
+    shapes = jax.eval_shape(function, batch.take(0).tree)
+
+    def fill(place: jax.Array, results: Any) -> Any:
+        result = function(batch.take(rows[place]).tree)
+        return jax.tree.map(lambda array, value: array.at[place].set(value), results, result)
+
+    blank = jax.tree.map(lambda leaf: jax.numpy.zeros((len(rows), *leaf.shape), leaf.dtype), shapes)
+    return jax.lax.fori_loop(0, count, fill, blank)
+
+
+def map_exactly_in_turn(function: Callable[[Any], Any], batch: Batch, count: int) -> Any:
+    """As `map_exactly`, but one tree at a time, and once for equal trees.
+
+    On a CPU that suits long loops over large arrays: each tree stays in the cache, and none waits for another.
+    """
+    batch = jax.device_get(batch)
+    varying = [leaf for leaf, flag in zip(jax.tree.leaves(batch.tree), batch.stacked, strict=True) if flag]
+    firsts: dict[bytes, int] = {}
+    alike = [firsts.setdefault(b"".join(leaf[row].tobytes() for leaf in varying), row) for row in range(count)]
+    distinct, places = np.unique(alike, return_inverse=True)
+    with in_float64(batch) as batch:
+        results = jax.device_get(_in_turn(function, batch, np.resize(distinct, count), np.int32(len(distinct))))
+    return jax.tree.map(lambda array: array[places], results)

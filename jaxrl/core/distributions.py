@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl.core.errors import InputError
 from jaxrl.core.structs import struct
 
 
@@ -103,12 +104,25 @@ def as_distribution(choice: Any) -> Any:
     return choice if hasattr(choice, "sample") else Certain(jnp.asarray(choice))
 
 
+def checked_sample(choice: Any, key: Array) -> Array:
+    """A sample, or the illegal action −1 if a `Categorical`'s weights are not weights."""
+    choice = as_distribution(choice)
+    if not isinstance(choice, Categorical):
+        return choice.sample(key)
+    total = choice.weights.sum()
+    return jnp.where(jnp.all(choice.weights >= 0) & (total > 0) & (total < jnp.inf), choice.sample(key), -1)
+
+
 def tabulated(policy: Callable[[Array], Any], states: int) -> Array:
     """A policy over discrete states as actions, [state], or as their probabilities, [state, action]."""
 
     def row(obs: Array) -> Array:
         choice = as_distribution(policy(obs))
-        return choice.probabilities if hasattr(choice, "probabilities") else choice.mode
+        if isinstance(choice, Certain):
+            return choice.mode
+        if not hasattr(choice, "probabilities"):
+            raise InputError(f"To be scored exactly, a policy's {type(choice).__name__} needs `probabilities`.")
+        return choice.probabilities
 
     return jax.vmap(row)(jnp.arange(states, dtype=jnp.int32))
 

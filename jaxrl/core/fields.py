@@ -26,6 +26,11 @@ class Domain(Protocol):
         """The value in its stored form. Raises `InputError` if it is not allowed."""
 
 
+def _plain(value: Any) -> Any:
+    """A NumPy or JAX scalar as Python's."""
+    return value.item() if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0 else value
+
+
 def refusal(name: str, domain: object, value: Any) -> InputError:
     return InputError(f"{name} must be {domain}, not {value!r}.")
 
@@ -38,13 +43,14 @@ class Number:
     above_low: bool = False
 
     def accept(self, name: str, value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0:
-            value = value.item()
+        value = _plain(value)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise refusal(name, self, value)
         number: Any = value
         fits = abs(number) <= (_LARGEST_INT32 if self.whole else _LARGEST_FLOAT32)
         in_range = self.low <= number <= self.high and not (self.above_low and number == self.low)
+        if in_range and not fits and self.whole:
+            raise InputError(f"{name} must be at most {_LARGEST_INT32:,} in size, not {value!r}.")
         if not (fits and in_range) or (self.whole and number != int(number)):
             raise refusal(name, self, value)
         return int(number) if self.whole else float(number)
@@ -62,7 +68,7 @@ class Number:
 @dataclasses.dataclass(frozen=True)
 class Flag:
     def accept(self, name: str, value: Any) -> bool:
-        if not isinstance(value, bool | np.bool_):
+        if not isinstance(_plain(value), bool):
             raise refusal(name, self, value)
         return bool(value)
 
@@ -105,7 +111,8 @@ class Part:
             if value.lower() not in self.names:
                 raise unknown(name, value, [*([str(self.number)] if self.number else []), *self.names])
             return self.names[value.lower()]()
-        if hasattr(value, self.needs) and not isinstance(value, type):
+        # A JAX array has an attribute `at`, and is still no schedule.
+        if hasattr(value, self.needs) and not isinstance(value, type | jax.Array):
             return value
         if self.number is None:
             raise refusal(name, self, value)
@@ -195,16 +202,16 @@ def discount(default: float) -> Any:
     return real(default, "γ, the weight of the next step's utility.", 0, 1)
 
 
-def time_limit(default: int) -> Any:
-    # An episode's return is summed in float32, which counts exactly to 2²⁴.
-    return whole(default, "Steps after which an episode is cut short.", 1, 10_000_000)
+def time_limit(default: int, most: int = 10_000_000) -> Any:
+    # A policy that never ends is scored over this many steps.
+    return whole(default, "Steps after which an episode is cut short.", 1, most)
 
 
 def is_static(spec: dataclasses.Field[Any]) -> bool:
     return not spec.metadata.get("pytree_node", True)
 
 
-_BY_NAME = {"discount": discount(1), "time_limit": time_limit(1)}
+IMPLIED_BY_NAME = {"discount": discount(1), "time_limit": time_limit(1, _LARGEST_INT32)}
 _BY_ANNOTATION: dict[str, Domain] = {"float": Number(), "int": Number(whole=True), "bool": Flag()}
 
 
@@ -213,7 +220,13 @@ def declaration(spec: dataclasses.Field[Any]) -> Declaration:
     declared = spec.metadata.get("declaration", Declaration("", None))
     if declared.domain is not None:
         return declared
-    if spec.name in _BY_NAME:
-        return _BY_NAME[spec.name].metadata["declaration"]
+    if spec.name in IMPLIED_BY_NAME:
+        return IMPLIED_BY_NAME[spec.name].metadata["declaration"]
     annotation = str(getattr(spec.type, "__name__", spec.type))
     return dataclasses.replace(declared, domain=_BY_ANNOTATION.get(annotation))
+
+
+def check_scalar(spec: dataclasses.Field[Any], value: Any) -> None:
+    """Refuse a single number that the field does not allow. A batch of them may be on its way into `vmap`."""
+    if not isinstance(value, jax.core.Tracer) and isinstance(_plain(value), numbers.Real | str):
+        declaration(spec).accept(spec.name, value)

@@ -1,8 +1,10 @@
 """Writing files without ever leaving half of one, or a formula."""
 
+import contextlib
 import os
 import re
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxrl.core.errors import InputError
@@ -11,14 +13,14 @@ PARTIAL = ".partial"
 _FORMULA = re.compile(r"\s*(?![-+]?[\d.]+$)[=+\-@]|[\t\r]")
 
 
-def write(path: Path, content: bytes) -> None:
-    """Replace the file at once, or if that fails leave it as it was."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, which then replaces the file at once. If anything fails, the file stays as it was."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
+        yield draft
+        with draft.open("ab") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
@@ -26,6 +28,11 @@ def write(path: Path, content: bytes) -> None:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def write(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def as_plain_text(text: str) -> str:

@@ -11,6 +11,7 @@ Splitting changes the path alone. Inside a step the path is a constant, so the c
 draw costs anything. Four sibling keys that each draw one word take the four words of a single block.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -113,3 +114,15 @@ def key_at(run: Array, step_low: Any, step_high: Any, purpose: int, index: Any =
 
 def is_ours(dtype: Any) -> bool:
     return dtype == jax.random.key_dtype(IMPL)
+
+
+def unchanged(key: Array) -> Array:
+    return key
+
+
+def as_threefry(key: Array) -> Array:
+    """Keys of JAX's default kind, drawn from these, for the code that takes no other."""
+    draw = functools.partial(jax.random.bits, shape=(2,), dtype=jnp.uint32)
+    for _ in key.shape:
+        draw = jax.vmap(draw)  # type: ignore[assignment]
+    return jax.random.wrap_key_data(draw(key), impl="threefry2x32")

@@ -5,12 +5,14 @@ import functools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl.core import fields
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.core.structs import Constant
+from jaxrl.core.structs import Constant, struct
 
 
 def as_label(name: Any) -> str:
@@ -32,6 +34,12 @@ class Discrete:
     names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
     available: Constant | None = None
     coordinates: Constant | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.size, jax.core.Tracer):
+            raise InputError("The size of a space sets shapes, so declare the field that gives it with jaxrl.static().")
+        object.__setattr__(self, "size", fields.Number(1, whole=True).accept("A space's size", self.size))
+        _set_names(self)
 
     @functools.cached_property
     def labels(self) -> tuple[str, ...]:
@@ -86,6 +94,9 @@ class Box:
     def __post_init__(self) -> None:
         for name in "low", "high":
             object.__setattr__(self, name, tuple(map(float, np.ravel(getattr(self, name)))))
+        if len(self.low) != len(self.high) or not np.all(np.less_equal(self.low, self.high)):
+            raise InputError(f"A box needs a low ≤ high for each entry, not {self.low} and {self.high}.")
+        _set_names(self)
 
     @classmethod
     def unbounded(cls, size: int) -> "Box":
@@ -125,11 +136,39 @@ class Box:
         return jnp.clip(action, jnp.asarray(self.low), jnp.asarray(self.high)), jnp.all(jnp.isfinite(action))
 
 
+def _set_names(space: "Space") -> None:
+    if space.names is None:
+        return
+    names = tuple(space.names)
+    if len(names) != space.size:
+        raise InputError(f"A space of size {space.size:,} needs as many names, not {len(names):,}.")
+    object.__setattr__(space, "names", names)
+
+
 def _described(array: Array) -> str:
     return f"{jnp.result_type(array)} of shape {jnp.shape(array)}"
 
 
 Space = Discrete | Box
+
+
+@struct
+class SpacesOnly:
+    """Stands for a stored environment whose class is not at hand. Most policies need no more."""
+
+    observation_space: Space = fields.data(static=True)
+    action_space: Space = fields.data(static=True)
+    time_limit: int = 1
+
+    @classmethod
+    def of(cls, env: Any) -> "SpacesOnly":
+        return cls(env.observation_space, env.action_space, int(env.time_limit))
+
+    def missing(self) -> InputError:
+        return InputError(
+            "This needs the environment's class as it was when the study was saved. Import its module before you load "
+            "the study, or to use an edited class, pass it to load, as in load(folder, using=[...])."
+        )
 
 
 def discrete(space: Space, user: str, what: str = "actions") -> Discrete:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxrl.core import display
-from jaxrl.core.fields import declaration, is_static
+from jaxrl.core.fields import IMPLIED_BY_NAME, check_scalar, declaration, is_static
 from jaxrl.core.paths import configure, walk
 
 T = TypeVar("T")
@@ -19,8 +19,8 @@ T = TypeVar("T")
 def struct(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass and a pytree that compares by content.
 
-    The constructor checks declared fields, then calls `check()` if the class has one. It also takes the fields
-    of components by name, as in `QLearning(epsilon=0.1)`. JAX rebuilds instances without the constructor, so
+    The constructor checks declared fields, then calls `__check_init__()` if the class has one. It also takes the
+    fields of components by name, as in `QLearning(epsilon=0.1)`. JAX rebuilds instances without the constructor, so
     no check ever meets a batch or a placeholder.
     """
     made: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
@@ -28,6 +28,7 @@ def struct(cls: type[T]) -> type[T]:
     traced = tuple(spec.name for spec in specs if not is_static(spec))
     fixed = tuple(spec.name for spec in specs if is_static(spec))
     declared = {spec.name: spec.metadata["declaration"] for spec in specs if "declaration" in spec.metadata}
+    implied = [spec for spec in specs if spec.name in IMPLIED_BY_NAME]
     set_fields = made.__init__
 
     @functools.wraps(set_fields)
@@ -37,10 +38,12 @@ def struct(cls: type[T]) -> type[T]:
         values = vars(self)
         for name, rule in declared.items():
             values[name] = rule.accept(name, values[name])
+        for spec in implied:
+            check_scalar(spec, values[spec.name])
         if nested:
             values.update(vars(configure(self, nested)))
-        if hasattr(self, "check"):
-            self.check()
+        if hasattr(self, "__check_init__"):
+            self.__check_init__()
 
     def flatten(self: Any) -> tuple[list[Any], Hashable]:
         return [getattr(self, name) for name in traced], tuple(getattr(self, name) for name in fixed)

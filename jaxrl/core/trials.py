@@ -21,6 +21,9 @@ class Trials:
         action: UNKNOWN where only states were recorded.
         reward: NaN where it is not known.
         complete: whether `next_obs` and `terminated` are known. They may not be on an episode's last step.
+        duration: the time that each step took, if that may be other than 1. NaN where it is not known.
+        discount: with `duration`, the γ by which the rewards within each step were summed, if that is known.
+        score: what counts towards the return, if that is not `reward`.
     """
 
     episode: Any
@@ -30,6 +33,9 @@ class Trials:
     next_obs: Any
     terminated: Any
     complete: Any
+    duration: Any = None
+    discount: Any = None
+    score: Any = None
 
     @property
     def episodes(self) -> int:
@@ -37,8 +43,22 @@ class Trials:
 
     @property
     def age(self) -> np.ndarray:
-        """Each step's place in its episode, from 0."""
-        return np.arange(len(self.episode)) - np.searchsorted(self.episode, self.episode)
+        """The time at which each step began, from 0 in its episode."""
+        elapsed = np.cumsum(self._durations) - self._durations
+        return elapsed - elapsed[np.searchsorted(self.episode, self.episode)]
+
+    @property
+    def _durations(self) -> np.ndarray:
+        if self.duration is None:
+            return np.ones(len(self.episode), int)
+        if np.isnan(self.duration).any():
+            raise InputError("This environment's steps vary in length, so its trials need a duration column.")
+        return self.duration
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Undiscounted and unshaped, [episode]."""
+        return np.bincount(self.episode, self.reward if self.score is None else self.score)
 
     @property
     def last(self) -> np.ndarray:
@@ -60,7 +80,12 @@ class Trials:
             )
         if np.isnan(self.reward).any():
             raise InputError("The rewards of these trials do not follow from the environment. Give a reward column.")
-        weights: Any = np.where(self.terminated, 0.0, discount)
+        if self.duration is not None and np.any(other := np.abs(self.discount - discount) > 1e-6):
+            raise InputError(
+                f"The rewards within these steps were summed at discount {self.discount[other][0]:g}, "
+                f"not {discount:g}. Record them again at this one."
+            )
+        weights: Any = np.where(self.terminated, 0.0, np.asarray(discount, float) ** self._durations)
         return Transition(
             self.obs, self.action, self.reward, self.next_obs, weights, self.terminated, self.last & ~self.terminated
         )  # type: ignore[arg-type]

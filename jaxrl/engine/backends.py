@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.resources import cleared_with_programs, make_room_for_programs
 from jaxrl.engine import loop
 from jaxrl.engine.loop import Carry
 from jaxrl.kernels import xla
@@ -22,6 +23,7 @@ NAMES = ("auto", "xla", "fused")
 _OLDEST_JAX, _OLDEST_GPU = (0, 11, 2), 9.0
 _WHOLE_LOOP = "the whole loop is one kernel"
 _PARTS = "rollouts, or networks with bfloat16 operands, run in kernels"
+_ROLLOUTS = "rollouts run in a kernel"
 Advance = Callable[[Batch, Carry, Any], Carry]
 
 
@@ -42,12 +44,14 @@ def check_name(name: str) -> None:
 
 def choose(name: str, setups: Batch, carry: Any, device: Any) -> Backend:
     """The back end for runs of these shapes, compiled."""
+    make_room_for_programs()
     reason = "asked for" if name == "xla" else _device_obstacle()
     if reason is None:
         from jaxrl.kernels import fused
 
         obstacles = []
-        for repeat, how in (fused.repeat_whole, _WHOLE_LOOP), (fused.repeat_in_parts, _PARTS):
+        in_parts = (fused.repeat_in_parts, _PARTS) if _has_wgmma(device) else (fused.repeat_with_rollouts, _ROLLOUTS)
+        for repeat, how in (fused.repeat_whole, _WHOLE_LOOP), in_parts:
             try:
                 return Backend("fused", how, _compiled(repeat, setups, carry, device))
             except Unsupported as cause:
@@ -60,7 +64,8 @@ def choose(name: str, setups: Batch, carry: Any, device: Any) -> Backend:
         if name == "fused":
             raise InputError(f"The fused back end cannot run this: {reason}. Use backend xla or auto.")
     if jax.default_backend() == "cpu" and not loop.collects(setups.tree.agent):
-        with contextlib.suppress(Unsupported):
+        # Lanes are only a faster way. Whatever stops them, the step runs as written, where a fault of its own recurs.
+        with contextlib.suppress(Exception):
             return Backend("xla", reason, _compiled(xla.repeat_lanes, setups, carry, device))
     return Backend("xla", reason, _compiled(xla.repeat_vmapped, setups, carry, device))
 
@@ -72,6 +77,11 @@ def _device_obstacle() -> str | None:
     if jax.__version_info__ < _OLDEST_JAX:
         return f"jax {jax.__version__} is older than {'.'.join(map(str, _OLDEST_JAX))}"
     return None
+
+
+def _has_wgmma(device: Any) -> bool:
+    """The tensor cores' instruction that the network kernels use. Hopper has it, and no GPU before or since."""
+    return str(getattr(device, "compute_capability", "")).startswith("9.")
 
 
 def advancing(repeat: Repeat) -> Advance:
@@ -92,6 +102,7 @@ def _compiled(repeat: Any, setups: Batch, carry: Any, device: Any) -> Advance:
     return outcome
 
 
+@cleared_with_programs
 @functools.lru_cache(maxsize=256)
 def _compile(repeat: Repeat, structure: Any, shapes: tuple[Any, ...], x64: bool) -> Advance | str:
     """The executable, or what stood in its way: a refusal is remembered too."""

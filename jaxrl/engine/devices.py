@@ -33,12 +33,12 @@ def tile_width(runs: int, run_bytes: int) -> int:
     if jax.default_backend() == "cpu":
         most_runs, most_bytes = _CPU_RUNS, _CPU_BYTES
     else:
-        memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _USUAL_MEMORY)
-        most_runs, most_bytes = _ACCELERATOR_RUNS, memory // _ACCELERATOR_SHARE
+        most_runs, most_bytes = _ACCELERATOR_RUNS, device_memory() // _ACCELERATOR_SHARE
     widest, hands = max(1, min(most_runs, most_bytes // run_bytes)), len(_processors()) * jax.process_count()
     width = math.ceil(runs / (hands * math.ceil(runs / widest / hands)))
     return VECTOR * math.ceil(width / VECTOR) if width > 4 * VECTOR else width
 
 
-def host_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else _USUAL_MEMORY
+def device_memory() -> int:
+    """Of one accelerator, in bytes."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _USUAL_MEMORY)

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxrl.approximators.networks import has_network
 from jaxrl.core import fields
-from jaxrl.core.distributions import as_distribution
+from jaxrl.core.distributions import checked_sample
 from jaxrl.core.protocols import Transition
 from jaxrl.core.structs import struct
 
@@ -23,7 +23,7 @@ class Following:
         return None
 
     def act(self, key: Array, state: None, obs: Array) -> Array:
-        return as_distribution(self.agent.policy(self.learned, obs)).sample(key)
+        return checked_sample(self.agent.policy(self.learned, obs), key)
 
     def update(self, key: Array, state: None, step: Transition) -> None:
         return None

@@ -6,21 +6,22 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
+import jax.extend
 import numpy as np
 
 from jaxrl.approximators.networks import has_network
 from jaxrl.core.batches import Batch
 from jaxrl.core.errors import InputError
+from jaxrl.core.hashing import hash_of
 from jaxrl.core.protocols import emptied, is_finite
 from jaxrl.core.spaces import discrete
-from jaxrl.engine import backends, devices, loop, scoring, tiles
+from jaxrl.engine import backends, devices, identity, loop, scoring, tiles
 from jaxrl.engine.loop import Carry
 from jaxrl.engine.results import Procedure
 from jaxrl.engine.tiles import Pacer
 
 # Roughly what learning from one collected step keeps alive, beyond its observations.
 _BYTES_FOR_A_STEP = 1024
-_USUAL_CURVES = 4
 
 
 def _once(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,21 +48,23 @@ class Job:
     def __init__(self, pairs: Sequence[tuple[Any, Any]], procedure: Procedure, width: int | None = None) -> None:
         self.pairs, self.procedure, self.batch = pairs, procedure, Batch.of(pairs)
         self.agent, self.env = pairs[0]
+        self.code = self._code()
         procedure.budget.check(self.agent)
         self.runs = len(pairs) * len(procedure.seeds)
         self.locks: dict[Hashable, threading.Lock] = {}
         self.computed: dict[tuple[Hashable, ...], Any] = {}
-        self.scores_exactly = is_finite(self.env) and scoring.is_small(self.env)
+        self.has_exact_return = scoring.has_exact_return(self.env)
+        self.loss_at_every_report = is_finite(self.env) and scoring.is_small(self.env)
         self.watched = self._watched()
         carry = self.shapes(1)[1]
         collected = loop.steps_per_update(self.agent) * (
             _BYTES_FOR_A_STEP + 4 * _bytes(carry.episode.state) // (*loop.collects(self.agent), 1, 1)[1]
         )
         self.run_bytes = _bytes(carry) + collected
-        kept = carry.learned if procedure.keep_buffers else emptied(carry.learned)
-        self.result_bytes = self.runs * (
-            _bytes(kept) + 4 * (_USUAL_CURVES + len(self.watched)) * procedure.budget.reports
-        )
+        self.kept = carry.learned if procedure.keep_buffers else emptied(carry.learned)
+        self.measures = self._measures(carry.learned)
+        curves = (4 if is_finite(self.env) else 2) + len(self.watched) + len(self.measures)
+        self.result_bytes = self.runs * (_bytes(self.kept) + 4 * curves * procedure.budget.reports)
         self.width = min(width, self.runs) if width else devices.tile_width(self.runs, self.run_bytes)
         if has_network(carry.learned) and jax.__version_info__ >= (0, 12):
             # There, products in a batch of one round differently, so a run would depend on its place in the study.
@@ -89,6 +92,23 @@ class Job:
         states = discrete(self.env.observation_space, "watch", "states")
         return {f"utility {label}": states.index(label, "state") for label in self.procedure.watch}
 
+    def _code(self) -> dict[str, str | None]:
+        """The hashes of what the user's code computes. Its `prepare` shows in the values that it gave."""
+        code = identity.of_run(self.agent, self.env)
+        if code["learning"] is not None:
+            code["learning"] = hash_of([code["learning"], jax.tree.leaves(self.batch.tree[0])])
+        return code
+
+    def _measures(self, learned: Any) -> list[str]:
+        """The names of the agent's own curves."""
+        if not hasattr(self.agent, "measures"):
+            return []
+        shapes = tiles.measures.eval_shape(self.shapes(1)[0], learned)
+        for name, shape in shapes.items():
+            if not isinstance(name, str) or getattr(shape, "shape", None) != (1,):
+                raise InputError(f"measures() must give one number for each name, and does not for {name!r}.")
+        return list(shapes)
+
     def shapes(self, width: int) -> tuple[Batch, Carry]:
         quota = np.zeros(width, np.int32) if self.procedure.budget.unit == "episode" else None
         setups = tiles.setups_of(self.batch.take(np.zeros(width, int)), np.zeros((width, 2), np.uint32), quota)
@@ -100,6 +120,27 @@ class Job:
     @property
     def has_trainer(self) -> bool:
         return any(name == "trainer" for name, *_ in list(self.computed))
+
+    def largest_array(self) -> int:
+        """The bytes of the largest value in a tile's step. The compiler may find that it need not hold it."""
+        setups, carry = self.shapes(self.width)
+        jaxprs = [jax.make_jaxpr(lambda setups, carry: setups.map(loop.step, carry))(setups, carry).jaxpr]
+        largest = 0
+        while jaxprs:
+            jaxpr = jaxprs.pop()
+            values = (variable.aval for equation in jaxpr.eqns for variable in equation.outvars)
+            largest = max(largest, *map(_bytes, filter(lambda value: hasattr(value, "size"), values)), 0)
+            jaxprs += jax.extend.core.subjaxprs(jaxpr)
+        return largest
+
+    def tile_bytes(self, device: Any) -> int:
+        """What a tile takes while it trains, as its compiled program has it."""
+        analysis = self.trainer(device).backend.advance.memory_analysis()  # type: ignore[attr-defined]
+        return analysis.argument_size_in_bytes + analysis.temp_size_in_bytes if analysis else 0
+
+    def release(self) -> None:
+        """Let go of the compiled programs, once every tile is done."""
+        self.computed.clear()
 
     @_once
     def trainer(self, device: Any) -> Pacer:

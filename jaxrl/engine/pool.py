@@ -11,6 +11,7 @@ import jax
 
 from jaxrl.engine import devices
 from jaxrl.engine.job import Job
+from jaxrl.engine.memory import Memory
 from jaxrl.engine.results import Arrays
 from jaxrl.engine.training import Training
 
@@ -48,8 +49,8 @@ class _Stopped(Exception):
 class Pool:
     """`results[job][first run]` holds each tile's results, finished or as far as it got."""
 
-    def __init__(self, jobs: Sequence[Job], store: Store, progress: Callable[[float], None]) -> None:
-        self.jobs, self.store, self.progress = jobs, store, progress
+    def __init__(self, jobs: Sequence[Job], store: Store, memory: Memory, progress: Callable[[float], None]) -> None:
+        self.jobs, self.store, self.memory, self.progress = jobs, store, memory, progress
         self.results: list[dict[int, Arrays]] = [{} for _ in jobs]
         self._pending: queue.SimpleQueue[tuple[int, range]] = queue.SimpleQueue()
         self._stop, self._errors = threading.Event(), list[BaseException]()
@@ -103,9 +104,9 @@ class Pool:
     def _prepare(self, job: Job, device: Any) -> None:
         """Compile everything else on this core, while another compiles the loop."""
         job.reference()
-        if not job.scores_exactly:
+        if not job.has_exact_return:
             job.evaluator(device)
-        if not job.has_trainer:
+        if not job.has_trainer and self.memory.has_room_to_spare(job):
             Training(job, job.tiles[0], device, None).rehearse()
 
     def _attempt(self, number: int, tile: range, device: Any) -> bool:
@@ -114,13 +115,16 @@ class Pool:
         with self.store.claim(name) as claimed:
             if not claimed:
                 return False
+            job, results = self.jobs[number], self.results[number]
             saved = self.store.read(name)
             if saved is None or "reported" in saved:
-                self.jobs[number].trainer(device)
-                self._train(Training(self.jobs[number], tile, device, saved), name, self.results[number])
+                with self.memory.held(job, device):
+                    self._train(Training(job, tile, device, saved), name, results)
             else:
-                self.results[number][tile.start] = saved
+                results[tile.start] = saved
                 self.progress(len(tile))
+        if len(results) * job.width >= job.runs:
+            job.release()
         return True
 
     def _train(self, training: Training, name: str, results: dict[int, Arrays]) -> None:

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Transition
 from jaxrl.core.trials import Trials
-from jaxrl.engine import loop
+from jaxrl.engine import identity, loop
 from jaxrl.engine.policy import Policy
 
 
@@ -22,6 +22,7 @@ def learn(key: Array, agent: Any, env: Any, trials: Trials) -> Policy:
         raise InputError(f"{name} needs to know the actions, and these trials have none.")
     # A passive learner's own policy plays no part here, so a model-free environment need not have an optimal one.
     agent = loop.prepared(agent, env) if hasattr(env, "mdp") else agent
+    identity.of_run(agent, env)
     learned = _replayed(key, *loop.as_arrays((agent, env, trials.transitions(env.discount))))
     return Policy(agent, learned, env.observation_space, env.action_space)
 

@@ -1,11 +1,14 @@
 """What a study asks of each run, and what comes back."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl.core import keys
+from jaxrl.core.structs import with_leaves
 from jaxrl.engine.budget import Budget
 
 Arrays = dict[str, np.ndarray]
@@ -37,21 +40,24 @@ def _is_key(leaf: Any) -> bool:
 
 
 def flattened(tree: Any, name: str) -> Arrays:
-    """The leaves as NumPy arrays, each named by its path."""
+    """The leaves as NumPy arrays, numbered in their order."""
     return {
-        f"{name}/{jax.tree_util.keystr(path)}": np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
+        f"{name}/{number}": np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for number, leaf in enumerate(jax.tree.leaves(tree))
     }
 
 
-def restored(like: Any, arrays: Arrays) -> Any:
-    """A tree with the structure of `like`, from a section that `flattened` made."""
+def restored(like: Any, arrays: Iterable[np.ndarray]) -> Any:
+    """A tree with the structure and types of `like`, from the arrays that `flattened` made of its leaves."""
 
-    def leaf_at(path: Any, leaf: Any) -> Any:
-        array: Any = arrays[jax.tree_util.keystr(path)]
-        return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
+    def leaf_of(array: Any, leaf: Any) -> Any:
+        if _is_key(leaf):
+            dtype = jax.random.key_dtype(keys.IMPL) if array.shape[-1] == keys.WORDS else leaf.dtype
+            return jax.random.wrap_key_data(array, dtype=dtype)
+        # NumPy's files keep only the bytes of a type such as bfloat16.
+        return np.asarray(array).view(leaf.dtype) if array.dtype.kind == "V" else array
 
-    return jax.tree.map_with_path(leaf_at, like)
+    return with_leaves(like, map(leaf_of, arrays, jax.tree.leaves(like)))
 
 
 def blank(like: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:

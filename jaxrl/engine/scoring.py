@@ -9,19 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.core.batches import Batch, in_float64, map_exactly
+from jaxrl.core.batches import Batch, float64_is_on_a_cpu, in_float64, map_exactly, map_exactly_in_turn
 from jaxrl.core.distributions import tabulated
-from jaxrl.planning import chains
+from jaxrl.core.mdp import MDP
+from jaxrl.core.protocols import is_finite
+from jaxrl.envs.shaping import unshaped
+from jaxrl.planning import chains, horizon
 from jaxrl.planning.chains import Backups
 from jaxrl.planning.iteration import policy_evaluation, value_iteration
-from jaxrl.planning.solution import TOLERANCE, Solution, model_shape, model_size, plan_stacked, start_value
+from jaxrl.planning.solution import TOLERANCE, Solution, model_shape, model_size, plan_stacked
+
+MOST_EXACT_STATES, MOST_EXACT_ENTRIES = 10_000, 1_000_000
+# An optimal policy can come out this far above the optimum, as a share of it.
+_ROUNDING = 1e-7
 
 
 class Reference(NamedTuple):
-    """What one configuration's runs are measured against.
+    """What one configuration's runs are measured against. What the planner could not settle is NaN.
 
     Attributes:
-        optimum: the optimal start value.
+        optimum: the optimal start value, unshaped. NaN too if it is infinite, since no loss is defined then.
         utilities: the exact ones that the agent is meant to learn, [state].
         counted: the non-terminal states that its task can reach, [state].
     """
@@ -32,17 +39,29 @@ class Reference(NamedTuple):
 
 
 def is_small(env: Any) -> bool:
-    """Whether exact evaluation costs too little to notice. If not, it is done once, for the last policy's loss."""
+    """Whether the policy loss costs too little to notice. If not, it is computed for the last policy only."""
     model = model_shape(env)
     return model.start.size <= chains.MOST_DENSE and model.instant is None
 
 
+def has_exact_return(env: Any) -> bool:
+    if not is_finite(env):
+        return False
+    model = model_shape(env)
+    return model.start.size <= MOST_EXACT_STATES and model.successors.size <= MOST_EXACT_ENTRIES
+
+
+def _distinct(envs: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+    """The different objects, and each one's place among them."""
+    by_identity = {id(env): env for env in envs}
+    places = {identity: place for place, identity in enumerate(by_identity)}
+    return list(by_identity.values()), np.array([places[id(env)] for env in envs])
+
+
 def references(pairs: Sequence[tuple[Any, Any]]) -> Reference:
     """For (agent, environment) pairs with equal static fields, stacked."""
-    envs = {id(env): env for _, env in pairs}
-    rows = {identity: row for row, identity in enumerate(envs)}
-    optimal = plan_stacked(value_iteration, [(env, TOLERANCE) for env in envs.values()])
-    optimal = optimal[np.array([rows[id(env)] for _, env in pairs])]
+    envs, places = _distinct([env for _, env in pairs])
+    optimal = plan_stacked(value_iteration, [(env, TOLERANCE) for env in envs])[places]
     problems = Batch.arranged(lambda pair, solution: (*pair, solution), Batch.of(pairs), Batch.whole(optimal))
     return map_exactly(_reference, problems, len(pairs), model_size(pairs[0][1]))
 
@@ -50,12 +69,30 @@ def references(pairs: Sequence[tuple[Any, Any]]) -> Reference:
 def _reference(problem: tuple[Any, Any, Solution]) -> Reference:
     agent, env, optimal = problem
     mdp, states = env.mdp(), env.observation_space.size
-    paths, utilities = Backups.of(mdp, 1.0), optimal.values
+    paths = Backups.of(mdp, 1.0)
+    utilities = jnp.where(optimal.settled, optimal.values, jnp.nan)
     if getattr(agent, "passive", False):
         policy = tabulated(functools.partial(agent.policy, None), states)
         paths, utilities = paths.following(policy), policy_evaluation(mdp, policy).values[:states]
-    optimum = optimal.start_value if mdp.scores is None else start_value((env, optimal.policy))
-    return Reference(optimum, utilities, chains.reachable(paths, mdp.start > 0)[:states] & ~optimal.terminal)
+    optimum, settled = optimal.start_value, optimal.settled
+    if mdp.scores is not None:
+        # At discount 1, shaping can change which policy is best if the best one never ends.
+        plain = value_iteration(mdp.unshaped, TOLERANCE)
+        optimum, settled = mdp.start_value(plain.values), plain.settled
+    counted = chains.reachable(paths, mdp.start > 0)[:states] & ~optimal.terminal
+    return Reference(jnp.where(settled & jnp.isfinite(optimum), optimum, jnp.nan), utilities, counted)
+
+
+def return_bounds(envs: Sequence[Any]) -> np.ndarray:
+    """For environments with equal static fields, the least and the most that a policy can expect, [environment, 2]."""
+    envs, places = _distinct(envs)
+    if has_exact_return(envs[0]):
+        return map_exactly(_return_bounds, Batch.of(envs), len(envs), model_size(envs[0]))[places]
+    return np.array([getattr(unshaped(env), "return_bounds", (-np.inf, np.inf)) for env in envs], float)[places]
+
+
+def _return_bounds(env: Any) -> Array:
+    return horizon.return_bounds(env.mdp().unshaped, env.time_limit)
 
 
 def rms_error(agent: Any, learned: Any, reference: Reference) -> Array:
@@ -66,30 +103,72 @@ def rms_error(agent: Any, learned: Any, reference: Reference) -> Array:
     return scale * jnp.sqrt(jnp.mean((errors / scale) ** 2, where=reference.counted))
 
 
-def _expected_return(problem: tuple[Any, Array]) -> Array:
-    env, policy = problem
-    mdp = env.mdp().unshaped
-    return chains.total_within(Backups.of(mdp, 1.0).following(policy), mdp.start, env.time_limit)
+def _made_legal(mdp: MDP, policy: Array) -> tuple[Array, Array]:
+    """The policy with an available action wherever it had none; and those states, but for terminal ones, [state]."""
+    available = mdp.available[: len(policy)]
+    actions = jnp.arange(available.shape[1])[None]
+    first = jnp.argmax(available, axis=1)
+    if policy.ndim == 1:
+        legal = jnp.any(available & (policy[:, None] == actions), axis=1)
+        mended = jnp.where(legal, policy, first)
+    else:
+        legal = jnp.all((policy == 0) | (available & (policy > 0) & (policy < jnp.inf)), axis=1) & policy.any(axis=1)
+        mended = jnp.where(legal[:, None], policy, first[:, None] == actions)
+    return mended, ~legal & available.any(axis=1)
+
+
+def _start_value(problem: tuple[Any, Array]) -> tuple[Array, Array]:
+    mdp = problem[0].mdp().unshaped
+    policy, illegal = _made_legal(mdp, problem[1])
+    return mdp.start_value(policy_evaluation(mdp, policy).values), illegal.any()
+
+
+def _expected_return(problem: tuple[Any, Array]) -> tuple[Array, Array]:
+    mdp = problem[0].mdp().unshaped
+    policy, illegal = _made_legal(mdp, problem[1])
+    return horizon.expected_return(mdp, policy, problem[0].time_limit), illegal.any()
+
+
+def _reaches_an_illegal_action(problem: tuple[Any, Array]) -> Array:
+    mdp = problem[0].mdp()
+    policy, illegal = _made_legal(mdp, problem[1])
+    reached = chains.reachable(Backups.of(mdp, 1.0).following(policy), mdp.start > 0)
+    return jnp.any(reached[: len(policy)] & illegal)
 
 
 class Judge:
-    """Scores a policy for each run of a tile, [run, state] or [run, state, action], in that run's environment."""
+    """Scores a policy for each run of a tile, [run, state] or [run, state, action], in that run's environment.
+
+    A policy is illegal if an episode can reach a state in which it may take an action that is not available.
+    """
 
     def __init__(self, envs: Batch, optimum: np.ndarray) -> None:
-        self.optimum, self.model_size = optimum, model_size(envs.take(0).tree)
+        self.optimum = optimum
+        self.model_size = model_size(envs.take(0).tree)
+        self.in_turn = float64_is_on_a_cpu() and not is_small(envs.take(0).tree)
         with in_float64(envs) as envs:
             self.envs = jax.device_put(envs)
 
     def losses(self, policies: Array) -> np.ndarray:
-        """The optimal start value less each policy's. It is infinite for one that pays for ever."""
-        values = self._each(start_value, policies)
-        # An optimal policy can come out a rounding error above the optimum.
-        return np.maximum(np.subtract(self.optimum, values, out=np.zeros_like(values), where=values != self.optimum), 0)
+        """The optimal start value less each policy's. It is infinite for one that is illegal or pays for ever."""
+        problems = self._problems(policies)
+        values, suspect = map_exactly(_start_value, problems, len(policies), self.model_size)
+        losses = self.optimum - np.where(self._illegal(problems, suspect), -np.inf, values)
+        return np.where(losses > -_ROUNDING * np.maximum(np.abs(self.optimum), 1), np.maximum(losses, 0), losses)
 
     def returns(self, policies: Array) -> np.ndarray:
-        """Each policy's expected undiscounted return within the time limit."""
-        return self._each(_expected_return, policies)
+        """Each policy's expected undiscounted return within the time limit, or NaN if it is illegal."""
+        problems = self._problems(policies)
+        if self.in_turn:
+            returns, suspect = map_exactly_in_turn(_expected_return, problems, len(policies))
+        else:
+            returns, suspect = map_exactly(_expected_return, problems, len(policies), self.model_size)
+        return np.where(self._illegal(problems, suspect), np.nan, returns)
 
-    def _each(self, function: Any, policies: Array) -> np.ndarray:
-        problems = Batch.arranged(lambda env, policy: (env, policy), self.envs, Batch.whole(policies))
-        return map_exactly(function, problems, len(policies), self.model_size)
+    def _problems(self, policies: Array) -> Batch:
+        return Batch.arranged(lambda env, policy: (env, policy), self.envs, Batch.whole(policies))
+
+    def _illegal(self, problems: Batch, suspect: np.ndarray) -> np.ndarray:
+        if not suspect.any():
+            return suspect
+        return map_exactly(_reaches_an_illegal_action, problems, len(suspect), self.model_size)

@@ -50,7 +50,7 @@ class Trained:
 def train(
     key: Array, agent: Any, env: Any, steps: Any, episodes: Any, reports: int | None, keep_buffers: bool
 ) -> Trained:
-    agent = loop.prepared(agent, env)
+    """`agent` has been prepared."""
     per_update = loop.steps_per_update(agent) if episodes is None else 1
     if is_traced((steps, episodes)):
         total, reports = (steps if episodes is None else episodes) // per_update, reports or STEP_REPORTS

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.distributions import tabulated
+from jaxrl.core.errors import InputError
 from jaxrl.engine import loop, scoring
 from jaxrl.engine.backends import Backend
 from jaxrl.engine.following import follower
@@ -89,7 +91,8 @@ def report(
         if reference is not None and hasattr(agent, "utility"):
             measures["rms_error"] = scoring.rms_error(agent, carry.learned, reference)
         measures |= {name: agent.utility(carry.learned, state) for name, state in watched.items()}
-        measures |= agent.measures(carry.learned) if hasattr(agent, "measures") else {}
+        if hasattr(agent, "measures"):
+            measures |= {name: jnp.asarray(value, float) for name, value in agent.measures(carry.learned).items()}
         if with_policy:
             measures["policy"] = _policy(setup, carry)
         return Tally.empty(), measures
@@ -98,7 +101,20 @@ def report(
 
 
 def _policy(setup: Setup, carry: Carry) -> Array:
-    return tabulated(functools.partial(setup.agent.policy, carry.learned), setup.env.observation_space.size)
+    states, actions = setup.env.observation_space.size, setup.env.action_space.size
+    table = tabulated(functools.partial(setup.agent.policy, carry.learned), states)
+    is_actions = table.ndim == 1 and np.issubdtype(table.dtype, np.integer)
+    if not (is_actions or table.shape == (states, actions)):
+        raise InputError(
+            f"policy() must give one integer, or a distribution over {actions} actions, "
+            f"not {table.dtype} of shape {table.shape[1:]}."
+        )
+    return table
+
+
+@jax.jit
+def measures(setups: Batch, learned: Any) -> dict[str, Array]:
+    return setups.map(lambda setup, learned: setup.agent.measures(learned), learned)
 
 
 @jax.jit

@@ -28,7 +28,8 @@ class Training:
         if saved is None:
             self.carry, self.reported, self.diverged_at = tiles.start(self.setups), 0, np.full(job.width, -1)
         else:
-            self.carry = jax.device_put(restored(tiles.start.eval_shape(self.setups), section(saved, "carry")), device)
+            leaves = section(saved, "carry").values()
+            self.carry = jax.device_put(restored(tiles.start.eval_shape(self.setups), leaves), device)
             self.reported, self.diverged_at = int(saved["reported"]), saved["diverged_at"]
         self.returns = np.full(job.width, np.nan)
         self.finished = False
@@ -73,9 +74,11 @@ class Training:
 
     def rehearse(self) -> None:
         """Compile what follows the training. This object is of no use afterwards."""
-        if self.job.scores_exactly or self.judge is None:
+        if self.job.loss_at_every_report or self.judge is None:
             self._report()
-        if not self.job.scores_exactly:
+        if self.job.has_exact_return:
+            self.judge.returns(tiles.policies(self.setups, self.carry))
+        else:
             tiles.start(self._followers())
 
     def finish(self, between_segments: Callable[[], None]) -> None:
@@ -100,7 +103,7 @@ class Training:
 
     def _report(self) -> None:
         is_last = self.reported == self.budget.reports - 1
-        scored = self.job.scores_exactly or (self.judge is not None and is_last)
+        scored = self.job.loss_at_every_report or (self.judge is not None and is_last)
         tally, measures = tiles.report(self.setups, self.carry, self.reference, self.job.watched, with_policy=scored)
         policies = measures.pop("policy", None)
         self.carry, row = self.carry._replace(tally=tally), jax.device_get(measures)
@@ -125,7 +128,7 @@ class Training:
         return tiles.followers_of(self.setups, emptied(self.carry.learned), episodes, self.evaluation_words, wanted)
 
     def _score(self, between_segments: Callable[[], None]) -> None:
-        if self.job.scores_exactly:
+        if self.job.has_exact_return:
             returns = self.judge.returns(tiles.policies(self.setups, self.carry))
         else:
             episodes, followers = self.job.procedure.evaluation_episodes, self._followers()

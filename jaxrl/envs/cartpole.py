@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrl.core import fields
@@ -46,6 +47,16 @@ class CartPole:
         cuts=_BOXES,
     )
     action_space = Discrete(2, ("left", "right"))
+
+    @property
+    def return_bounds(self) -> tuple[float, float]:
+        return 1, self.time_limit
+
+    @property
+    def observation_bounds(self) -> Box:
+        """`observation_space` has the bounds of the default limits, since it cannot depend on a traced field."""
+        reach = np.array([2 * self.position_limit, math.inf, 2 * self.angle_limit, math.inf])
+        return Box(tuple(-reach), tuple(reach))
 
     def reset(self, key: Array) -> Array:
         return jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -29,7 +30,9 @@ def _made(name: str) -> tuple[Any, Any]:
         import gymnax
     if name not in gymnax.registered_envs:
         raise unknown("gymnax environment", name, gymnax.registered_envs)
-    return gymnax.make(name)
+    # What is kept here must hold no tracer, even if it is first asked for under `jit`.
+    with jax.core.eval_context():
+        return gymnax.make(name)
 
 
 def _space(space: Any) -> Space:
@@ -38,6 +41,11 @@ def _space(space: Any) -> Space:
     if not hasattr(space, "low"):
         raise InputError(f"jaxrl takes discrete and box spaces, not {type(space).__name__}.")
     return Box(*(np.broadcast_to(bound, space.shape).ravel().tolist() for bound in (space.low, space.high)))
+
+
+def _spaces(env: Any, params: Any) -> tuple[Space, Space]:
+    with jax.core.eval_context():
+        return _space(env.observation_space(params)), _space(env.action_space(params))
 
 
 @struct
@@ -54,23 +62,18 @@ class Gymnax:
     @classmethod
     def named(cls, name: str) -> "Gymnax":
         env, params = _made(name)
-        return cls(
-            name,
-            _space(env.observation_space(params)),
-            _space(env.action_space(params)),
-            params,
-            getattr(params, _LIMIT),
-        )
+        return cls(name, *_spaces(env, params), params, getattr(params, _LIMIT))
 
-    def check(self) -> None:
+    def __check_init__(self) -> None:
         env, usual = _made(self.name)
         if is_traced(self.params):
             return
         for name, (instead, _) in {**_DERIVED, _LIMIT: ("time_limit", None)}.items():
             if getattr(self.params, name, None) != getattr(usual, name, None):
                 raise InputError(f"{name} follows from other fields. Set {instead} instead.")
-        if (actions := _space(env.action_space(self.params))) != self.action_space:
-            vars(self)["action_space"] = actions
+        observations, actions = _spaces(env, self.params)
+        object.__setattr__(self, "observation_space", observations)
+        object.__setattr__(self, "action_space", actions)
 
     @property
     def _current(self) -> Any:

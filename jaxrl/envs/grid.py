@@ -69,7 +69,7 @@ class GridWorld:
 
     action_space = Discrete(4, tuple(HEADINGS))
 
-    def check(self) -> None:
+    def __check_init__(self) -> None:
         _ = self._layout
 
     @property

@@ -61,7 +61,7 @@ class Programmed:
     observation_space = property(lambda self: _spaces(self.program, self.env.observation_space)[0])
     action_space = property(lambda self: _spaces(self.program, self.env.observation_space)[1])
 
-    def check(self) -> None:
+    def __check_init__(self) -> None:
         for action in self.program.actions:
             if not callable(action):
                 self._fixed(action)

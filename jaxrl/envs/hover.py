@@ -49,6 +49,10 @@ class Hover:
     )
     action_space = Box((-1, -1), (1, 1), ("collective", "cyclic"))
 
+    @property
+    def return_bounds(self) -> tuple[float, float]:
+        return 0.5, self.time_limit
+
     def reset(self, key: Array) -> Array:
         """The observation, and then the wind."""
         return jax.random.uniform(key, (8,), minval=-1, maxval=1) * jnp.array([0.5, 0.5, 0.1, 0.2, 0.2, 0.1, 0, 0])

@@ -34,5 +34,18 @@ def columns_of(transitions: Any, rewards: Any) -> tuple[list[np.ndarray], tuple[
         raise InputError(
             f"R must have shape {(states,)}, {(states, actions)} or {(actions, states, states)}, not {shape}."
         )
-    order = np.argsort(state, kind="stable")
+    allowed = np.flatnonzero(_is_allowed(state, action, probability, reward, actions))
+    order = allowed[np.argsort(state[allowed], kind="stable")]
     return [column[order] for column in (state, action, next_state, probability, reward)], (states, actions)
+
+
+def _is_allowed(
+    state: np.ndarray, action: np.ndarray, probability: np.ndarray, reward: np.ndarray, actions: int
+) -> np.ndarray:
+    """Whether to keep each transition. An action that can pay −∞ is forbidden."""
+    pairs = state.astype(np.int64) * actions + action
+    possible = probability != 0
+    allowed = possible & ~np.isin(pairs, pairs[possible & (reward == -np.inf)])
+    if (stranded := np.setdiff1d(state[possible], state[allowed])).size:
+        raise InputError(f"Every action of state {stranded[0]} pays −∞. For a terminal state, give P rows of zeros.")
+    return allowed

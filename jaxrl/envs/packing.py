@@ -1,6 +1,7 @@
 """From rows of transitions to a model of fixed width."""
 
 import dataclasses
+import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,15 @@ _ALWAYS_AFFORDABLE = 1_000_000
 Place = Callable[[int], str]
 
 
+def _column(values: Any) -> np.ndarray:
+    array = np.atleast_1d(values)
+    if array.dtype == object:
+        # Such as fractions, or a column of pandas that once held text.
+        is_number = all(isinstance(value, numbers.Real) for value in array.flat)
+        return array.astype(float) if is_number else array
+    return array
+
+
 class Rows(NamedTuple):
     """Columns of equal length."""
 
@@ -34,17 +44,21 @@ class Rows(NamedTuple):
     def checked(cls, *given: Any) -> "Rows":
         *columns, place = given
         try:
-            rows = cls(*np.broadcast_arrays(*map(np.atleast_1d, columns)))
+            rows = cls(*np.broadcast_arrays(*map(_column, columns)))
         except ValueError:
             raise InputError(f"The columns differ in length: {[np.size(column) for column in columns]}.") from None
         if not len(rows.state):
             raise InputError("There are no transitions.")
+        for name, column in zip(rows._fields, rows, strict=True):
+            if column.ndim != 1 or column.dtype.kind not in "biuf":
+                raise InputError(f"{name} must be a column of numbers, not {column.dtype} of shape {column.shape}.")
         rules = {
             name: (np.asarray(column % 1 == 0) & (column >= 0), "a whole number from 0")
             for name, column in zip(rows._fields[:3], rows, strict=False)
         }
         rules["probability"] = (rows.probability >= 0) & (rows.probability <= 1 + _SLACK), "from 0 to 1"
         rules["reward"] = np.abs(rows.reward) <= np.finfo(np.float32).max, "a finite number"
+        rules["terminated"] = np.isin(rows.terminated, [0, 1]), "true or false"
         for name, (valid, allowed) in rules.items():
             if not valid.all():
                 row = int(np.argmin(valid))

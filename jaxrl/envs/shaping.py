@@ -14,7 +14,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Outcome
 from jaxrl.core.spaces import Discrete
-from jaxrl.core.structs import struct
+from jaxrl.core.structs import is_traced, struct
 
 
 @struct
@@ -30,9 +30,9 @@ def _potential(given: Any) -> Potential:
         return given
     if callable(given):
         return Potential(None, given)
-    return Potential(
-        given if isinstance(given, jax.Array) else np.asarray_chkfinite(given, float).reshape(len(given)), None
-    )
+    if is_traced(given):
+        return Potential(given, None)
+    return Potential(np.asarray_chkfinite(given, float).reshape(len(given)), None)
 
 
 @struct
@@ -50,7 +50,7 @@ class Shaped:
     )
     scale: float = fields.real(1.0, "c, the potential's scale. 0 turns shaping off.")
 
-    def check(self) -> None:
+    def __check_init__(self) -> None:
         if self.potential is None and not hasattr(self.env, "potential"):
             raise InputError(f"{type(self.env).__name__} has no potential of its own. Give Shaped one.")
         table, space = getattr(self.potential, "table", None), self.observation_space
@@ -93,3 +93,8 @@ class Shaped:
             return dataclasses.replace(model, rewards=rewards, scores=model.unshaped.rewards)
 
         return shaped
+
+
+def unshaped(env: Any) -> Any:
+    """The environment inside any shaping."""
+    return unshaped(env.env) if isinstance(env, Shaped) else env

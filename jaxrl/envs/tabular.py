@@ -1,7 +1,8 @@
 """Any finite decision problem, from its transitions."""
 
+import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jaxrl.core.distributions import Categorical
 from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Outcome
-from jaxrl.core.spaces import Discrete
+from jaxrl.core.spaces import Discrete, as_label
 from jaxrl.core.structs import Constant, is_traced, struct
 from jaxrl.envs.matrices import columns_of
 from jaxrl.envs.packing import Rows, Starts, pack
@@ -73,13 +74,14 @@ class Tabular:
 
         Args:
             transitions: P, a [state, next state] matrix for each action. A row of zeros is an unavailable action.
-            rewards: R, as [state], [state, action], or a [state, next state] matrix for each action.
+            rewards: R, as [state], [state, action], or a [state, next state] matrix for each action. A reward of −∞
+                makes its action unavailable.
         """
         columns, (states, actions) = columns_of(transitions, rewards)
         options = {"states": states, "actions": actions} | options
         return cls.from_rows(*columns, place=lambda row: f"P[{columns[1][row]}], row {columns[0][row]}", **options)
 
-    def check(self) -> None:
+    def __check_init__(self) -> None:
         if self.start is not None:
             state = self.observation_space.index(self.start, "start")
             if not is_traced(self.model) and not np.any(self.model.probabilities[state] > 0):
@@ -118,8 +120,15 @@ class Tabular:
 
 
 def _space(given: Sequence[str] | int | None, highest: Any, kind: str) -> Discrete:
-    names = None if given is None or isinstance(given, int) else tuple(map(str, given))
-    size = len(names) if names is not None else given if isinstance(given, int) else int(highest) + 1
-    if highest >= size:
-        raise InputError(f"There is a {kind} numbered {highest}, but only {size} {kind}s.")
-    return Discrete(size, names)
+    if given is None:
+        return Discrete(highest + 1)
+    if isinstance(given, Sized) and getattr(given, "shape", None) != ():
+        space = Discrete(len(given), tuple(map(as_label, given)))
+        if len(set(space.labels)) < space.size:
+            repeated = collections.Counter(space.labels).most_common(1)[0][0]
+            raise InputError(f"Two {kind}s have the label {repeated!r}.")
+    else:
+        space = Discrete(fields.Number(1, whole=True).accept(f"{kind}s", given))
+    if highest >= space.size:
+        raise InputError(f"There is a {kind} numbered {highest}, but only {space.size} {kind}s.")
+    return space

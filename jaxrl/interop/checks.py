@@ -7,14 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents import Random
-from jaxrl.core import fields, keys, paths
+from jaxrl.core import fields, paths
 from jaxrl.core.batches import Batch, group
 from jaxrl.core.distributions import as_distribution
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Transition, is_finite
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.structs import fingerprint
-from jaxrl.engine import loop, single, tiles
+from jaxrl.engine import identity, loop, single, tiles
+from jaxrl.engine.checks import check_environments
+from jaxrl.envs.shaping import unshaped
 from jaxrl.interop.tracers import explaining_tracers
 from jaxrl.kernels import program
 from jaxrl.kernels.graph import Unsupported
@@ -58,8 +60,8 @@ def check_env(env: Any) -> str:
 
     def played(seed: int) -> Transition:
         def play(env: Any, run: Any) -> Transition:
-            key = keys.key_at(run, 0, 0, 0)
-            return loop.play(Random(), env, Random().init(key, env), key, _STEPS)[1]
+            key = jax.random.wrap_key_data(run, impl="threefry2x32")
+            return loop.play(Random(), env, Random().init(key, env), key, _STEPS)[1].transition
 
         return jax.device_get(jax.jit(play)(loop.as_arrays(env), np.array([0, seed], np.uint32)))
 
@@ -86,35 +88,21 @@ def check_env(env: Any) -> str:
             seen.shape[1:] == (space.size,),
             f"observe() must give {space.size} numbers in a flat vector, not shape {seen.shape[1:]}.",
         )
+        bounds = getattr(unshaped(env), "observation_bounds", space)
         _require(np.isfinite(seen).all(), "observe() gave NaN or infinity. Bound the state, or end the episode sooner.")
         _require(
-            np.all((seen >= np.array(space.low) - 1e-5) & (seen <= np.array(space.high) + 1e-5)),
+            np.all((seen >= np.array(bounds.low) - 1e-5) & (seen <= np.array(bounds.high) + 1e-5)),
             "observe() left observation_space. Widen its bounds.",
         )
     if is_finite(env):
+        check_environments([env])
         _check_model(model_of(env), steps, env)
     return _fusion(Random(), env)
 
 
 def _check_model(model: Any, steps: Transition, env: Any) -> None:
     states, actions = env.observation_space, env.action_space
-    shapes = {np.shape(each) for each in (model.successors, model.probabilities, model.rewards, model.terminated)}
-    _require(
-        len(shapes) == 1 and model.successors.ndim == 3 and model.successors.shape[1] == actions.size,
-        f"mdp() must give four arrays of one shape, [state, {actions.size}, outcome], not {shapes}.",
-    )
     totals = model.probabilities.sum(axis=-1)
-    for state, action in np.argwhere(
-        ~(np.isclose(totals, 1, atol=1e-5) | (totals == 0)) | (model.probabilities < 0).any(axis=-1)
-    ):
-        raise InputError(
-            f"In mdp(), the probabilities of state {state} and action {action} sum to "
-            f"{totals[state, action]:.6g}. Make them sum to 1, or to 0 if it is unavailable."
-        )
-    _require(np.isclose(model.start.sum(), 1, atol=1e-5), "In mdp(), start must sum to 1.")
-    _require(
-        0 <= model.successors.min() <= model.successors.max() < len(totals), "In mdp(), a successor is not a state."
-    )
     _require(
         np.all(model.terminated | (totals.sum(axis=1) > 0)[model.successors] | (model.probabilities == 0)),
         "In mdp(), mark each transition into a terminal state as terminated.",
@@ -149,6 +137,7 @@ def check_agent(agent: Any, env: Any) -> str:
         return single.train(jax.random.key(0), agent, env, steps, None, 1, False)
 
     with explaining_tracers():
+        identity.of_run(agent, env)
         run = trained()
         _require(
             not run.diverged,

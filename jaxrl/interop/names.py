@@ -1,9 +1,7 @@
 """Environments and agents from their names."""
 
 import dataclasses
-import importlib
 import os
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,9 @@ import jax
 
 from jaxrl import agents, envs
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.interop import from_gymnasium, from_gymnax, maps, reading, transitions
+from jaxrl.core.values import check_values
+from jaxrl.envs.from_gymnax import Gymnax
+from jaxrl.interop import from_gymnasium, maps, modules, reading, transitions
 
 _ENVIRONMENT = ("reset", "step", "observe", "observation_space", "action_space", "discount", "time_limit")
 _AGENT = ("init", "act", "update", "policy")
@@ -26,64 +26,81 @@ ENVIRONMENT_FORMS = {
 }
 
 
+class Located(str):
+    """A name that was written in a file. Any path in it is from `folder`."""
+
+    folder: Path
+
+    @classmethod
+    def within(cls, folder: Path, name: str) -> "Located":
+        located = cls(name)
+        located.folder = folder
+        return located
+
+
 def environment(given: Any) -> Any:
     if isinstance(given, str | os.PathLike):
-        given = _environment_named(os.fspath(given))
+        given = _environment_named(os.fspath(given), _folder_of(given))
     return _checked(given, "environment", _ENVIRONMENT)
 
 
 def agent(given: Any) -> Any:
     if isinstance(given, str):
-        given = _named(given, "agent", agents.NAMES, ["module:Name"])
+        given = _named(given, _folder_of(given), "agent", agents.NAMES, ["module:Name"])
     return _checked(
         given, "agent", tuple(name for name in _AGENT if name != "act" or not getattr(given, "offline", False))
     )
 
 
+def _folder_of(name: Any) -> Path:
+    return name.folder if isinstance(name, Located) else Path()
+
+
 def agent_or_environment(name: str) -> Any:
-    found = _environment_named(name)
+    found = _environment_named(name, Path())
     return agent(found) if hasattr(found, "update") else environment(found)
 
 
-def _environment_named(name: str) -> Any:
+def _environment_named(name: str, folder: Path) -> Any:
     if "\n" in name:
         return maps.parse(name)
     prefix, colon, rest = name.partition(":")
     makers: dict[str, Callable[[str], Any]] = {
-        "shaped": lambda inner: envs.Shaped(environment(inner)),
+        "shaped": lambda inner: envs.Shaped(environment(Located.within(folder, inner))),
         "gymnasium": from_gymnasium.convert,
-        "gymnax": from_gymnax.Gymnax.named,
+        "gymnax": Gymnax.named,
     }
     if colon and prefix.lower() in makers:
         return makers[prefix.lower()](rest)
-    match Path(name).suffix.lower():
+    path = folder / os.path.expanduser(name)
+    match path.suffix.lower():
         case ".csv" | ".tsv":
-            return transitions.read(name)
+            return transitions.read(path)
         case ".txt":
-            return maps.parse(reading.read_text(name), name)
-    return _named(name, "environment", envs.NAMES, list(ENVIRONMENT_FORMS))
+            text = reading.read_text(path)
+            return transitions.read(path) if transitions.is_table(text) else maps.parse(text, str(path))
+    return _named(name, folder, "environment", envs.NAMES, list(ENVIRONMENT_FORMS))
 
 
-def _named(name: str, kind: str, known: Mapping[str, Callable[[], Any]], forms: list[str]) -> Any:
+def _named(name: str, folder: Path, kind: str, known: Mapping[str, Callable[[], Any]], forms: list[str]) -> Any:
     if ":" in name:
-        return _imported(*name.rsplit(":", 1))
+        return _imported(folder, *name.rsplit(":", 1))
     if name.lower() not in known:
         raise unknown(kind, name, [*known, *forms])
     return known[name.lower()]
 
 
-def _imported(module_name: str, name: str) -> Any:
-    """From an installed module, one in the current folder, or a `.py` file."""
-    folder = Path(module_name).parent if module_name.endswith(".py") else Path()
-    module_name = Path(module_name).stem if module_name.endswith(".py") else module_name
-    if str(folder.resolve()) not in sys.path:
-        sys.path.append(str(folder.resolve()))
-    try:
-        module = importlib.import_module(module_name or "?")
-    except ModuleNotFoundError as error:
-        raise InputError(f"Cannot import {module_name!r}: {error}.") from None
+def _imported(folder: Path, source: str, name: str) -> Any:
+    """From a `.py` file, or a module. In a study file, a module beside that file comes first."""
+    beside = folder.joinpath(*source.split(".")[:-1], f"{source.rpartition('.')[2]}.py")
+    if source.endswith(".py"):
+        module = modules.by_path(folder / os.path.expanduser(source))
+    elif folder != Path() and beside.is_file():
+        module = modules.by_path(beside)
+    else:
+        module = modules.by_name(source)
     if not hasattr(module, name):
-        raise unknown(f"name in {module_name}", name, (each for each in vars(module) if not each.startswith("_")))
+        raise unknown(f"name in {source}", name, (each for each in vars(module) if not each.startswith("_")))
     return getattr(module, name)
 
 
@@ -93,4 +110,5 @@ def _checked(given: Any, kind: str, needs: tuple[str, ...]) -> Any:
         raise InputError(f"{type(made).__name__} is not an {kind}: it has no {', '.join(missing)}.")
     if not dataclasses.is_dataclass(made) or jax.tree_util.all_leaves([made]):
         raise InputError(f"{type(made).__name__} must be a dataclass and a pytree. Decorate it with @jaxrl.struct.")
+    check_values(made)
     return made

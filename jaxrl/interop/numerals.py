@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from jaxrl.core.errors import InputError
 
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+_SPACE_BETWEEN_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:[\s'’]\d{3})+(?![\d/])")
+# An apostrophe in front is how a spreadsheet is told to keep a number as text.
+_SPACE_BY_A_SIGN = re.compile(r"^'|(?<=[-+/])\s+|\s+(?=[/%])")
 
 
 def decimal_marks(texts: Iterable[str]) -> set[str]:
@@ -15,7 +18,10 @@ def decimal_marks(texts: Iterable[str]) -> set[str]:
 
 
 def parse(text: str, marks: set[str]) -> float:
-    text = re.sub(r"[\s'’]", "", text).replace("−", "-").replace("–", "-")
+    text = text.replace("−", "-").replace("–", "-")
+    text = _SPACE_BY_A_SIGN.sub("", _SPACE_BETWEEN_THOUSANDS.sub(lambda found: re.sub(r"\D", "", found[0]), text))
+    if "_" in text:
+        raise ValueError(text)
     if text.endswith("%"):
         return parse(text[:-1], marks) / 100
     if text.count("/") == 1:

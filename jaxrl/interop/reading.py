@@ -18,6 +18,7 @@ _TITLE_LINES = 50
 # With more rows alive at once, Python's garbage collector takes most of the time.
 _ROWS_AT_ONCE = 256
 _SEPARATORS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?\d[\d.,/]*")
 _BARE_CELL = re.compile(r"(?:^|(?<=,))[ ]*(\(\d+, ?\d+\))[ ]*(?=,|$)")
 
 
@@ -33,23 +34,56 @@ def read_text(path: str | Path) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _likeliest_header(lines: Iterable[str], required: Sequence[str]) -> tuple[list[str], list[str], str]:
+    """The first line with the most of the required names: the lines up to it, its cells, and their separator."""
+    read: list[str] = []
+    most, best = 0, (list[str](), list[str](), ",")
+    for line in itertools.islice(lines, _TITLE_LINES):
+        read.append(line)
+        for separator in _SEPARATORS:
+            cells = _cells(line, separator)
+            found = len(set(map(column_name, required)) & set(map(column_name, cells)))
+            if found > most:
+                most, best = found, (read.copy(), cells, separator)
+        if most == len(required):
+            break
+    return best
+
+
+def has_header(text: str, required: Sequence[str], least: int) -> bool:
+    """Whether a line near the top has `least` of these names."""
+    cells = _likeliest_header(text[: csv.field_size_limit()].splitlines(), required)[1]
+    return len(set(map(column_name, required)) & set(map(column_name, cells))) >= least
+
+
 def _header(path: str | Path, lines: Iterable[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
     """The number of the header's line, the separator, and the names."""
-    nearest: tuple[int, int, list[str]] = (0, 0, [])
-    for number, line in enumerate(itertools.islice(lines, _TITLE_LINES), 1):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = list(map(column_name, cells))
-            found = sum(column_name(name) in names for name in required)
-            if found == len(required):
-                return number, separator, names
-            nearest = max(nearest, (found, -number, cells))
-    if not nearest[0]:
+    read, cells, separator = _likeliest_header(lines, required)
+    names = list(map(column_name, cells))
+    if not read:
         raise InputError(f"{path} has no header line with the columns {', '.join(required)}.")
-    missing = [name for name in required if column_name(name) not in map(column_name, nearest[2])]
-    raise InputError(
-        f"{path}, line {-nearest[1]}: the header has no column {', '.join(missing)}. It has: {', '.join(nearest[2])}."
-    )
+    if missing := [name for name in required if column_name(name) not in names]:
+        raise InputError(
+            f"{path}, line {len(read)}: the header has no column {', '.join(missing)}. It has: {', '.join(cells)}."
+        )
+    for number, line in enumerate(read[:-1], 1):
+        above = [cell.strip() for cell in _cells(_quoted(line, separator), separator)]
+        filled = dict(zip(names, above, strict=False))
+        has_every_column = len(above) >= len(names) - 1 and all(filled.get(column_name(name)) for name in required)
+        if has_every_column and not line.startswith("#") and any(map(_NUMBER.fullmatch, above)):
+            raise InputError(
+                f"{path}, line {number} seems to be a row, but the header is below it, on line {len(read)}."
+            )
+    return len(read), separator, [name or f"unnamed:{place}" for place, name in enumerate(names)]
+
+
+def _quoted(line: str, separator: str) -> str:
+    """A grid's labels hold a comma, and people do not quote them."""
+    return _BARE_CELL.sub(r'"\1"', line) if separator == "," and "(" in line else line
 
 
 def read_sheet(path: str | Path, required: Sequence[str]) -> Sheet:
@@ -57,12 +91,11 @@ def read_sheet(path: str | Path, required: Sequence[str]) -> Sheet:
     lines = io.StringIO(read_text(path))
     try:
         header_line, separator, names = _header(path, lines, required)
-        if repeated := [name for name in names if name and names.count(name) > 1]:
+        if repeated := [name for name in names if names.count(name) > 1]:
             raise InputError(f"{path}, line {header_line}: the column {repeated[0]!r} appears twice.")
-        # A grid's labels hold a comma, and people do not quote them.
-        quoted = (_BARE_CELL.sub(r'"\1"', line) if separator == "," and "(" in line else line for line in lines)
+        quoted = (_quoted(line, separator) if "(" in line else line for line in lines)
         reader = csv.reader(quoted, delimiter=separator, skipinitialspace=True)
-        blocks, numbers, width = [], [], len(names)
+        blocks, numbers, width, last_line = [], [], len(names), header_line
         while rows := [(header_line + reader.line_num, row) for row in itertools.islice(reader, _ROWS_AT_ONCE)]:
             for number, row in rows:
                 if len(row) > width and "".join(row[width:]).strip():
@@ -71,6 +104,9 @@ def read_sheet(path: str | Path, required: Sequence[str]) -> Sheet:
                         f"Quote any cell that holds {separator!r}."
                     )
             kept = [(number, row) for number, row in rows if not _is_comment(row)]
+            if rows[-1][0] - last_line > len(rows):
+                _refuse_swallowed_rows(path, rows, separator, width)
+            last_line = rows[-1][0]
             cells = np.array([row if len(row) == width else (row + [""] * width)[:width] for _, row in kept], TEXT)
             blocks.append(np.strings.strip(cells.reshape(-1, width)))
             numbers.append(np.array([number for number, _ in kept], int))
@@ -81,8 +117,20 @@ def read_sheet(path: str | Path, required: Sequence[str]) -> Sheet:
     cells = np.concatenate(blocks)
     filled = np.any(cells != "", axis=1)
     line_numbers = np.concatenate(numbers)[filled]
-    columns = {name: cells[filled, at] for at, name in enumerate(names) if name}
-    return Sheet(columns, lambda row: f"{path}, line {line_numbers[row]}")
+    columns = {name: cells[filled, at] for at, name in enumerate(names)}
+    return Sheet(
+        columns, lambda row: f"{path}, line {line_numbers[row]}", str(path), has_decimal_point=separator != ";"
+    )
+
+
+def _refuse_swallowed_rows(path: str | Path, rows: list[tuple[int, list[str]]], separator: str, width: int) -> None:
+    """A quoted note may run over several lines, but so does a cell whose quote was left open."""
+    for number, row in rows:
+        later_lines = [line for cell in row for line in cell.split("\n")[1:]]
+        if any(line.count(separator) >= width - 2 > 0 for line in later_lines):
+            raise InputError(
+                f"{path}, line {number}: a cell that ends here holds whole rows. Is a quote left open above?"
+            )
 
 
 def _is_comment(row: list[str]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.files import as_plain_text
-from jaxrl.interop import numerals
+from jaxrl.interop import numerals, spellings
 
 TEXT = np.dtypes.StringDType()
 _FLAGS = {
@@ -28,21 +28,37 @@ def column_name(text: Any) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Sheet:
-    """Columns of text or of numbers, found by name however it is spelt. `place` names a row in an error."""
+    """Columns of text or of numbers, found by name however it is spelt.
+
+    Attributes:
+        place: names a row in an error, as `source` names the whole.
+        has_decimal_point: whether 1.000 is known to mean one, where no number has a comma.
+    """
 
     columns: Mapping[str, np.ndarray]
     place: Callable[[int], str]
+    source: str = "The table"
+    has_decimal_point: bool = True
 
     @classmethod
     def of(cls, columns: Mapping[Any, Any]) -> "Sheet":
         """From a mapping of arrays, or a pandas table."""
         arrays = {column_name(name): np.asarray(columns[name]) for name in columns}
+        if len(arrays) < len(list(columns)):
+            raise InputError(f"A column appears twice, in different spellings, among: {', '.join(map(str, columns))}.")
         if len({len(array) for array in arrays.values()}) != 1:
             raise InputError(f"The columns must be equally long, not {[len(array) for array in arrays.values()]}.")
         return cls(
             {name: _as_text(array) if array.dtype.kind in "OU" else array for name, array in arrays.items()},
             "Row {}".format,
         )
+
+    def with_columns(self, columns: Mapping[str, np.ndarray]) -> "Sheet":
+        return dataclasses.replace(self, columns=columns)
+
+    def rows(self, chosen: np.ndarray) -> "Sheet":
+        columns = {name: column[chosen] for name, column in self.columns.items()}
+        return dataclasses.replace(self, columns=columns, place=lambda row: self.place(chosen[row]))
 
     def has(self, name: str) -> bool:
         return column_name(name) in self.columns
@@ -57,9 +73,9 @@ class Sheet:
 
     def blank(self, name: str) -> np.ndarray:
         column = self[name]
-        return (
-            column == "" if self.is_text(name) else np.isnan(column.reshape(len(column), -1).astype(float)).all(axis=1)
-        )
+        if self.is_text(name):
+            return column == ""
+        return np.isnan(column.reshape(len(column), -1).astype(float)).all(axis=1)
 
     def require(self, valid: np.ndarray, complaint: Callable[[int], object]) -> None:
         """Refuse the first row that is not valid."""
@@ -79,29 +95,44 @@ class Sheet:
             )
         return list(numbers), codes
 
-    def looked_up(self, name: str, labels: Sequence[str], kind: str, if_blank: int) -> np.ndarray:
-        """A column of known labels as their numbers. Case and spaces matter only where they tell labels apart."""
-        blank = self.blank(name)
-        if not self.is_text(name):
-            numbers = np.where(blank, 0, self[name])
-            valid = (numbers % 1 == 0) & (numbers >= 0) & (numbers < len(labels))
-            self.require(valid, lambda row: f"{kind}s are numbered from 0 to {len(labels) - 1}, not {numbers[row]}.")
-            return np.where(blank, if_blank, numbers).astype(np.int32)
-        loose: dict[str, int | None] = {}
-        for number, label in enumerate(labels):
-            loose[_loosely(label)] = None if _loosely(label) in loose else number
-        exact = {text: number for number, label in enumerate(labels) for text in (as_plain_text(label), label)} | {
-            "": if_blank
-        }
-        find = functools.cache(lambda label: exact.get(label, loose.get(_loosely(label))))
-        found = list(map(find, self[name]))
-        self.require(np.not_equal(found, None), lambda row: unknown(kind, self[name][row], labels))  # type: ignore[call-overload]
-        return np.array(found, np.int32)
+    def looked_up(
+        self, name: str, labels: Sequence[str], kind: str, if_blank: int, or_numbers: bool = False
+    ) -> np.ndarray:
+        """A column of known labels as their numbers. Spelling matters only where it tells labels apart.
+
+        Unless some label is a number, a column of numbers counts the labels from 0. `or_numbers` lets text do so too.
+        """
+        column = np.where(self.blank(name), "", self[name].astype(TEXT))
+        texts = list(dict.fromkeys(column.tolist()))
+        exact = {text: number for number, label in enumerate(labels) for text in (as_plain_text(label), label)}
+        found: dict[str, int | None] = {text: exact.get(text) if text else if_blank for text in texts}
+        if strangers := [text for text, number in found.items() if number is None]:
+            loose: dict[str, int | None] = {}
+            for number, label in enumerate(spellings.plain(labels)):
+                loose[label] = None if label in loose else number
+            if (or_numbers or not self.is_text(name)) and not any(label.lstrip("-").isdigit() for label in loose):
+                loose |= {str(number): number for number in range(len(labels))}
+            found |= zip(strangers, map(loose.get, spellings.plain(strangers)), strict=True)
+        numbers = list(map(found.get, column.tolist()))
+        self.require(np.not_equal(numbers, None), lambda row: unknown(kind, column[row], labels))  # type: ignore[call-overload]
+        return np.array(numbers, np.int32)
 
     def flags(self, name: str) -> np.ndarray:
         texts = np.strings.lower(self[name].astype(TEXT))
         self.require(np.isin(texts, list(_FLAGS)), lambda row: f"{name} must be true or false, not {texts[row]!r}.")
         return np.isin(texts, [text for text, value in _FLAGS.items() if value])
+
+    def holds_flags(self, name: str) -> bool:
+        """Whether every cell is true, false or empty, and some are true."""
+        texts = np.strings.lower(self[name].astype(TEXT))
+        trues = [text for text, value in _FLAGS.items() if value]
+        return texts.ndim == 1 and bool(np.isin(texts, list(_FLAGS)).all() and np.isin(texts, trues).any())
+
+    def holds_numbers(self, name: str) -> bool:
+        try:
+            return self.numbers(name)[0].ndim == 1
+        except InputError:
+            return False
 
     def require_filled(self, name: str) -> None:
         self.require(~self.blank(name), lambda _: f"{name} is empty.")
@@ -110,7 +141,8 @@ class Sheet:
         """Finite numbers, with NaN for blanks where allowed. Together the columns show which mark is decimal."""
         texts = [self[name] for name in names if self.is_text(name)]
         has_commas = any(np.any(np.strings.find(column, ",") >= 0) for column in texts)
-        marks = numerals.decimal_marks(itertools.chain(*texts)) if has_commas else {"."}
+        is_plain = self.has_decimal_point and not has_commas
+        marks = {"."} if is_plain else numerals.decimal_marks(itertools.chain(*texts))
 
         def of(name: str) -> np.ndarray:
             if not may_be_blank:
@@ -123,7 +155,7 @@ class Sheet:
         return list(map(of, names))
 
     def _parsed(self, name: str, marks: set[str]) -> np.ndarray:
-        if marks == {"."}:
+        if marks == {"."} and not np.any(np.strings.find(self[name], "_") >= 0):
             try:
                 return self[name].astype(float)
             except ValueError:
@@ -141,7 +173,3 @@ class Sheet:
 
 def _as_text(array: np.ndarray) -> np.ndarray:
     return np.array(["" if cell is None or cell != cell else str(cell).strip() for cell in array], TEXT)
-
-
-def _loosely(label: str) -> str:
-    return "".join(label.split()).casefold()

@@ -13,20 +13,22 @@ import numpy as np
 from jaxrl.core import files
 from jaxrl.core.errors import InputError
 from jaxrl.core.files import as_plain_text
-from jaxrl.core.protocols import is_finite
+from jaxrl.core.protocols import Outcome, is_finite
 from jaxrl.core.spaces import Box, Discrete, as_label
 from jaxrl.core.trials import UNKNOWN, Trials
+from jaxrl.engine import loop
+from jaxrl.envs import GridWorld, Tabular
+from jaxrl.interop import trial_columns
 from jaxrl.interop.reading import read_sheet
-from jaxrl.interop.sheets import Sheet, column_name
+from jaxrl.interop.sheets import Sheet
+from jaxrl.interop.trial_columns import action_columns
 from jaxrl.planning.solution import model_of
-
-_RESERVED = {"episode", "step", "t", "time", "action", "reward", "terminated", "truncated", "done"}
 
 
 def load(env: Any, source: Any, use_model: bool = True) -> Trials:
     """`source` is a path, a mapping of columns, or for discrete states a list of episodes, each a list of states."""
     if isinstance(source, Trials):
-        return source
+        return _fitted(env, source)
     if isinstance(source, str | os.PathLike):
         needed = ["episode", "state"] if isinstance(env.observation_space, Discrete) else ["episode"]
         return _from_sheet(env, read_sheet(os.fspath(source), needed), use_model)
@@ -42,103 +44,87 @@ def load(env: Any, source: Any, use_model: bool = True) -> Trials:
     return _from_sheet(env, Sheet.of(source), use_model)
 
 
-def _vectors(sheet: Sheet, space: Box, whole: str, names: list[str], may_be_blank: bool) -> np.ndarray:
-    """[row, entry], from one column of vectors or from a column for each entry."""
-    names = [whole] if sheet.has(whole) else names
-    vectors = np.column_stack(sheet.numbers(*names, may_be_blank=may_be_blank))
-    if vectors.shape[1] != space.size:
-        raise InputError(f"Expected {space.size} numbers in each {whole}, as the columns {', '.join(space.labels)}.")
-    missing = np.isnan(vectors)
-    sheet.require(missing.all(axis=1) | ~missing.any(axis=1), lambda _: f"only part of the {whole} is given.")
-    return vectors
-
-
-def _observation_columns(sheet: Sheet, space: Box) -> list[str]:
-    """Those with the entries' own names, or else, in order, all that mean nothing else."""
-    if all(map(sheet.has, space.labels)) or sheet.has("state"):
-        return list(space.labels)
-    others = [name for name in sheet.columns if name not in _RESERVED and not name.startswith(("next", "action"))]
-    if len(others) != space.size or set(others) & set(map(column_name, space.labels)):
-        raise InputError(
-            f"Expected a column for each of {', '.join(space.labels)}, but found: {', '.join(others) or 'none'}."
-        )
-    return others
-
-
-def _observations(sheet: Sheet, space: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's observation, the successor that it states, and whether it states one."""
-    if isinstance(space, Discrete):
-        sheet.require_filled("state")
-        obs = sheet.looked_up("state", space.labels, "state", UNKNOWN)
-        after = (
-            sheet.looked_up("next_state", space.labels, "state", UNKNOWN)
-            if sheet.has("next_state")
-            else 0 * obs + UNKNOWN
-        )
-        return obs, after, after != UNKNOWN
-    names = _observation_columns(sheet, space)
-    obs, later = _vectors(sheet, space, "state", names, False), [f"next_{name}" for name in names]
-    stated = sheet.has("next_state") or all(map(sheet.has, later))
-    after = _vectors(sheet, space, "next_state", later, True) if stated else np.full_like(obs, np.nan)
-    return obs, after, ~np.isnan(after[:, 0])
-
-
-def action_columns(space: Box) -> list[str]:
-    return ["action"] if space.size == 1 else [f"action_{label}" for label in space.labels]
-
-
-def _actions(sheet: Sheet, space: Any, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's action, and whether it has one: an episode may end in a row that gives only the final state."""
-    if isinstance(space, Box):
-        actions = _vectors(sheet, space, "action", action_columns(space), True)
-        acts = ~np.isnan(actions[:, 0])
-    elif sheet.has("action"):
-        labels, texts = space.labels, set(sheet["action"].tolist()) - {""}
-        numbered = tuple(map(str, range(space.size)))
-        by_number = texts <= set(numbered) and not any(label.isdigit() for label in labels)
-        actions = sheet.looked_up("action", numbered if by_number else labels, "action", UNKNOWN)
-        acts = actions != UNKNOWN
-    else:
-        return np.full(len(last), UNKNOWN if space.size > 1 else 0, np.int32), ~last | sheet.has("next_state")
-    sheet.require(acts | last, lambda _: "action is empty, but the episode goes on.")
-    return actions, acts
-
-
-def _in_order(sheet: Sheet) -> tuple[Sheet, np.ndarray]:
-    """The rows by episode, and by `step` if there is such a column; and their episodes' numbers."""
-    _, (episode,) = sheet.coded("episode")
-    steps = sheet.numbers("step")[0] if sheet.has("step") else np.arange(len(episode))
-    order = np.lexsort((steps, episode))
-    ordered = Sheet(
-        {name: column[order] for name, column in sheet.columns.items()}, lambda row: sheet.place(order[row])
-    )
-    again = np.append(False, (np.diff(episode[order]) == 0) & (np.diff(steps[order]) == 0))
-    ordered.require(~again, lambda _: "this step of this episode is given twice.")
-    return ordered, episode[order]
-
-
 def _from_sheet(env: Any, sheet: Sheet, use_model: bool) -> Trials:
-    sheet, episode = _in_order(sheet)
+    trial_columns.check_labels(env.observation_space)
+    sheet, episode, given_at = trial_columns.in_order(sheet)
     last = np.diff(episode, append=UNKNOWN) != 0
-    obs, after, stated = _observations(sheet, env.observation_space)
-    action, acts = _actions(sheet, env.action_space, last)
+    obs, after, stated, read = trial_columns.observations(sheet, env.observation_space)
+    action, acts = trial_columns.actions(sheet, env.action_space, last, stated)
+    is_timed = _has_durations(env)
+    read += [*action_columns(env.action_space), *(["duration", "discount"] if is_timed else [])]
+    trial_columns.refuse_misnamed(sheet, read, is_finite(env))
+
     following = np.roll(obs, -1, axis=0)
     same = np.isclose(after, following, rtol=0, atol=1e-4).reshape(len(obs), -1).all(axis=1)
     sheet.require(last | ~stated | same, lambda _: "the next state is not the state of the episode's next row.")
+    _check_no_gaps(sheet, given_at, ~last & ~stated, is_finite(env))
     complete = ~last | stated
     after[~last], after[~complete] = following[~last], obs[~complete]
-    reward = sheet.numbers("reward", may_be_blank=True)[0] if sheet.has("reward") else np.full(len(obs), np.nan)
-    terminated = sheet.flags("terminated") if sheet.has("terminated") else np.zeros(len(obs), bool)
+
+    def numbers(name: str) -> np.ndarray:
+        return sheet.numbers(name, may_be_blank=True)[0] if sheet.has(name) else np.full(len(obs), np.nan)
+
+    def flags(name: str) -> np.ndarray:
+        found = sheet.flags(name) if sheet.has(name) else np.zeros(len(obs), bool)
+        # A last row that gives only the final state speaks for the step that led to it.
+        return found | (np.roll(found & ~acts, -1) & ~last)
+
     if not acts.any():
         raise InputError("The trials hold no steps.")
     rows = np.flatnonzero(acts)
-    steps = Sheet({}, lambda step: sheet.place(rows[step]))
-    trials = jax.tree.map(
-        lambda column: column[rows], Trials(episode, obs, action, reward, after, terminated, complete)
+    whole = Trials(episode, obs, action, numbers("reward"), after, flags("terminated"), complete)
+    if is_timed:
+        whole = dataclasses.replace(whole, duration=numbers("duration"), discount=numbers("discount"))
+        sheet.require(~(whole.duration < 0), lambda _: "duration must be 0 or more.")
+    sheet.require(
+        acts | ~(np.abs(whole.reward) > 0), lambda _: "a reward belongs in the row of the step that earned it."
     )
+    trials, steps = jax.tree.map(lambda column: column[rows], whole), sheet.with_columns({}).rows(rows)
     trials = dataclasses.replace(trials, episode=np.unique(trials.episode, return_inverse=True)[1])
     steps.require(trials.last | ~trials.terminated, lambda _: "the episode has terminated, but more steps follow.")
+    steps.require(trials.last | ~flags("truncated")[rows], lambda _: "the episode is cut short, but more steps follow.")
     return _checked(env, trials, steps) if use_model and is_finite(env) else trials
+
+
+def _has_durations(env: Any) -> bool:
+    """Whether a step may take a time other than 1, as a program's does."""
+
+    def first_step(env: Any) -> Outcome:
+        key = jax.random.key(0)
+        return Outcome.of(env.step(key, loop.begin(env, key).state, env.action_space.example))
+
+    return not isinstance(env, GridWorld | Tabular) and jax.eval_shape(first_step, env).duration is not None
+
+
+def _check_no_gaps(sheet: Sheet, given_at: np.ndarray, relies_on_next_row: np.ndarray, has_model: bool) -> None:
+    """Where a row's successor is taken from the next row, none may be missing between them."""
+    strides = np.diff(given_at, append=np.inf)
+    follows = ~relies_on_next_row | (strides == 1)
+    if sheet.has("step") and np.any(strides[relies_on_next_row] == 1) and np.all(given_at % 1 == 0):
+        sheet.require(follows, lambda row: f"step {given_at[row] + 1:.0f} of this episode is missing.")
+    elif not (sheet.has("step") or has_model):
+        sheet.require(
+            follows,
+            lambda _: "this episode goes on further down. Give each episode its own label, or add a step column.",
+        )
+
+
+def _fitted(env: Any, trials: Trials) -> Trials:
+    """Recorded elsewhere, they may be of another environment."""
+    steps = Sheet({}, lambda step: f"Step {step + 1} of the trials")
+    pairs = [(trials.obs, env.observation_space), (trials.next_obs, env.observation_space)]
+    for values, space in pairs + [(trials.action, env.action_space)] * trials.has_actions:
+        shape = () if isinstance(space, Discrete) else (space.size,)
+        if np.shape(values)[1:] != shape:
+            raise InputError("These trials were recorded with other observations or actions than this environment has.")
+        if isinstance(space, Discrete):
+            complaint = f"this environment's numbers end at {space.size - 1}, so they were recorded in another."
+            steps.require((values >= 0) & (values < space.size), lambda _, complaint=complaint: complaint)  # type: ignore[misc]
+    if (trials.duration is not None) != _has_durations(env):
+        raise InputError(
+            "Either these trials or this environment has steps that vary in length, and the other has not."
+        )
+    return trials
 
 
 def _checked(env: Any, trials: Trials, steps: Sheet) -> Trials:
@@ -176,8 +162,17 @@ def _checked(env: Any, trials: Trials, steps: Sheet) -> Trials:
     settled = np.where((low == high)[which] & trials.complete, low[which], np.nan)
     ends = np.all(model.terminated[cases[:, 0]], axis=(1, 2), where=fits)[which] & trials.complete
     steps.require(trials.last | ~ends, lambda _: "the episode ends with this step, but more follow.")
+    may_end = np.any(model.terminated[cases[:, 0]], axis=(1, 2), where=fits)[which] | ~trials.complete
+    steps.require(
+        may_end | ~trials.terminated,
+        lambda _: "terminated is true, but this step cannot end the task. A time limit is no termination.",
+    )
     reward = np.where(np.isnan(trials.reward), settled, trials.reward)
     return dataclasses.replace(trials, reward=reward, terminated=trials.terminated | ends)
+
+
+def _texts(numbers: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(numbers), "", numbers.astype(str))
 
 
 def save(env: Any, trials: Trials, path: Path) -> None:
@@ -187,19 +182,24 @@ def save(env: Any, trials: Trials, path: Path) -> None:
         return dict(zip(map(as_plain_text, names), values.T.astype(str), strict=True))
 
     seen, actions = env.observation_space, env.action_space
+    trial_columns.check_labels(seen)
+    trials = _fitted(env, trials)
     entries = list(seen.labels) if isinstance(seen, Box) else []
     after = columns_of(seen, trials.next_obs, "next_state", [f"next_{entry}" for entry in entries])
     columns = {
         "episode": trials.episode,
         **columns_of(seen, trials.obs, "state", entries),
         **(columns_of(actions, trials.action, "action", action_columns(actions)) if trials.has_actions else {}),
-        "reward": np.where(np.isnan(trials.reward), "", trials.reward.astype(str)),
+        "reward": _texts(trials.reward),
         **{name: np.where(trials.complete, values, "") for name, values in after.items()},
         "terminated": trials.terminated.astype(int),
     }
+    if trials.duration is not None:
+        columns |= {"duration": _texts(trials.duration), "discount": _texts(trials.discount)}
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
     content = text.getvalue().encode()
-    if path.is_file() and path.stat().st_size and not path.read_bytes().startswith(content[: content.index(b"\n") + 1]):
-        raise InputError(f"{path} exists and is not a recording of this environment, so it is left as it is.")
+    # The same recording with more episodes begins with the same ones, so nothing is lost.
+    if path.is_file() and not content.startswith(path.read_bytes()):
+        raise InputError(f"{path} holds something else than the start of this recording, so it is left as it is.")
     files.write(path, content)

@@ -18,6 +18,7 @@ from jaxrl.core.mdp import MDP
 from jaxrl.core.structs import struct
 
 MOST_DENSE = 32
+MOST_UNROLLED = 32
 
 
 @struct
@@ -44,6 +45,14 @@ class Backups:
 
     def ahead(self, values: Array) -> Array:
         return weighted_sum(self.weights, take(values, self.successors))
+
+    def finite_ahead(self) -> Callable[[Array], Array]:
+        """`ahead` for finite values, made once to be called in a loop."""
+        if self.weights.shape[-1] > MOST_UNROLLED:
+            return self.ahead
+        # With an array for each outcome, a call is one vectorised pass with no inner loop.
+        outcomes = list(zip(jnp.unstack(self.weights, axis=-1), jnp.unstack(self.successors, axis=-1), strict=True))
+        return lambda values: functools.reduce(jnp.add, (weight * take(values, at) for weight, at in outcomes))
 
     def __call__(self, values: Array) -> Array:
         return self.reward + self.ahead(values)
@@ -171,18 +180,3 @@ def occupancy(chain: Backups, start: Array) -> Array:
         return later, total + present
 
     return lax.while_loop(lambda state: state[0].sum() > 1e-5, advance, (start, jnp.zeros_like(start)))[1]
-
-
-def total_within(chain: Backups, start: Array, steps: Array | int) -> Array:
-    """The expected sum of the first `steps` rewards, from the distribution `start`."""
-
-    def unfinished(state: tuple[Array, Array, Array]) -> Array:
-        taken, _, surviving = state
-        return (taken < steps) & (jnp.sum(start * surviving) * steps > 1e-9)
-
-    def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        taken, totals, surviving = state
-        return taken + 1, chain(totals), chain.ahead(surviving)
-
-    first = jnp.zeros((), jnp.int32), jnp.zeros_like(chain.reward), jnp.ones_like(chain.reward)
-    return jnp.sum(start * lax.while_loop(unfinished, advance, first)[1])

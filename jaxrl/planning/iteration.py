@@ -1,46 +1,39 @@
 """Value iteration, policy iteration and policy evaluation, as pure functions of one MDP."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl.core.arrays import last_max
 from jaxrl.core.mdp import MDP
-from jaxrl.planning.chains import Backups, take, utilities
+from jaxrl.planning.chains import MOST_DENSE, MOST_UNROLLED, Backups, utilities
 
-_MOST_IMPROVEMENTS, _MOST_UNROLLED = 1000, 32
+_MOST_IMPROVEMENTS, _PATIENCE = 1000, 4
 
 
 class Answer(NamedTuple):
     values: Array  # [state]
     q: Array  # [state, action]
     policy: Array  # [state]
-    converged: Array
+    settled: Array  # whether the planner finished, even if some values are infinite
 
 
-def _bellman_operator(mdp: MDP, backups: Backups) -> Callable[[Array], Array]:
+def bellman_operator(mdp: MDP, backups: Backups) -> Callable[[Array], Array]:
     """U ↦ maxₐ Q, for finite U."""
     _, actions, outcomes = backups.weights.shape
     rewards = jnp.where(mdp.available | mdp.terminal[:, None], backups.reward, -jnp.inf)
-    if actions * outcomes > _MOST_UNROLLED:
+    if actions * outcomes > MOST_UNROLLED:
         return lambda values: jnp.max(rewards + backups.ahead(values), axis=1)
-    # With an array over states for each action and outcome, a sweep is one vectorised pass with no inner loops.
-    successors, weights = (
-        [jnp.unstack(each, axis=1) for each in jnp.unstack(array, axis=1)]
-        for array in (backups.successors, backups.weights)
-    )
-    rewards_of = jnp.unstack(rewards, axis=1)
 
-    def operator(values: Array) -> Array:
-        def action_value(reward: Array, successors: Sequence[Array], weights: Sequence[Array]) -> Array:
-            return sum((weight * take(values, at) for at, weight in zip(successors, weights, strict=True)), reward)
+    def of_action(action: int) -> tuple[Array, Callable[[Array], Array]]:
+        return rewards[:, action], jax.tree.map(lambda array: array[:, action], backups).finite_ahead()
 
-        return functools.reduce(jnp.maximum, map(action_value, rewards_of, successors, weights))
-
-    return operator
+    by_action = list(map(of_action, range(actions)))
+    return lambda values: functools.reduce(jnp.maximum, (reward + ahead(values) for reward, ahead in by_action))
 
 
 def _action_values(mdp: MDP, backups: Backups, values: Array) -> Array:
@@ -54,7 +47,7 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
     (MacQueen, 1966). That proves nothing at γ = 1 and takes long near it, so there policy iteration finishes the work.
     """
     backups = Backups.of(mdp)
-    operator, dtype = _bellman_operator(mdp, backups), backups.reward.dtype
+    operator, dtype = bellman_operator(mdp, backups), backups.reward.dtype
     most_sweeps = min(max(200, 4 * len(mdp.start)), 10_000)
     horizon = (mdp.depth + mdp.discount) / (1 - jnp.asarray(mdp.discount, dtype))
     # The end of an episode is one more state, which no sweep changes. Instant steps spoil the two-sided bound too.
@@ -96,18 +89,50 @@ def policy_evaluation(mdp: MDP, policy: Array) -> Answer:
     backups = Backups.of(mdp)
     values = utilities(backups.following(policy))
     likeliest = policy if policy.ndim == 1 else jnp.argmax(policy, axis=1)
-    return Answer(values, _action_values(mdp, backups, values), likeliest, jnp.all(jnp.isfinite(values)))
+    return Answer(values, _action_values(mdp, backups, values), likeliest, jnp.ones((), bool))
+
+
+def _greedy(backups: Backups, q: Array, policy: Array) -> tuple[Array, Array]:
+    """The policy with each action changed for one that is better by more than rounding; and whether any was."""
+    current = q[jnp.arange(len(policy)), policy]
+    scale = last_max(jnp.abs(backups.reward)) + jnp.where(jnp.isfinite(current), jnp.abs(current), 0)
+    better = last_max(q) > current + float(jnp.finfo(q.dtype).eps) ** 0.75 * scale
+    return jnp.where(better, jnp.argmax(q, axis=1).astype(jnp.int32), policy), jnp.any(better)
+
+
+def _look_ahead(mdp: MDP, backups: Backups, q: Array, policy: Array, changed: Array) -> Array:
+    """Go on improving a policy by backups alone, until it has stood for a few.
+
+    In a chain, each change of action shows only the next one. An exact evaluation for each would take too long.
+    """
+
+    class Sweep(NamedTuple):
+        number: Array
+        last_change: Array
+        q: Array
+        policy: Array
+
+    def advance(last: Sweep) -> Sweep:
+        values = jnp.where(mdp.terminal, 0, last.q[jnp.arange(len(policy)), last.policy])
+        q = _action_values(mdp, backups, values)
+        improved, changed = _greedy(backups, q, last.policy)
+        return Sweep(last.number + 1, jnp.where(changed, last.number, last.last_change), q, improved)
+
+    def unfinished(last: Sweep) -> Array:
+        return changed & (last.number < len(policy)) & (last.number - last.last_change < _PATIENCE)
+
+    zero = jnp.zeros((), jnp.int32)
+    return lax.while_loop(unfinished, advance, Sweep(zero, zero, q, policy)).policy
 
 
 def _improve(mdp: MDP, answer: Answer) -> Answer:
-    """Policy iteration from `answer.policy`, unless the answer has converged.
+    """Policy iteration from `answer.policy`, unless the answer has settled.
 
     A policy that never ends has infinite utilities, among which no action looks better. So the first rounds use a
     discount just below 1, and the true one takes over once they are stable. An action changes only for one that is
     strictly better, which is why a tie never leads into a loop.
     """
-    eps = float(jnp.finfo(answer.values.dtype).eps)
-    softened = jnp.minimum(mdp.discount, 1 - eps**0.5)
+    softened = jnp.minimum(mdp.discount, 1 - float(jnp.finfo(answer.values.dtype).eps) ** 0.5)
 
     class Round(NamedTuple):
         number: Array
@@ -115,19 +140,16 @@ def _improve(mdp: MDP, answer: Answer) -> Answer:
         answer: Answer
 
     def improve(last: Round) -> Round:
-        backups, policy = Backups.of(mdp, last.discount), last.answer.policy
-        values = utilities(backups.following(policy))
+        backups = Backups.of(mdp, last.discount)
+        values = utilities(backups.following(last.answer.policy))
         q = _action_values(mdp, backups, values)
-        current = q[jnp.arange(len(policy)), policy]
-        scale = last_max(jnp.abs(backups.reward)) + jnp.where(jnp.isfinite(current), jnp.abs(current), 0)
-        better = last_max(q) > current + eps**0.75 * scale
-        stable = ~jnp.any(better)
-        policy = jnp.where(better, jnp.argmax(q, axis=1).astype(jnp.int32), policy)
-        answer = Answer(values, q, policy, stable & (last.discount == mdp.discount))
-        return Round(last.number + 1, jnp.where(stable, mdp.discount, last.discount), answer)
+        policy, changed = _greedy(backups, q, last.answer.policy)
+        if len(policy) > MOST_DENSE:
+            policy = _look_ahead(mdp, backups, q, policy, changed)
+        answer = Answer(values, q, policy, ~changed & (last.discount == mdp.discount))
+        return Round(last.number + 1, jnp.where(changed, last.discount, mdp.discount), answer)
 
     def unfinished(last: Round) -> Array:
-        return ~last.answer.converged & (last.number < _MOST_IMPROVEMENTS)
+        return ~last.answer.settled & (last.number < _MOST_IMPROVEMENTS)
 
-    answer = lax.while_loop(unfinished, improve, Round(jnp.zeros((), jnp.int32), softened, answer)).answer
-    return answer._replace(converged=answer.converged & jnp.all(jnp.isfinite(answer.values)))
+    return lax.while_loop(unfinished, improve, Round(jnp.zeros((), jnp.int32), softened, answer)).answer

@@ -33,6 +33,7 @@ class Solution:
         converged: true only if every value is finite and within the tolerance.
         start_value: the expected U of the first state.
         terminal: [state].
+        settled: whether the planner finished. If it did and has not converged, some utilities have no finite value.
     """
 
     values: Any
@@ -41,6 +42,7 @@ class Solution:
     converged: Any
     start_value: Any
     terminal: Any
+    settled: Any
     states: Discrete = fields.static()
     actions: Discrete = fields.static()
 
@@ -82,10 +84,19 @@ class Solution:
 
 def _solution(env: Any, planner: Callable[[MDP, Any], Answer], argument: Any) -> Solution:
     mdp, states = env.mdp(), env.observation_space
-    values, q, policy, converged = planner(mdp, argument)
+    values, q, policy, settled = planner(mdp, argument)
     seen = slice(states.size)
-    summary = converged, mdp.start_value(values), mdp.terminal[seen]
-    return Solution(values[seen], q[seen], policy[seen], *summary, states, env.action_space)
+    return Solution(
+        values=values[seen],
+        q=q[seen],
+        policy=policy[seen],
+        converged=settled & jnp.all(jnp.isfinite(values)),
+        start_value=mdp.start_value(values),
+        terminal=mdp.terminal[seen],
+        settled=settled,
+        states=states,
+        actions=env.action_space,
+    )
 
 
 @functools.cache

@@ -1,24 +1,55 @@
 """A study as people read it, in a terminal, a notebook or a report."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxrl.core import display
+from jaxrl.study.selection import Contest
 from jaxrl.study.statistics import COSTS
 
 if TYPE_CHECKING:
     from jaxrl.study.results import Study
+
+_MOST_TASKS = 10
+
+
+def _interval(summary: dict[str, Any], row: int) -> str:
+    low, high = summary["return_low"][row], summary["return_high"][row]
+    return "all seeds agree" if summary["seeds_agree"][row] else "-" if np.isnan(low) else f"{low:.4g} to {high:.4g}"
+
+
+def held_out_returns(study: "Study", most: int | None = None) -> dict[int, tuple[float, float, float]]:
+    """The fair score of the best row of each task, or of the first `most`."""
+    if study.retrial is not None:
+        return {study.retrial.row: study.best_return()}
+    best = study.summary["best"]
+    return {
+        int(rows[np.argmax(best[rows])]): study.return_of_winner(
+            Contest.within_task(study.scores, study.diverged, rows)
+        )
+        for rows in study.tasks.rows()[:most]
+        if best[rows].any()
+    }
+
+
+def _winners(study: "Study") -> Iterator[str]:
+    seeds = "seeds that did not choose it" if study.retrial is None else "fresh seeds"
+    for row, (estimate, low, high) in held_out_returns(study, _MOST_TASKS).items():
+        task = ", ".join(f"{name}={study.summary[name][row]}" for name in study.tasks.axes if name in study.varied)
+        if np.isfinite(low) or study.retrial is not None:
+            ends = f" ({low:.4g} to {high:.4g})" if np.isfinite(low) else ""
+            yield f"On {seeds}, the best{f' with {task}' if task else ''} returns {estimate:.4g}{ends}."
 
 
 def digest(study: "Study") -> tuple[dict[str, Any], list[str]]:
     """A shorter table, best first if it is long, and the sentences that go with it."""
     summary, count = study.summary, len(study.backends)
     rows = study.ranking if count > display.MOST_ROWS else np.arange(count)
-    ends = zip(summary["return_low"][rows], summary["return_high"][rows], strict=True)
     columns: dict[str, Any] = {name: [summary[name][row] for row in rows] for name in study.space.names}
     columns["return"] = [float(f"{value:.4g}") for value in summary["return"][rows]]
-    columns["95% interval"] = ["-" if np.isnan(low) else f"{low:.4g} to {high:.4g}" for low, high in ends]
+    columns["95% interval"] = [_interval(summary, row) for row in rows.tolist()]
     columns |= {name: np.round(summary[name][rows], 4) for name in (*COSTS, "diverged") if name in summary}
     steps = " to ".join(dict.fromkeys(f"{extreme(summary['steps']):,}" for extreme in (np.min, np.max)))
     notes = [f"{study.diverged.size:,} runs ({len(study.procedure.seeds):,} a row) of {steps} steps."]
@@ -29,9 +60,11 @@ def digest(study: "Study") -> tuple[dict[str, Any], list[str]]:
             "Diverged: a number became infinite or NaN, or an action or a state was illegal. "
             "Lower the rates, or try check_env and check_agent on your own code."
         )
-    if count > 1:
+    if "policy_loss" in summary and np.any(np.isnan(summary["policy_loss"]) & (summary["runs"] > 0)):
+        notes.append("No policy loss is given where there is no model, or the planner found no finite optimum.")
+    if count > study.tasks.count:
         columns["best"] = np.where(summary["best"], "best", np.where(summary["tied"], "tied", ""))[rows].tolist()
-        estimate, low, high = study.best_return()
-        if np.isfinite(low):
-            notes.append(f"On seeds that did not choose it, the best returns {estimate:.4g} ({low:.4g} to {high:.4g}).")
+        if study.tasks.count > 1:
+            notes.append(f"Each of the {study.tasks.count:,} tasks has its own best.")
+        notes += _winners(study)
     return columns, notes + [f"Back end {name}: {reason}." for name, reason in dict.fromkeys(study.backends) if name]

@@ -1,32 +1,38 @@
 """Agents and environments as JSON and arrays, and back without running any code.
 
-Reading never imports a module and never calls a constructor. A class is found only if the program has already
-imported it, and a function only if the caller hands it over. Anything else becomes an `Absent`.
+Reading never imports a module and never calls a constructor. Our own classes are those of `schema`. A class of the
+user's is found only if the program has already imported it, and a function only if the caller hands it over. Anything
+else becomes an `Absent`.
 """
 
-import contextlib
+import collections
 import dataclasses
+import enum
 import functools
 import hashlib
-import inspect
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl.core import keys
 from jaxrl.core.errors import InputError
 from jaxrl.core.structs import Constant
+from jaxrl.core.user_code import FILE_MODULE
 from jaxrl.engine.results import Arrays
+from jaxrl.study import schema
 
 
 @dataclasses.dataclass(frozen=True)
 class Absent:
-    """Stands for a class or a function of the user's that is not at hand."""
+    """Stands for a class, a function or another object of the user's that is not at hand."""
 
     name: str
+    fields: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    is_function: bool = False
 
     def __call__(self, *arguments: Any) -> Any:
         raise InputError(
@@ -34,133 +40,176 @@ class Absent:
         )
 
 
-def _is_ours(thing: Any) -> bool:
-    return getattr(thing, "__module__", "").split(".")[0] == "jaxrl"
-
-
-def _name(thing: Any) -> str:
-    """Our own classes go by their bare names, so that moving one between modules breaks no stored study."""
+def name_of(thing: Any) -> str:
+    """Of a class or a function of the user's. Any other object goes by its class."""
+    if isinstance(thing, functools.partial):
+        return "functools.partial"
     thing = thing if hasattr(thing, "__qualname__") else type(thing)
-    return thing.__qualname__ if _is_ours(thing) else f"{thing.__module__}.{thing.__qualname__}"
-
-
-@functools.cache
-def _digest(thing: Any) -> str | None:
-    """Tells an edited class or function of the user's from the one that was stored."""
-    if _is_ours(thing):
-        return None
-    members = (
-        [member for member in vars(thing).values() if inspect.isfunction(member)]
-        if isinstance(thing, type)
-        else [thing]
-    )
-    texts = []
-    for member in members:
-        with contextlib.suppress(OSError, TypeError):
-            texts.append(
-                ""
-                if _is_ours(member) or member.__code__.co_filename.endswith("structs.py")
-                else inspect.getsource(member)
-            )
-    return hashlib.sha256("".join(texts).encode()).hexdigest()[:16]
+    module = getattr(thing, "__module__", None) or ""
+    if module.split(".")[0] == "jaxrl":
+        return thing.__qualname__
+    return f"{module.removeprefix(FILE_MODULE)}.{thing.__qualname__}"
 
 
 def _is_named_tuple(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
-def encode(value: Any, arrays: Arrays, within: tuple[Any, ...] = ()) -> Any:
-    """JSON for a value. Its arrays are added to `arrays`, each under a digest of its content."""
-    inner = functools.partial(encode, arrays=arrays, within=within)
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    if isinstance(value, float):
-        return {"float": str(value)}
-    if isinstance(value, Constant):
-        return {"constant": inner(value.array)}
-    if isinstance(value, np.ndarray | jax.Array):
+def attributes_of(kind: type) -> Mapping[str, str] | None:
+    """The attribute for each stored field, or None if the class has no fields."""
+    if kind in schema.BY_CLASS:
+        return schema.BY_CLASS[kind].attributes
+    if dataclasses.is_dataclass(kind):
+        return {spec.name: spec.name for spec in dataclasses.fields(kind)}
+    return {name: name for name in kind._fields} if _is_named_tuple(kind) else None  # type: ignore[attr-defined]
+
+
+class Encoder:
+    """Gives JSON for values, and keeps their arrays in `arrays`, each under a hash of its content."""
+
+    def __init__(self) -> None:
+        self.arrays: Arrays = {}
+        self._functions: dict[str, list[Any]] = collections.defaultdict(list)
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, enum.Enum):
+            return {"enum": name_of(type(value)), "member": value.name}
+        if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        if isinstance(value, float):
+            return {"float": str(value)}
+        if isinstance(value, Constant):
+            return {"constant": self(value.array)}
+        if isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
+            return self._array(value)
+        if (attributes := attributes_of(type(value))) is not None:
+            record = schema.BY_CLASS.get(type(value))
+            fields = {stored: self(getattr(value, attribute)) for stored, attribute in attributes.items()}
+            return {"type": record.name if record else name_of(type(value)), "fields": fields}
+        if isinstance(value, list | tuple):
+            return {"tuple": list(map(self, value))} if isinstance(value, tuple) else list(map(self, value))
+        if isinstance(value, dict):
+            return {"pairs": [[self(key), self(each)] for key, each in value.items()]}
+        return self._by_name(value)
+
+    def _array(self, value: Any) -> dict[str, Any]:
+        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            return {"key": self(jax.random.key_data(value)), "generator": str(jax.random.key_impl(value))}
         array = np.asarray(value)
         name = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:24]
-        arrays[name] = array
-        return {"array": name}
-    kind = type(value)
-    if dataclasses.is_dataclass(kind) or _is_named_tuple(kind):
-        names = [spec.name for spec in dataclasses.fields(value)] if dataclasses.is_dataclass(kind) else value._fields
-        source = {"source": digest} if (digest := _digest(kind)) else {}  # type: ignore[arg-type]
-        return {"type": _name(kind), **source, "fields": {name: inner(getattr(value, name)) for name in names}}
-    if isinstance(value, list | tuple):
-        return {"tuple": list(map(inner, value))} if isinstance(value, tuple) else list(map(inner, value))
-    if isinstance(value, dict):
-        return {"pairs": [[inner(key), inner(each)] for key, each in value.items()]}
-    described: dict[str, Any] = {"function": _name(value)}
-    if inspect.isfunction(value) and not _is_ours(value) and value not in within:
-        held = [*(cell.cell_contents for cell in value.__closure__ or ()), *(value.__defaults__ or ())]
-        described |= {"source": _digest(value), "holds": encode(held, arrays, (*within, value))}
-    elif isinstance(value, functools.partial):
-        described["holds"] = inner([value.func, value.args, value.keywords])
-    return described
+        self.arrays[name] = array
+        # NumPy's files keep only the bytes of a type such as bfloat16.
+        return {"array": name} if array.dtype.isbuiltin < 2 else {"array": name, "dtype": array.dtype.name}
+
+    def _by_name(self, value: Any) -> dict[str, Any]:
+        """Things that share a name, as lambdas do, are numbered in the order in which they are met."""
+        alike = self._functions[name_of(value)]
+        number = next((at for at, each in enumerate(alike) if each is value), len(alike))
+        alike[number : number + 1] = [value]
+        return {"function" if callable(value) else "object": name_of(value)} | ({"number": number} if number else {})
 
 
-def _classes() -> dict[str, type]:
-    """Ours, by name. No setting is made of a kernel's classes, and one of those is also called Table."""
-    found = {}
-    for name, module in list(sys.modules.items()):
-        for thing in list(vars(module).values()) if name.split(".")[0] == "jaxrl" else ():
-            if isinstance(thing, type) and _is_ours(thing) and not thing.__module__.startswith("jaxrl.kernels"):
-                found[_name(thing)] = thing
-    return found
+class Decoder:
+    """`using` holds the user's functions, and any classes that are to be used as they now are."""
 
+    def __init__(self, arrays: Arrays, using: Iterable[Any] = ()) -> None:
+        self.arrays = arrays
+        self.given: dict[str, list[Any]] = collections.defaultdict(list)
+        for thing in using:
+            self.given[name_of(thing)].append(thing)
 
-def decode(encoded: Any, arrays: Arrays, using: Iterable[Any] = ()) -> Any:
-    given, ours = {_name(thing): thing for thing in using}, _classes()
-
-    def class_named(name: str) -> Any:
-        module, _, last = name.rpartition(".")
-        kind = given.get(name) or ours.get(name) or getattr(sys.modules.get(module), "__dict__", {}).get(last)
-        if not isinstance(kind, type) or not (name in given or name in ours or _is_pytree(kind)):
-            return None
-        return kind if dataclasses.is_dataclass(kind) or _is_named_tuple(kind) else None
-
-    def instance(name: str, stored: dict[str, Any]) -> Any:
-        if (kind := class_named(name)) is None:
-            return Absent(name)
-        values = {field: value_of(each) for field, each in stored.items()}
-        if _is_named_tuple(kind):
-            return tuple.__new__(kind, [values[field] for field in kind._fields])
-        made = object.__new__(kind)
-        # A field that was added since takes its default.
-        for spec in dataclasses.fields(kind):
-            object.__setattr__(
-                made,
-                spec.name,
-                values[spec.name] if spec.default is dataclasses.MISSING else values.get(spec.name, spec.default),
-            )
-        return made
-
-    def value_of(node: Any) -> Any:
+    def __call__(self, node: Any) -> Any:
         match node:
             case list():
-                return list(map(value_of, node))
+                return list(map(self, node))
             case {"type": name, "fields": stored}:
-                return instance(name, stored)
-            case {"function": name}:
-                return given.get(name) or Absent(name)
+                return self._instance(name, {field: self(each) for field, each in stored.items()})
+            case {"function": name} | {"object": name}:
+                alike, number = self.given[name], node.get("number", 0)
+                return alike[number] if number < len(alike) else Absent(name, is_function="function" in node)
+            case {"enum": name, "member": member}:
+                kind = self._imported(name)
+                return kind.__members__.get(member, Absent(name)) if isinstance(kind, enum.EnumType) else Absent(name)
             case {"tuple": items}:
-                return tuple(map(value_of, items))
+                return tuple(map(self, items))
             case {"pairs": pairs}:
-                return dict(map(value_of, pairs))
+                return dict(map(self, pairs))
+            case {"array": name, "dtype": dtype}:
+                return self.arrays[name].view(dtype)
             case {"array": name}:
-                return arrays[name]
+                return self.arrays[name]
+            case {"key": words, "generator": generator}:
+                impl = keys.IMPL if self(words).shape[-1] == keys.WORDS else generator
+                return jax.random.wrap_key_data(self(words), impl=impl)
             case {"constant": array}:
-                return Constant(value_of(array))
+                return Constant(self(array))
             case {"float": text}:
                 return float(text)
         return node
 
-    return value_of(encoded)
+    def _imported(self, name: str) -> Any:
+        if self.given[name]:
+            return self.given[name][0]
+        module, _, last = name.rpartition(".")
+        spaces = (getattr(sys.modules.get(each), "__dict__", {}) for each in (FILE_MODULE + module, module))
+        return next((space[last] for space in spaces if last in space), None)
+
+    def _class(self, name: str) -> type | None:
+        if name in schema.BY_NAME:
+            return schema.BY_NAME[name].kind
+        kind = self._imported(name)
+        if not isinstance(kind, type) or attributes_of(kind) is None:
+            return None
+        # A file may not ask for just any class that happens to be imported.
+        return kind if self.given[name] or _is_named_tuple(kind) or jax.tree_util.is_tree_node(kind) else None
+
+    def _instance(self, name: str, stored: dict[str, Any]) -> Any:
+        if (kind := self._class(name)) is None:
+            return Absent(name, stored)
+        attributes = attributes_of(kind) or {}
+        # A field that was added since takes its default.
+        values = _defaults(kind) | {attributes[field]: value for field, value in stored.items() if field in attributes}
+        if set(attributes.values()) - values.keys():
+            return Absent(name, stored)
+        if _is_named_tuple(kind):
+            return tuple.__new__(kind, [values[field] for field in kind._fields])  # type: ignore[attr-defined]
+        made: Any = object.__new__(kind)
+        for attribute, value in values.items():
+            object.__setattr__(made, attribute, value)
+        return made
 
 
-def _is_pytree(kind: type) -> bool:
-    return dataclasses.is_dataclass(kind) and jax.tree_util.is_tree_node(kind)
+def _defaults(kind: Any) -> dict[str, Any]:
+    if _is_named_tuple(kind):
+        return dict(kind._field_defaults)
+    return {spec.name: spec.default for spec in dataclasses.fields(kind) if spec.default is not dataclasses.MISSING}
+
+
+def contents(value: Any) -> Iterator[Any]:
+    """A decoded value and all that is in it, static fields included."""
+    yield value
+    if isinstance(value, dict):
+        parts: Iterable[Any] = value.values()
+    elif isinstance(value, Absent):
+        parts = ()
+    elif (attributes := attributes_of(type(value))) is not None:
+        parts = (getattr(value, attribute) for attribute in attributes.values())
+    else:
+        parts = value if isinstance(value, list | tuple) else ()
+    for part in parts:
+        yield from contents(part)
+
+
+def leaf_names(state: Any) -> list[str]:
+    """The name under which each leaf of a learned state is stored: its path, in the schema's names."""
+    if jax.tree_util.all_leaves([state]):
+        return [""]
+    record = schema.BY_CLASS.get(type(state))
+    stored = {f".{attribute}": f".{name}" for name, attribute in record.attributes.items()} if record else {}
+    names = []
+    for path, child in jax.tree.leaves_with_path(state, is_leaf=lambda node: node is not state):
+        step = jax.tree_util.keystr(path)
+        names += [stored.get(step, step) + rest for rest in leaf_names(child)]
+    return names

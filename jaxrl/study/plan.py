@@ -6,76 +6,106 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import fields, keys
+from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import emptied
-from jaxrl.core.structs import struct
-from jaxrl.engine import loop
-from jaxrl.engine.results import Arrays, Procedure
+from jaxrl.core.spaces import SpacesOnly
+from jaxrl.engine import identity, loop
+from jaxrl.engine.results import Procedure
 from jaxrl.study import encoding
-from jaxrl.study.encoding import Absent
+from jaxrl.study.encoding import Absent, Decoder
 from jaxrl.study.space import Configuration, SearchSpace, configurations
 
+Code = dict[str, dict[str, str | None]]
 
-@struct
-class SpacesOnly:
-    """Stands for a stored environment whose class is not at hand. Most policies need no more."""
 
-    observation_space: Any = fields.data(static=True)
-    action_space: Any = fields.data(static=True)
-    time_limit: int = 1
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stored:
+    """What a loaded study's folder held: its description in the present format, and its manifest."""
+
+    description: dict[str, Any]
+    manifest: dict[str, Any]
+    decoder: Decoder
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
     """`labels` is `space` with a number or a text for each value.
 
-    A plan that was loaded keeps its `stored` description and spaces, and the `arrays` that those name.
+    Attributes:
+        code: for each group that has code of the user's, by its number, the hashes of what that code computes.
     """
 
     base: Configuration
     space: SearchSpace
     labels: SearchSpace
     procedure: Procedure
-    stored: tuple[Any, Any] | None = None
-    arrays: Arrays = dataclasses.field(default_factory=dict)
-    _recalled: dict[int, tuple[Any, Any, Any]] = dataclasses.field(default_factory=dict)
+    code: Code = dataclasses.field(default_factory=dict)
+    float64: bool = dataclasses.field(default_factory=lambda: bool(jax.config.read("jax_enable_x64")))
+    stored: Stored | None = None
+    _recalled: dict[int, tuple[Any, Any, Any, Any]] = dataclasses.field(default_factory=dict, init=False)
 
     def configuration(self, position: int) -> Configuration:
         return configurations(self.base, self.space.only(position))[0]
 
-    def spaces(self, places: np.ndarray) -> list[Any]:
+    def spaces(self, places: np.ndarray) -> list[SpacesOnly]:
         """Those of each group's environment."""
-        envs = (self.configuration(int(first)).env for first in np.unique(places[:, 0], return_index=True)[1])
-        return [SpacesOnly(env.observation_space, env.action_space, int(env.time_limit)) for env in envs]
+        firsts = np.unique(places[:, 0], return_index=True)[1]
+        return [SpacesOnly.of(self.configuration(int(first)).env) for first in firsts]
 
-    def recall(self, position: int, group: int) -> tuple[Any, Any, Any]:
-        """A configuration's agent and environment, and the shapes of what it learns."""
+    def recall(self, position: int, group: int) -> tuple[Any, Any, SpacesOnly, Any]:
+        """A configuration's agent and environment, the spaces that it learned in, and the shapes of what it learned."""
         if position not in self._recalled:
-            agent, env = self._at_hand(position, group)
-            agent = loop.prepared(agent, env)
-            shapes = jax.eval_shape(
-                lambda agent, env: loop.as_arrays(agent.init(_any_key(), env)), *loop.as_arrays((agent, env))
-            )
-            self._recalled[position] = agent, env, shapes if self.procedure.keep_buffers else emptied(shapes)
+            if self.stored is None:
+                config = self.configuration(position)
+                agent, env, spaces = loop.prepared(config.agent, config.env), config.env, SpacesOnly.of(config.env)
+            else:
+                agent, env, spaces = self._loaded(self.stored, position, group)
+            same_spaces = (env.observation_space, env.action_space) == (spaces.observation_space, spaces.action_space)
+            shapes = loop.learned_shapes(agent, env if same_spaces else spaces)
+            self._recalled[position] = agent, env, spaces, shapes if self.procedure.keep_buffers else emptied(shapes)
         return self._recalled[position]
 
-    def _at_hand(self, position: int, group: int) -> tuple[Any, Any]:
-        base, space = self.base, self.space.only(position)
+    def _loaded(self, stored: Stored, position: int, group: int) -> tuple[Any, Any, SpacesOnly]:
+        """The environment is only its spaces if its class is not at hand, or no longer does what it did."""
+        space = self.space.only(position)
         chosen = {name: values[0] for name, values in space.columns().items()}
-        agent, env = chosen.get("agent", base.agent), chosen.get("env", base.env)
-        for absent in _absent_classes(agent):
+        agent, env = chosen.get("agent", self.base.agent), chosen.get("env", self.base.env)
+        for absent in _absent_objects(agent):
             absent()
-        if self.stored is None or not _absent_classes(env):
-            config = configurations(base, space)[0]
-            return config.agent, config.env
-        config = Configuration(agent, encoding.decode(self.stored[1][group], self.arrays))
-        own = {name: [value] for name, value in chosen.items() if name != "agent" and config.agent_has(name)}
-        return configurations(config, SearchSpace.of(own))[0].agent, config.env
+        spaces = stored.decoder(stored.manifest["spaces"][group])
+        # The hashes of another release, or of another JAX, say nothing here.
+        hashes = self.code.get(str(group), {}) if stored.manifest.get("tracer") == identity.of_tracer() else {}
+        if _absent_objects(env):
+            alone = Configuration(agent, spaces)
+            own = {name: [value] for name, value in chosen.items() if name != "agent" and alone.agent_has(name)}
+            agent, env = configurations(alone, SearchSpace.of(own))[0].agent, spaces
+        else:
+            config = configurations(self.base, space)[0]
+            agent, env = config.agent, config.env
+            if hashes and _found_by_import(env, stored) and hashes["env"] != identity.of_environment(env):
+                env = spaces
+        try:
+            agent = loop.prepared(agent, env)
+        except InputError as error:
+            raise (spaces.missing() if env is spaces else error) from None
+        imported = _found_by_import(agent, stored)
+        if hashes and imported and hashes["acting"] != identity.of_acting(agent, env):
+            for absent in filter(lambda each: isinstance(each, Absent), encoding.contents(agent)):
+                absent()
+            raise InputError(
+                f"The policy of {', '.join(imported)} no longer computes what it did when the study was saved. Import "
+                "the class as it was, or to use it as it is now, pass it to load, as in load(folder, using=[...])."
+            )
+        return agent, env, spaces
 
 
-def _absent_classes(tree: Any) -> list[Absent]:
-    return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, Absent)]
+def _absent_objects(tree: Any) -> list[Absent]:
+    """An absent function says so when it is called, and may never be."""
+    return [each for each in encoding.contents(tree) if isinstance(each, Absent) and not each.is_function]
 
 
-def _any_key() -> jax.Array:
-    return keys.key_at(np.zeros(2, np.uint32), 0, 0, 0)  # type: ignore[arg-type]
+def _found_by_import(tree: Any, stored: Stored) -> list[str]:
+    """The user's classes in it that the caller did not hand over."""
+    kinds = (type(each) for each in encoding.contents(tree) if dataclasses.is_dataclass(each))
+    names = (encoding.name_of(kind) for kind in kinds if not kind.__module__.startswith("jaxrl."))
+    return [name for name in dict.fromkeys(names) if not stored.decoder.given[name]]

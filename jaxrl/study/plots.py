@@ -1,6 +1,6 @@
 """Pictures of a study. Each function gives Matplotlib's axes, to change or to save."""
 
-import warnings
+import collections
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
@@ -9,13 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.study import statistics
+from jaxrl.study.curves import summarised
 
 if TYPE_CHECKING:
     from jaxrl.study.results import Study
 
 _MOST_NAMED, _MOST_DRAWN, _MOST_TICKS, _MOST_ANNOTATED = 10, 300, 12, 100
-_BY_MEDIAN = (*statistics.COSTS, "distance")
 
 
 def plain(value: Any) -> str:
@@ -53,12 +52,7 @@ def curves(study: "Study", metric: str = "online_return", ax: Axes | None = None
     ax, marks, ranking = new_axes(ax), study.procedure.budget.marks, study.ranking
     others = ranking[_MOST_NAMED :: 1 + len(ranking) // _MOST_DRAWN]
     shown = np.concatenate([np.sort(ranking[:_MOST_NAMED]), others])
-    values = study.curves[metric][shown].astype(float)
-    if metric in _BY_MEDIAN:
-        with warnings.catch_warnings(action="ignore"):
-            centre, low, high = np.nanquantile(values, [0.5, 0.25, 0.75], axis=1, method="inverted_cdf")
-    else:
-        centre, low, high = statistics.band(values)
+    centre, low, high = summarised(study, metric, shown)
     for row, config in enumerate(shown):
         known = np.isfinite(centre[row])
         if row >= _MOST_NAMED:
@@ -134,7 +128,10 @@ def sensitivity(study: "Study", field: str, metric: str = "return", ax: Axes | N
 
 
 def heatmap(study: "Study", x: str, y: str, metric: str = "return", ax: Axes | None = None) -> Axes:
-    """A column of the table over two fields. Where others vary too, each cell shows its best configuration."""
+    """A column of the table over two fields. Where others vary too, each cell shows its best configuration.
+
+    If those others include the task, it shows the mean over the tasks of each one's best.
+    """
     columns, rows = (_column(study, name, study.space.names) for name in (x, y))
     ax, scores = new_axes(ax), np.array(_column(study, metric, list(study.summary)), float)
     if x == y:
@@ -145,9 +142,12 @@ def heatmap(study: "Study", x: str, y: str, metric: str = "return", ax: Axes | N
         ax.set(**{f"{side}scale": "log" for side, values in (("x", columns), ("y", rows)) if _spans_decades(values)})
     else:
         across, up = ({value: at for at, value in enumerate(dict.fromkeys(values))} for values in (columns, rows))
-        cells = np.full((len(up), len(across)), np.nan)
+        best_of_tasks = collections.defaultdict[tuple[int, int], dict[int, float]](dict)
         for config in study.ranking[::-1]:
-            cells[up[rows[config]], across[columns[config]]] = scores[config]
+            best_of_tasks[up[rows[config]], across[columns[config]]][study.tasks.numbers[config]] = scores[config]
+        cells = np.full((len(up), len(across)), np.nan)
+        for cell, bests in best_of_tasks.items():
+            cells[cell] = sum(map(float, bests.values())) / len(bests)
         picture = ax.imshow(np.ma.masked_invalid(cells), origin="lower", aspect="auto")
         for set_ticks, values in (ax.set_xticks, list(across)), (ax.set_yticks, list(up)):
             every = 1 + len(values) // _MOST_TICKS

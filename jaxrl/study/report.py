@@ -4,20 +4,27 @@ import base64
 import html
 import io
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxrl.core import display
+from jaxrl.core import display, files
+from jaxrl.core.errors import InputError
 from jaxrl.study import plots
 from jaxrl.study.digest import digest
+from jaxrl.study.folder import Folder
 from jaxrl.study.space import describe
 
 if TYPE_CHECKING:
     from jaxrl.study.results import Study
 
 _MOST_FIELDS = 6
+_HEAD = (
+    '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    "<title>jaxrl study</title>"
+)
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; color: #222 }
 table { border-collapse: collapse; font-size: 13px } div { overflow: auto; max-height: 30em }
@@ -54,9 +61,22 @@ def page(study: "Study") -> str:
     if len(varied) > 1:
         pictures.append(_picture("return by two fields", lambda ax: plots.heatmap(study, varied[0], varied[1], ax=ax)))
     return (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f"<title>jaxrl study</title><style>{_STYLE}</style><h1>jaxrl study</h1>"
+        f"{_HEAD}<style>{_STYLE}</style><h1>jaxrl study</h1>"
         f"<p>Agent: {html.escape(names[0])}<br>Environment: {html.escape(names[1])}</p>"
         f"<div>{display.table(columns)}</div>"
         f"<p>{'<br>'.join(map(html.escape, notes))}</p><p>{''.join(pictures)}</p></html>"
     )
+
+
+def write(study: "Study", folder: Path, target: Path) -> None:
+    """It replaces only a page of the study that is saved in `folder`."""
+    mark = f"<!-- study {Folder(folder).manifest()['identity']} -->".encode()
+    if target.is_file() and (old := target.read_bytes()):
+        is_own_page = old.endswith(b"</html>") and target.resolve() == (folder / "report.html").resolve()
+        if not (old.startswith(_HEAD.encode()) and (old.endswith(mark) or is_own_page)):
+            raise InputError(
+                f"{target} exists and is not this study's page, so it is left as it is. Give another --page."
+            )
+    elif target.parent.resolve() == folder.resolve() and target.suffix in (".json", ".csv", ".nc", ".npz"):
+        raise InputError(f"{target} could be taken for one of the study's own files. Give another --page.")
+    files.write(target, page(study).encode() + mark)

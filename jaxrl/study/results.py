@@ -11,23 +11,35 @@ from jaxrl.core import display
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.engine.policy import Policy
 from jaxrl.engine.results import Arrays, Procedure, restored
-from jaxrl.study import statistics
+from jaxrl.study import selection, statistics
 from jaxrl.study.digest import digest
+from jaxrl.study.encoding import leaf_names
 from jaxrl.study.plan import Plan
 from jaxrl.study.run import Run
-from jaxrl.study.space import SearchSpace
+from jaxrl.study.selection import Contest
+from jaxrl.study.space import SearchSpace, label_of
 from jaxrl.study.statistics import COSTS
+from jaxrl.study.tasks import Tasks, codes, numbered
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
     from matplotlib.axes import Axes
 
-COLUMNS = ("runs", "diverged", "steps", "backend", "best", "tied", "return", "return_low", "return_high")
+COLUMNS = ("runs", "diverged", "steps", "backend", "best", "tied", "return", "return_low", "return_high", "seeds_agree")
 RESERVED = {
     *COLUMNS, *COSTS, "seed", "step", "episode", "episodes", "online_return", "diverged_at", "backend_reason",
     "finished", "configuration",
 }  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Retrial:
+    """The runs of a search's winner on seeds that the search never saw. `seeds` and `scores` are [seed]."""
+
+    row: int
+    seeds: np.ndarray
+    scores: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +52,7 @@ class Study:
         backends: for each configuration, the back end that ran and why.
         places: each configuration's group, and its position there, [configuration, 2].
         learned: for each group, the leaves of its runs' states.
+        bounds: the least and the most return that a policy can expect, as far as is known, [configuration, 2].
     """
 
     plan: Plan
@@ -48,6 +61,9 @@ class Study:
     backends: list[Any]
     places: np.ndarray
     learned: list[Arrays]
+    tasks: Tasks
+    bounds: np.ndarray
+    retrial: Retrial | None = None
 
     @property
     def space(self) -> SearchSpace:
@@ -79,16 +95,19 @@ class Study:
         return dataclasses.replace(self, plan=plan)
 
     @functools.cached_property
+    def lowest_returns(self) -> np.ndarray:
+        """The lowest that each configuration ever recorded, or NaN if none of its runs has a final one."""
+        lowest_final = np.fmin.reduce(self.finals["return"], axis=1)
+        lowest_online = np.fmin.reduce(self.curves["online_return"], axis=(1, 2))
+        return np.minimum(lowest_final, np.fmin(lowest_final, lowest_online))
+
+    @functools.cached_property
     def scores(self) -> np.ndarray:
         """Each run's return, [configuration, seed]. A diverged run counts as the lowest that its configuration saw."""
         returns = self.finals["return"]
         if not self.diverged.any():
             return returns
-        lowest_final = np.fmin.reduce(returns, axis=1)
-        lowest = np.minimum(
-            lowest_final, np.fmin(lowest_final, np.fmin.reduce(self.curves["online_return"], axis=(1, 2)))
-        )
-        return np.where(self.diverged & self.finals["finished"], lowest[:, None], returns)
+        return np.where(self.diverged & self.finals["finished"], self.lowest_returns[:, None], returns)
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -97,37 +116,66 @@ class Study:
 
     def _summary(self, statistic: str) -> dict[str, Any]:
         diverged, finished = self.diverged.sum(axis=1), self.finals["finished"]
-        estimate, low, high = statistics.interval(self.scores, statistic)
-        best = statistics.winner(estimate, diverged)
+        estimate, low, high = statistics.interval(self.scores, statistic, bounds=self.bounds)
+        best, tied = selection.best_and_tied(self.scores, estimate, diverged, self.tasks.numbers)
         results = (
             finished.sum(axis=1),
             diverged,
             np.rint(self.finals["steps"].mean(axis=1)).astype(np.int64),
             [name for name, _ in self.backends],
-            np.arange(len(estimate)) == best,
-            np.zeros(len(estimate), bool) if best is None else statistics.tied_with(self.scores, best),
+            best,
+            tied,
             estimate,
             low,
             high,
+            statistics.all_agree(self.scores),
         )
         columns = self.space.columns() | dict(zip(COLUMNS, results, strict=True))
-        for cost in COSTS if "policy_loss" in self.curves else ():
-            last = self.curves[cost][..., -1] if cost in self.curves else np.nan * self.scores
-            columns[cost] = statistics.median_cost(last, self.diverged, finished)
+        if "policy_loss" in self.curves:
+            for cost in COSTS:
+                last = self.curves[cost][..., -1] if cost in self.curves else np.nan * self.scores
+                columns[cost] = statistics.median_cost(last, self.diverged, finished)
         return columns
 
     @property
     def ranking(self) -> np.ndarray:
-        """The configurations, best first."""
-        return statistics.ranking(self.summary["return"], self.summary["diverged"])
+        """The configurations: the best of each task, then the second best of each, and so on."""
+        return selection.ranking(self.summary["return"], self.summary["diverged"], self.tasks.numbers)
 
-    def best_return(self) -> tuple[float, float, float]:
-        """What to expect of the winner, and a 95% interval, free of the bias that choosing it puts on its row.
+    def contest(self, wanted: dict[str, Any]) -> Contest:
+        """Among the configurations with these values."""
+        rows = self._matching(wanted)
+        if not len(rows):
+            raise InputError(f"No configuration has {wanted}.")
+        tasks = numbered([self.tasks.numbers[rows]], len(rows))
+        # A search looked for the highest return, wherever it was to be found.
+        if tasks.max() == 0 or (self.retrial is not None and not wanted):
+            return Contest.within_task(self.scores, self.diverged, rows)
+        values = {name: codes(self.summary[name])[rows] for name in self.varied}
+        within = [each for each in values.values() if numbered([tasks, each], len(rows)).max() > tasks.max()]
+        if not within and any(np.ptp(each) for name, each in values.items() if name not in self.tasks.axes):
+            raise InputError(
+                "No two of these configurations have the same task, so none is better than another. "
+                f"Name a task by its {', '.join(self.tasks.axes)}."
+            )
+        found = Contest.across_tasks(self.scores[rows], self.diverged[rows], tasks, numbered(within, len(rows)))
+        return dataclasses.replace(found, rows=rows[found.rows])
 
-        Each tenth of the seeds is scored on the configuration that wins on the other seeds.
+    def best_return(self, settings: dict[str, Any] | None = None, /, **more: Any) -> tuple[float, float, float]:
+        """What to expect of the configuration of `best`, and a 95% interval, free of the luck that got it chosen.
+
+        A sweep's winner is chosen on some seeds and scored on the others. A search's has been run on fresh ones.
         """
-        estimate, low, high = statistics.interval(statistics.held_out(self.scores, self.diverged)[None])
-        return float(estimate[0]), float(low[0]), float(high[0])
+        return self.return_of_winner(self.contest((settings or {}) | more))
+
+    def return_of_winner(self, contest: Contest) -> tuple[float, float, float]:
+        if self.retrial is None:
+            return contest.winners_return(self.scores, self.bounds)
+        if contest.winner() != self.retrial.row:
+            # All the seeds guided the search, so none of them can give a fair score.
+            return np.nan, np.nan, np.nan
+        found = statistics.interval(self.retrial.scores[None], bounds=self.bounds[self.retrial.row])
+        return float(found[0][0]), float(found[1][0]), float(found[2][0])
 
     def chance_of_beating(self, first: dict[str, Any], second: dict[str, Any]) -> float:
         """The probability that a run with the first settings returns more than a run with the second."""
@@ -164,25 +212,33 @@ class Study:
             {**coordinates, "seed": np.asarray(self.procedure.seeds), budget.unit: budget.marks},
         )
 
-    def best(self) -> Run:
-        """The best run of the best configuration. Its score is the luckiest of many: quote `best_return()`."""
-        if not self.summary["best"].any():
+    def best(self, settings: dict[str, Any] | None = None, /, **more: Any) -> Run:
+        """The best run of the best configuration. Its score is the luckiest of many: quote `best_return()`.
+
+        Values such as `slip=0.2` name a task. Over several tasks, it takes the settings that do best across them, and
+        the run is from the first task.
+        """
+        config = self.contest((settings or {}) | more).winner()
+        if config is None:
             raise InputError("Every run diverged, so none is best." if self.complete else "No run has finished.")
-        config = int(np.argmax(self.summary["best"]))
         return self.run_at(config, int(np.nanargmax(self.finals["return"][config])))
 
+    def _matching(self, wanted: dict[str, Any]) -> np.ndarray:
+        matches = np.ones(len(self.backends), bool)
+        for name, value in wanted.items():
+            if name not in self.space.names:
+                raise unknown("axis", name, self.space.names)
+            matches &= [each == label_of(value) for each in self.summary[name]]
+        return np.flatnonzero(matches)
+
     def _find(self, wanted: dict[str, Any]) -> int:
-        names = self.space.names
-        for name in wanted.keys() - set(names):
-            raise unknown("axis", name, names)
-        found = [
-            at
-            for at in range(len(self.backends))
-            if all(self.summary[name][at] == value for name, value in wanted.items())
-        ]
-        if len(found) != 1:
-            raise InputError(f"{len(found)} configurations have {wanted}. Give one swept value for each of {names}.")
-        return found[0]
+        found = self._matching(wanted)
+        # A search may try the same values twice, and gets the same runs.
+        if len({tuple(self.summary[name][row] for name in self.space.names) for row in found}) != 1:
+            raise InputError(
+                f"{len(found)} configurations have {wanted}. Give one swept value for each of {self.space.names}."
+            )
+        return int(found[0])
 
     def run(self, settings: dict[str, Any] | None = None, /, seed: int | None = None, **more: Any) -> Run:
         """The run of a seed, by default the first, in the one configuration with these values."""
@@ -195,9 +251,12 @@ class Study:
         if not self.finals["steps"][config, seed]:
             raise InputError("The study was interrupted before this run began.")
         group, row = self.places[config].tolist()
-        agent, env, shapes = self.plan.recall(config, group)
-        leaves = {name: leaf[row * len(self.procedure.seeds) + seed] for name, leaf in self.learned[group].items()}
-        policy = Policy(agent, restored(shapes, leaves), env.observation_space, env.action_space)
+        agent, env, spaces, shapes = self.plan.recall(config, group)
+        names = leaf_names(shapes)
+        if set(names) != self.learned[group].keys():
+            raise InputError(f"The state of {type(agent).__name__} has changed since the study was saved.")
+        leaves = [self.learned[group][name][row * len(self.procedure.seeds) + seed] for name in names]
+        policy = Policy(agent, restored(shapes, leaves), spaces.observation_space, spaces.action_space)
         settings = {name: self.summary[name][config] for name in self.space.names}
         score, diverged = float(self.finals["return"][config, seed]), bool(self.diverged[config, seed])
         return Run(settings, self.procedure.seeds[seed], score, diverged, env, policy)

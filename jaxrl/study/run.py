@@ -4,10 +4,10 @@ import dataclasses
 from typing import Any
 
 from jaxrl.core.errors import InputError
+from jaxrl.core.spaces import SpacesOnly
 from jaxrl.engine.policy import Policy
 from jaxrl.planning.iteration import policy_evaluation
 from jaxrl.planning.solution import Solution, plan_stacked
-from jaxrl.study.plan import SpacesOnly
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,5 +37,7 @@ class Run:
     def evaluate(self) -> Solution:
         """The policy's exact utilities in a finite environment."""
         if isinstance(self.env, SpacesOnly):
-            raise InputError("This needs the environment's class. Import its module before you load the study.")
+            raise self.env.missing()
+        if self.diverged:
+            raise InputError("This run diverged, so its policy has no utilities.")
         return plan_stacked(policy_evaluation, [(self.env, self.policy.table())])[0]

@@ -25,6 +25,9 @@ class Range:
 
     def __post_init__(self) -> None:
         low, high = fields.Number().accept("low", self.low), fields.Number().accept("high", self.high)
+        fields.Flag().accept("log", self.log)
+        if fields.Flag().accept("whole", self.whole) and (low % 1 or high % 1):
+            raise InputError(f"A range of whole numbers needs whole ends, not {low:g} and {high:g}.")
         if low > high or (self.log and low <= 0):
             raise InputError(f"A range needs low ≤ high, and a log range needs low > 0, not {low:g} to {high:g}.")
 

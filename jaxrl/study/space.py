@@ -104,11 +104,15 @@ def listed(name: str, values: Any) -> list[Any]:
     return [value.item() if isinstance(value, np.generic) else value for value in items]
 
 
+def label_of(value: Any) -> Any:
+    """A number or a text."""
+    return value if isinstance(value, numbers.Real) else str(value) if isinstance(value, str) else describe(value)
+
+
 def _labels(values: list[Any]) -> list[Any]:
-    labels = [value if isinstance(value, numbers.Real | str) else describe(value) for value in values]
-    objects = list(
-        {id(value): label for label, value in zip(labels, values, strict=True) if label is not value}.values()
-    )
+    labels = list(map(label_of, values))
+    pairs = zip(labels, values, strict=True)
+    objects = list({id(value): label for label, value in pairs if not isinstance(value, numbers.Real | str)}.values())
     if len(set(objects)) == len(objects):
         return labels
     return [f"{label} #{position + 1}" for position, label in enumerate(labels)]

@@ -1,12 +1,14 @@
 """Saving and loading studies."""
 
 import csv
-import dataclasses
+import functools
 import importlib.metadata
 import io
 import os
 import platform
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,40 +16,55 @@ import numpy as np
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.files import as_plain_text
+from jaxrl.engine import identity
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.results import Arrays, Procedure, section
-from jaxrl.study import encoding
-from jaxrl.study.folder import Folder, packed, unpacked
-from jaxrl.study.plan import Plan
+from jaxrl.study import tasks
+from jaxrl.study.encoding import Decoder, Encoder
+from jaxrl.study.folder import ARRAYS, DATA, TABLE, Folder, Writer, load_arrays
+from jaxrl.study.migration import migrated
+from jaxrl.study.plan import Plan, Stored
 from jaxrl.study.space import Axis, Configuration, SearchSpace
+from jaxrl.study.statistics import UNBOUNDED
 
 if TYPE_CHECKING:
     from jaxrl.study.results import Study
 
-# NetCDF 3 has neither booleans nor 64-bit integers.
+_PLAIN_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
+# NetCDF 3 counts a variable's bytes in an int32.
+_MOST_IN_NETCDF_3 = 2**31 - 4
+# It has neither booleans nor 64-bit integers.
 _STORED_AS = {"finished": (np.int8, bool), "steps": (float, np.int64), "diverged_at": (float, np.int64)}
 
 
-def description(plan: Plan, arrays: Arrays) -> dict[str, Any]:
+def description(plan: Plan, encode: Encoder) -> dict[str, Any]:
     """Everything that decides the results. Two studies are the same if this is."""
-    procedure = dataclasses.asdict(dataclasses.replace(plan.procedure, seeds=()))
-    seeds = plan.procedure.seeds
-    return procedure | {
+    procedure, seeds = plan.procedure, plan.procedure.seeds
+    return {
         "seeds": {"range": [seeds.start, seeds.stop, seeds.step]} if isinstance(seeds, range) else list(seeds),
-        "axes": [
-            {"name": axis.name, "columns": encoding.encode(dict(axis.columns), arrays)} for axis in plan.labels.axes
-        ],
-        "values": encoding.encode([dict(axis.columns) for axis in plan.space.axes], arrays),
-        "agent": encoding.encode(plan.base.agent, arrays),
-        "env": encoding.encode(plan.base.env, arrays),
-        "float64": bool(jax.config.read("jax_enable_x64")),
+        "budget": {"unit": procedure.budget.unit, "total": procedure.budget.total, "reports": procedure.budget.reports},
+        "backend": procedure.backend,
+        "evaluation_episodes": procedure.evaluation_episodes,
+        "watch": list(procedure.watch),
+        "keep_buffers": procedure.keep_buffers,
+        "axes": [{"name": axis.name, "columns": encode(dict(axis.columns))} for axis in plan.labels.axes],
+        "values": encode([dict(axis.columns) for axis in plan.space.axes]),
+        "agent": encode(plan.base.agent),
+        "env": encode(plan.base.env),
+        "float64": plan.float64,
+        "code": plan.code,
     }
 
 
 def notes(widths: Sequence[int] = ()) -> dict[str, Any]:
     versions = {name: importlib.metadata.version(name) for name in ("jaxrl", "jax", "jaxlib")}
-    machine = {"device": jax.local_devices()[0].device_kind, "devices": jax.device_count()}
-    return {"versions": versions | {"python": platform.python_version()}, **machine, "tile_widths": list(widths)}
+    return {
+        "versions": versions | {"python": platform.python_version()},
+        "tracer": identity.of_tracer(),
+        "device": jax.local_devices()[0].device_kind,
+        "devices": jax.device_count(),
+        "tile_widths": list(widths),
+    }
 
 
 def as_csv(columns: Mapping[str, Sequence[Any]]) -> bytes:
@@ -65,26 +82,46 @@ def as_csv(columns: Mapping[str, Sequence[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _netcdf(study: "Study") -> bytes:
+def _stored_name(name: str, number: int, kind: str) -> str:
+    """NetCDF 3 takes few characters in a name. The attribute `long_name` has the true one."""
+    if name.startswith("utility "):
+        return f"watched_{number}"
+    return name if _PLAIN_NAME.fullmatch(name) else f"{kind}_{number}"
+
+
+def _write_netcdf(study: "Study", path: Path) -> None:
     import xarray as xr
 
     budget = study.procedure.budget
     dims = "configuration", "seed", budget.unit
+    arrays = study.curves | study.finals
+    arrays |= {name: arrays[name].astype(kind) for name, (kind, _) in _STORED_AS.items()}
     variables = {
-        f"watched_{number}" if name.startswith("utility ") else name: (
-            dims[: array.ndim],
-            array.astype(_STORED_AS[name][0]) if name in _STORED_AS else array,
-            {"long_name": name},
-        )
-        for number, (name, array) in enumerate((study.curves | study.finals).items())
+        _stored_name(name, number, "measure"): (dims[: array.ndim], array, {"long_name": name})
+        for number, (name, array) in enumerate(arrays.items())
     }
-    settings = {name: ("configuration", _plain(values)) for name, values in study.space.columns().items()}
+    settings = {
+        _stored_name(name, number, "field"): ("configuration", _plain(values), {"long_name": name})
+        for number, (name, values) in enumerate(study.space.columns().items())
+    }
     coordinates = {
         **settings,
         "seed": np.asarray(study.procedure.seeds, float),
         budget.unit: budget.marks.astype(float),
     }
-    return bytes(xr.Dataset(variables, coordinates).to_netcdf(engine="scipy"))
+    fits_netcdf_3 = max(array.nbytes for array in arrays.values()) <= _MOST_IN_NETCDF_3
+    xr.Dataset(variables, coordinates).to_netcdf(path, engine="scipy" if fits_netcdf_3 else "h5netcdf")
+
+
+def _read_netcdf(path: Path) -> Arrays:
+    import xarray as xr
+
+    with path.open("rb") as file:
+        engine: Any = "scipy" if file.read(3) == b"CDF" else "h5netcdf"
+    variables = xr.load_dataset(path, engine=engine).data_vars.values()
+    arrays = {each.attrs["long_name"]: each.values for each in variables}
+    arrays = {name: array.astype(array.dtype.newbyteorder("="), copy=False) for name, array in arrays.items()}
+    return arrays | {name: arrays[name].astype(kind) for name, (_, kind) in _STORED_AS.items()}
 
 
 def _plain(values: list[Any]) -> np.ndarray:
@@ -95,58 +132,87 @@ def _plain(values: list[Any]) -> np.ndarray:
     )
 
 
+def table_writer(study: "Study") -> Writer:
+    return lambda path: path.write_bytes(as_csv(study.summary))
+
+
 def save(study: "Study", path: str | os.PathLike[str]) -> None:
     if not study.complete:
         raise InputError("This study was interrupted. Give sweep an `out` folder to keep and resume an unfinished one.")
-    folder, arrays = Folder(path), dict[str, np.ndarray]()
-    described, spaces = study.plan.stored or (description(study.plan, arrays), None)
-    if "files" in folder.open(described, notes()):
+    folder, stored, encode = Folder(path), study.plan.stored, Encoder()
+    if stored is None:
+        described, origin = description(study.plan, encode), notes()
+        spaces, given = encode(study.plan.spaces(study.places)), encode.arrays
+    else:
+        described, origin = stored.description, {name: stored.manifest.get(name) for name in notes()}
+        spaces, given = stored.manifest["spaces"], stored.decoder.arrays
+    if "files" in folder.open(described, origin):
+        folder.restore(TABLE, table_writer(study))
         return
-    spaces = spaces or encoding.encode(study.plan.spaces(study.places), arrays)
-    arrays = {f"given/{name}": array for name, array in (arrays | study.plan.arrays).items()} | {"places": study.places}
-    arrays |= {
-        f"learned/{group}/{name}": leaf for group, leaves in enumerate(study.learned) for name, leaf in leaves.items()
-    }
-    contents = {"data.nc": _netcdf(study), "table.csv": as_csv(study.summary), "arrays.npz": packed(arrays)}
+    arrays = {f"given/{name}": array for name, array in given.items()}
+    arrays |= {"places": study.places, "tasks": study.tasks.numbers, "bounds": study.bounds}
+    if study.retrial is not None:
+        retrial = study.retrial
+        arrays |= {
+            "retrial/row": np.array(retrial.row),
+            "retrial/seeds": retrial.seeds,
+            "retrial/scores": retrial.scores,
+        }
+    for group, leaves in enumerate(study.learned):
+        arrays |= {f"learned/{group}/{name}": leaf for name, leaf in leaves.items()}
     backends = [study.backends[config] for config in np.unique(study.places[:, 0], return_index=True)[1]]
-    folder.complete(contents, {"backends": backends, "spaces": spaces})
+    writers: dict[str, Writer] = {DATA: functools.partial(_write_netcdf, study), TABLE: table_writer(study)}
+    folder.complete(writers, arrays, {"backends": backends, "spaces": spaces, "task_axes": study.tasks.axes})
+
+
+def _plan(manifest: dict[str, Any], decode: Decoder) -> Plan:
+    stored = migrated(manifest)
+    labels = SearchSpace(tuple(Axis(axis["name"], decode(axis["columns"])) for axis in stored["axes"]))
+    values = zip(labels.axes, decode(stored["values"]), strict=True)
+    procedure = Procedure(
+        seeds=range(*stored["seeds"]["range"]) if isinstance(stored["seeds"], dict) else tuple(stored["seeds"]),
+        budget=Budget(stored["budget"]["unit"], stored["budget"]["total"], stored["budget"]["reports"]),
+        backend=stored["backend"],
+        evaluation_episodes=stored["evaluation_episodes"],
+        watch=tuple(stored["watch"]),
+        keep_buffers=stored["keep_buffers"],
+    )
+    return Plan(
+        Configuration(decode(stored["agent"]), decode(stored["env"])),
+        SearchSpace(tuple(Axis(axis.name, columns) for axis, columns in values)),
+        labels,
+        procedure,
+        stored["code"],
+        stored["float64"],
+        Stored(stored, manifest, decode),
+    )
 
 
 def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> "Study":
-    import xarray as xr
-
-    from jaxrl.study.results import Study
+    from jaxrl.study.results import Retrial, Study
 
     folder = Folder(path)
     manifest = folder.manifest()
     if "files" not in manifest:
         raise InputError(f"The study in {path} is unfinished. Run the same sweep again to finish it.")
-    arrays, stored = unpacked(folder.content(manifest, "arrays.npz")), manifest["study"]
-    given, using = section(arrays, "given"), list(using)
-
-    def decoded(node: Any) -> Any:
-        return encoding.decode(node, given, using)
-
-    seeds = range(*stored["seeds"]["range"]) if isinstance(stored["seeds"], dict) else tuple(stored["seeds"])
-    options = stored["backend"], stored["evaluation_episodes"], tuple(stored["watch"]), stored["keep_buffers"]
-    labels = SearchSpace(tuple(Axis(axis["name"], decoded(axis["columns"])) for axis in stored["axes"]))
-    space = SearchSpace(
-        tuple(Axis(axis.name, columns) for axis, columns in zip(labels.axes, decoded(stored["values"]), strict=True))
-    )
-    plan = Plan(
-        Configuration(decoded(stored["agent"]), decoded(stored["env"])),
-        space,
-        labels,
-        Procedure(seeds, Budget(**stored["budget"]), *options),
-        stored=(stored, manifest["spaces"]),
-        arrays=given,
-    )
-    data = xr.load_dataset(io.BytesIO(folder.content(manifest, "data.nc")), engine="scipy")
-    values = {
-        each.attrs["long_name"]: each.values.astype(each.dtype.newbyteorder("=")) for each in data.data_vars.values()
-    }
-    values |= {name: values[name].astype(kind) for name, (_, kind) in _STORED_AS.items()}
+    arrays = load_arrays(folder.checked(manifest, ARRAYS))
+    plan = _plan(manifest, Decoder(section(arrays, "given"), using))
+    values = _read_netcdf(folder.checked(manifest, DATA))
     curves, finals = ({name: array for name, array in values.items() if array.ndim == ndim} for ndim in (3, 2))
-    learned = [section(arrays, f"learned/{group}") for group in range(len(manifest["backends"]))]
-    backends = [tuple(manifest["backends"][group]) for group in arrays["places"][:, 0]]
-    return Study(plan, curves, finals, backends, arrays["places"], learned)
+    places, retrial = arrays["places"], section(arrays, "retrial")
+    if manifest["format"] == 1:
+        # It kept neither of these.
+        found, bounds = tasks.find(plan.base, plan.space), np.tile(UNBOUNDED, (len(places), 1))
+    else:
+        found, bounds = tasks.Tasks(arrays["tasks"], tuple(manifest["task_axes"])), arrays["bounds"]
+    return Study(
+        plan,
+        curves,
+        finals,
+        [tuple(manifest["backends"][group]) for group in places[:, 0]],
+        places,
+        [section(arrays, f"learned/{group}") for group in range(len(manifest["backends"]))],
+        found,
+        bounds,
+        Retrial(int(retrial["row"]), retrial["seeds"], retrial["scores"]) if retrial else None,
+    )

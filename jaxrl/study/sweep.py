@@ -1,5 +1,6 @@
 """Running a study."""
 
+import dataclasses
 import math
 import os
 import warnings
@@ -11,71 +12,74 @@ import numpy as np
 
 from jaxrl.core.batches import group
 from jaxrl.core.errors import InputError
-from jaxrl.engine import backends, devices, loop
+from jaxrl.engine import backends, checks, identity, loop, memory, scoring
 from jaxrl.engine.budget import count_of
 from jaxrl.engine.job import Job
 from jaxrl.engine.pool import Pool, Store
 from jaxrl.engine.results import Arrays, blank, section
-from jaxrl.study import progress, storage
-from jaxrl.study.folder import Folder
+from jaxrl.study import progress, storage, tasks
+from jaxrl.study.encoding import Encoder, leaf_names
+from jaxrl.study.folder import TABLE, Folder
 from jaxrl.study.plan import Plan
 from jaxrl.study.results import RESERVED, Study
 from jaxrl.study.space import configurations
+from jaxrl.study.statistics import UNBOUNDED, needs_bounds
 
-_SEEDS = 2**32
-# Results are held about this many times over while they are gathered and saved.
-_COPIES = 3
+SEEDS = 2**32
 
 
 def seeds_of(seeds: Any) -> range | tuple[int, ...]:
     """A count means the seeds from 0."""
     if not isinstance(seeds, range) and np.ndim(seeds) == 0:
-        return range(count_of("seeds", seeds, _SEEDS))
+        return range(count_of("seeds", seeds, SEEDS))
     listed = np.asarray([*seeds[:1], *seeds[1:][-1:]] if isinstance(seeds, range) else seeds)
     valid = (
-        listed.ndim == 1 and listed.size and listed.dtype.kind in "iu" and listed.min() >= 0 and listed.max() < _SEEDS
+        listed.ndim == 1 and listed.size and listed.dtype.kind in "iu" and listed.min() >= 0 and listed.max() < SEEDS
     )
     if not valid or len(np.unique(listed)) < len(listed):
-        raise InputError(f"seeds must be a count, or different whole numbers from 0 to {_SEEDS - 1:,}.")
+        raise InputError(f"seeds must be a count, or different whole numbers from 0 to {SEEDS - 1:,}.")
     return seeds if isinstance(seeds, range) else tuple(listed.tolist())
 
 
-def _check_fits(runs: int, size: int) -> None:
-    if _COPIES * size > devices.host_memory():
-        raise InputError(
-            f"The results of these {runs:,} runs would take {size / 1e9:,.1f} GB, "
-            f"and {_COPIES} times that while they are "
-            f"gathered, but this machine has {devices.host_memory() / 1e9:,.0f} GB. Use fewer seeds, "
-            "configurations or reports."
-        )
+def _check_names(axes: Sequence[str], measures: Sequence[str]) -> None:
+    for name in {*RESERVED, "sound", "policy"}.intersection(measures):
+        raise InputError(f"The agent's measure {name!r} has the name of another result. Rename it.")
+    for name in {*RESERVED, *measures}.intersection(axes):
+        raise InputError(f"{name} is also the name of a result. Write it as agent.{name} or env.{name}.")
 
 
 def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, show_progress: bool) -> Study:
     procedure, runs = plan.procedure, math.prod(plan.space.shape) * len(plan.procedure.seeds)
     backends.check_name(procedure.backend)
-    for name in RESERVED.intersection(plan.space.names):
-        raise InputError(f"{name} is also the name of a result. Write it as agent.{name} or env.{name}.")
+    _check_names(plan.space.names, [])
     if out is None and jax.process_count() > 1:
         raise InputError("A study over several processes needs `out`: a folder that they all see.")
-    _check_fits(runs, runs * 8 * procedure.budget.reports)
-    pairs = [(loop.prepared(config.agent, config.env), config.env) for config in configurations(plan.base, plan.space)]
+    memory.check_results_fit(runs, runs * 8 * procedure.budget.reports)
+    configs = configurations(plan.base, plan.space)
+    checks.check_environments([config.env for config in configs])
+    pairs = [(loop.prepared(config.agent, config.env), config.env) for config in configs]
     groups = group(pairs)
     jobs = [Job([pairs[position] for position in positions], procedure, chunk) for positions in groups]
-    _check_fits(runs, sum(job.result_bytes for job in jobs))
+    _check_names(plan.space.names, [name for job in jobs for name in job.measures])
+    room = memory.Memory(jobs, with_checkpoints=out is not None)
+    code = {str(number): job.code for number, job in enumerate(jobs) if any(job.code.values())}
+    plan = dataclasses.replace(plan, code=code)
 
     folder = None if out is None else Folder(out)
     if folder is not None:
-        manifest = folder.open(storage.description(plan, {}), storage.notes([job.width for job in jobs]))
+        manifest = folder.open(storage.description(plan, Encoder()), storage.notes([job.width for job in jobs]))
         # Tiles that are already there keep their width, whatever this machine would choose.
         for job, width in zip(jobs, manifest["tile_widths"], strict=False):
             job.width = width
     with progress.bar(runs, show_progress) as advance:
-        pool = Pool(jobs, folder or Store(), advance)
+        pool = Pool(jobs, folder or Store(), room, advance)
         uninterrupted = pool.run()
     if folder is not None and folder.is_complete():
         folder.tidy()
-        return storage.load(folder.path).under(plan)
-    study = _gathered(plan, groups, [dict(tiles) for tiles in pool.results])
+        study = storage.load(folder.path).under(plan)
+        folder.restore(TABLE, storage.table_writer(study))
+        return study
+    study = _gathered(plan, groups, jobs, [dict(tiles) for tiles in pool.results])
     if not uninterrupted and not study.complete:
         advice = "Give `out` to be able to resume." if folder is None else "Run it again to resume."
         warnings.warn(
@@ -86,7 +90,9 @@ def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, sho
     return study
 
 
-def _gathered(plan: Plan, groups: Sequence[list[int]], results: Sequence[dict[int, Arrays]]) -> Study:
+def _gathered(
+    plan: Plan, groups: Sequence[list[int]], jobs: Sequence[Job], results: Sequence[dict[int, Arrays]]
+) -> Study:
     """With blanks for the runs that have no result, and for a curve that a group does not have."""
     seeds, count = len(plan.procedure.seeds), sum(map(len, groups))
     examples = {
@@ -102,6 +108,7 @@ def _gathered(plan: Plan, groups: Sequence[list[int]], results: Sequence[dict[in
         float if jax.config.read("jax_enable_x64") else np.float32,
     )
     places, ran, learned = np.zeros((count, 2), np.int32), [("", "it did not start")] * count, list[Arrays]()
+    bounds = np.tile(UNBOUNDED, (count, 1))
     for number, (positions, tiles) in enumerate(zip(groups, results, strict=True)):
         places[positions] = np.column_stack([np.full(len(positions), number), np.arange(len(positions))])
         rows, own = (np.array(positions)[:, None] * seeds + np.arange(seeds)).ravel(), dict[str, np.ndarray]()
@@ -115,8 +122,11 @@ def _gathered(plan: Plan, groups: Sequence[list[int]], results: Sequence[dict[in
                     if name not in into:
                         into[name] = blank(array, (total, *array.shape[1:]), name)
                     into[name][where] = array
-        learned.append(section(own, "learned"))
+        learned.append(dict(zip(leaf_names(jobs[number].kept), section(own, "learned").values(), strict=bool(tiles))))
+        if needs_bounds(seeds) and tiles:
+            bounds[positions] = scoring.return_bounds([env for _, env in jobs[number].pairs])
         for position in positions if tiles else ():
             ran[position] = tuple(next(iter(tiles.values()))["backend"].tolist())  # type: ignore[assignment]
     shaped = {name: array.reshape(count, seeds, *array.shape[1:]) for name, array in sorted(merged.items())}
-    return Study(plan, section(shaped, "curves"), section(shaped, "finals"), ran, places, learned)
+    found = tasks.find(plan.base, plan.space, identity.of_environment)
+    return Study(plan, section(shaped, "curves"), section(shaped, "finals"), ran, places, learned, found, bounds)

@@ -1,0 +1,150 @@
+"""A hash of what a function computes, taken from its jaxpr.
+
+Whatever Python did while tracing shows there, however it got in: through a constant, a helper, a base class or a file.
+Comments, and code that did not run, do not.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import inspect
+import re
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from jaxrl.core.structs import Constant
+
+# JAX keeps the traces of jitted helpers and of loops' bodies. Under a new value of this, it makes them again.
+_tracing_round = jax.make_user_context()
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def hash_of_computation(function: Callable[..., Any], *arguments: Any) -> str:
+    """The arguments count by their shapes and static fields, and not by their values."""
+    with _tracing_round(object()):
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    return hash_of([jaxpr, [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)]])
+
+
+def hash_of(value: Any) -> str:
+    """Of data and jaxprs, in any containers. It is the same in every process."""
+    hasher = hashlib.sha256()
+    for piece in _Reader().pieces(value):
+        hasher.update(piece if isinstance(piece, bytes) else piece.encode(errors="backslashreplace"))
+        hasher.update(b"\0")
+    return hasher.hexdigest()[:32]
+
+
+def is_library(thing: Any) -> bool:
+    """Whether a module, a class or a function is installed, rather than the user's own."""
+    module = thing if inspect.ismodule(thing) else sys.modules.get(getattr(thing, "__module__", None) or "")
+    if module is None or module.__name__ == "__main__":
+        return False
+    return (getattr(module, "__file__", None) or _LIBRARIES[0]).startswith(_LIBRARIES)
+
+
+@dataclasses.dataclass
+class _Reader:
+    """With `in_callback`, it reads Python's own objects too, since a jaxpr only names what it calls on the host."""
+
+    in_callback: bool = False
+    seen: dict[int, Any] = dataclasses.field(default_factory=dict)
+
+    def pieces(self, value: Any) -> Iterator[str | bytes]:
+        yield type(value).__name__
+        if value is None or isinstance(value, bool | int | float | str | bytes):
+            yield repr(value)
+        elif isinstance(value, jax.core.Tracer):
+            yield str(value.aval)
+        elif hasattr(value, "__array__") and hasattr(value, "dtype") and not isinstance(value, type):
+            is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+            array = np.asarray(jax.random.key_data(value) if is_key else value)
+            yield from (str(array.dtype), str(array.shape), array.tobytes())
+        elif hasattr(getattr(value, "jaxpr", value), "eqns"):
+            yield from self._jaxpr(value)
+        elif (parts := self._parts(value)) is not None:
+            yield str(len(parts))
+            for part in parts:
+                yield from self.pieces(part)
+        elif not callable(value):
+            yield _ADDRESS.sub("", repr(value))
+
+    def _jaxpr(self, closed: Any) -> Iterator[str | bytes]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        numbers: dict[Any, int] = {}
+
+        def atoms(listed: list[Any]) -> list[Any]:
+            return [
+                [str(atom.aval), atom.val if isinstance(atom, Literal) else numbers.setdefault(atom, len(numbers))]
+                for atom in listed
+            ]
+
+        yield from self.pieces([list(getattr(closed, "consts", ())), atoms([*jaxpr.constvars, *jaxpr.invars])])
+        for equation in jaxpr.eqns:
+            name = equation.primitive.name
+            if name.startswith("debug_"):
+                continue
+            yield from self.pieces([name, atoms([*equation.invars, *equation.outvars])])
+            yield from _Reader("callback" in name).pieces(sorted(equation.params.items()))
+        yield from self.pieces(atoms(jaxpr.outvars))
+
+    def _parts(self, value: Any) -> list[Any] | None:
+        if self.in_callback and id(value) in self.seen:
+            return []
+        self.seen[id(value)] = value
+        if isinstance(value, Constant):
+            return [value.array]
+        if isinstance(value, tuple | list):
+            return list(value)
+        if isinstance(value, dict):
+            return list(value.items())
+        if isinstance(value, set | frozenset):
+            return sorted(map(hash_of, value))
+        if self.in_callback and (parts := _python_parts(value)) is not None:
+            return parts
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return [getattr(value, spec.name) for spec in dataclasses.fields(value)]
+        return None
+
+
+def _python_parts(value: Any) -> list[Any] | None:
+    """What a function, a class or an object depends on. A library's goes by its name."""
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__func__, value.__self__]
+    if isinstance(value, property):
+        return [value.fget]
+    if inspect.iscode(value):
+        return [value.co_code, value.co_consts, value.co_names]
+    if inspect.isfunction(value):
+        held = [cell.cell_contents for cell in value.__closure__ or ()]
+        if is_library(value):
+            return [value.__qualname__, [each for each in held if callable(each)]]
+        return [value.__code__, held, value.__defaults__, value.__kwdefaults__, _globals_of(value)]
+    if isinstance(value, type) and not is_library(value):
+        members = vars(value).items()
+        return [value.__bases__, [each for name, each in members if name == "__call__" or not name.startswith("__")]]
+    if not (inspect.ismodule(value) or isinstance(value, type) or is_library(type(value))):
+        return [type(value), getattr(value, "__dict__", None)]
+    return [value.__name__] if hasattr(value, "__name__") else None
+
+
+def _globals_of(function: types.FunctionType) -> list[Any]:
+    """The globals that it names, and what it names in those that are the user's modules."""
+    names: list[str] = []
+    codes = [function.__code__]
+    while codes:
+        names += codes[-1].co_names
+        codes += filter(inspect.iscode, codes.pop().co_consts)
+    found = [function.__globals__[name] for name in names if name in function.__globals__]
+    modules = [each for each in found if inspect.ismodule(each) and not is_library(each)]
+    return found + [vars(module)[name] for module in modules for name in names if name in vars(module)]

@@ -1,0 +1,144 @@
+"""What earlier releases stored still opens, whole."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import stored_studies
+from test_storage import assert_same
+
+import jaxrl as rl
+from jaxrl.core import fields, paths
+from jaxrl.study import encoding, schema
+
+STORED = Path(__file__).parent / "stored"
+# These are worked out afresh: within each task, and with no interval where the seeds agree.
+DERIVED = ["best", "tied", "return_low", "return_high"]
+
+
+@pytest.fixture(scope="module")
+def format_1(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format-1")
+    shutil.unpack_archive(STORED / "every-kind-format-1.zip", folder)
+    return folder
+
+
+def assert_has_its_table(study, folder):
+    stored, table = pd.read_csv(folder / "table.csv", keep_default_na=False, na_values="nan"), study.table()
+    same = [name for name in stored if name not in (*DERIVED, *study.space.names)]
+    pd.testing.assert_frame_equal(table[same], stored[same], check_dtype=False)
+    if "return_low" in stored and (varied := ~table.seeds_agree & (table.runs > 1)).any():
+        assert np.all(table.return_low[varied] >= stored.return_low[varied] - 1e-9)
+
+
+@pytest.mark.parametrize("name", stored_studies.NAMES)
+def test_every_kind_of_study_in_format_1_opens_and_acts_as_before(name, format_1, tmp_path):
+    if name == "gymnax":
+        pytest.importorskip("gymnax")
+    study = rl.load(format_1 / name, using=stored_studies.USING)
+    assert_has_its_table(study, format_1 / name)
+    study.save(tmp_path)
+    again = rl.load(tmp_path, using=stored_studies.USING)
+    assert_same(again, study)
+    expected = json.loads((format_1 / f"{name}.json").read_text())
+    for found, before in zip(stored_studies.conducts(again), expected, strict=True):
+        assert found.keys() == before.keys()
+        for kind in before:
+            np.testing.assert_allclose(found[kind], before[kind], rtol=1e-4, atol=1e-5, err_msg=kind)
+    decoded = encoding.contents([study.plan.base, [axis.columns for axis in study.plan.space.axes]])
+    assert not [each for each in decoded if isinstance(each, encoding.Absent)]
+
+
+def test_the_stored_studies_cover_every_agent(format_1):
+    text = "".join(path.read_text() for path in format_1.glob("*/study.json"))
+    for name, kind in (rl.agents.NAMES | rl.approximators.choice.NAMES | rl.exploration.NAMES).items():
+        assert f'"type": "{schema.BY_CLASS[kind].name}"' in text or f'"{name}"' in text, name
+
+
+def test_a_study_stored_in_format_1_opens_whole(jaxrl, tmp_path):
+    folder = shutil.copytree(STORED / "format-1", tmp_path / "study")
+    study = rl.load(folder)
+    assert_has_its_table(study, folder)
+    assert study.table().groupby("slip").best.sum().tolist() == [1, 1]
+    for row in range(len(study.table())):
+        run = study.run_at(row, 1)
+        loss = rl.solve(run.env).start_value - run.evaluate().start_value
+        assert loss == pytest.approx(study.curves["policy_loss"][row, 1, -1], abs=1e-5)
+    assert len(json.loads(jaxrl(f"report {folder} --json"))) == len(study.table())
+
+
+def test_the_same_call_finds_or_mends_a_study_in_format_1(tmp_path, compilations):
+    folder = shutil.copytree(STORED / "format-1", tmp_path / "study")
+    call = {"agent": ["q-learning", "sarsa"], "env": "4x3", "axes": {"slip": [0.1, 0.2]}, "seeds": 2, "steps": 5000}
+    stored = rl.load(folder)
+    assert_same(rl.sweep(**call, out=folder), stored)
+    assert "jit(advance)" not in compilations
+    (folder / "data.nc").unlink()
+    rl.sweep(**call, out=folder)
+    assert_same(rl.load(folder), rl.sweep(**call))
+
+
+def test_an_unfinished_study_in_format_1_is_finished(tmp_path):
+    folder = shutil.copytree(STORED / "unfinished-format-1", tmp_path / "study")
+    call = {
+        "agent": "q-learning",
+        "env": "4x3",
+        "axes": {"epsilon": [0.1, 0.3]},
+        "seeds": 2,
+        "steps": 400,
+        "reports": 4,
+    }
+    with pytest.warns(UserWarning, match="another release"):
+        rl.sweep(**call, out=folder)
+    assert_same(rl.load(folder), rl.sweep(**call))
+
+
+def test_format_1_cannot_vouch_for_the_users_code(format_1):
+    with pytest.raises(rl.InputError, match="cannot be compared"):
+        rl.sweep(
+            stored_studies.UpperConfidence(),
+            stored_studies.Bandit(),
+            {"bonus": [0.5, 1.0]},
+            seeds=2,
+            steps=1024,
+            reports=2,
+            evaluation_episodes=2,
+            out=format_1 / "own-agent",
+        )
+
+
+@pytest.mark.parametrize("record", schema.BY_NAME.values(), ids=schema.BY_NAME)
+def test_the_schema_has_every_field(record):
+    is_dataclass = dataclasses.is_dataclass(record.kind)
+    names = [spec.name for spec in dataclasses.fields(record.kind)] if is_dataclass else record.kind._fields
+    assert sorted(record.attributes.values()) == sorted(names)
+
+
+def test_a_renamed_class_and_attribute_keep_their_stored_names(monkeypatch):
+    @rl.struct
+    class OptimiserState:
+        weights: object
+        moments: object
+
+    record = schema.Record("Descent", OptimiserState, {"parameters": "weights", "moments": "moments"})
+    monkeypatch.setitem(schema.BY_NAME, "Descent", record)
+    monkeypatch.setitem(schema.BY_CLASS, OptimiserState, record)
+    stored = {"type": "Descent", "fields": {"parameters": [1, 2], "moments": None}}
+    assert encoding.Decoder({})(stored) == OptimiserState([1, 2], None)
+    assert encoding.Encoder()(OptimiserState([1, 2], None)) == stored
+    assert encoding.leaf_names(OptimiserState([1, 2], None)) == [".parameters[0]", ".parameters[1]"]
+
+
+def test_every_named_component_is_read_back_as_itself():
+    things = [*map(rl.agent, rl.agents.NAMES), *map(rl.env, rl.envs.NAMES)]
+    domains = [fields.declaration(spec).domain for thing in things for _, spec, _ in paths.walk(thing)]
+    things += [make() for domain in domains if isinstance(domain, fields.Part) for make in domain.names.values()]
+    assert rl.approximators.Table() in things
+    for thing in things:
+        encode = encoding.Encoder()
+        text = json.dumps(encode(thing))
+        assert encoding.Decoder(encode.arrays)(json.loads(text)) == thing
