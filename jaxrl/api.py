@@ -133,11 +133,9 @@ def train(
     keep_buffers: bool = False,
 ) -> Trained:
     """One run, as a pure function that may be jitted and vmapped. `jax.random.key(n)` gives a sweep's seed n."""
-    world = _environment(env)
-    learner = loop.prepared(names.agent(agent), world)
-    identity.of_learning(learner, world)
-    identity.of_acting(learner, world)
-    return single.train(key, learner, world, steps, episodes, reports, keep_buffers)
+    learner, world = names.agent(agent), names.environment(env)
+    with identity.watching(learner, world):
+        return single.train(key, loop.prepared(learner, world), world, steps, episodes, reports, keep_buffers)
 
 
 def sweep(

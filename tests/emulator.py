@@ -98,6 +98,10 @@ def subview(op, memory, *dynamic):
 
 def evaluate(op, args, values, block):
     name = op.name
+    if name in ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"):
+        assert np.all(args[1] != 0), "undefined division"
+    if name in ("arith.shli", "arith.shrsi", "arith.shrui"):
+        assert np.all(unsigned(args[1]) < 8 * args[0].itemsize), "undefined shift"
     if name in OPERATIONS:
         return OPERATIONS[name](*args)
     if name in ("arith.constant", "llvm.mlir.constant"):

@@ -82,7 +82,9 @@ class Writer:
         else:
             functions += [jnp.bitwise_and, jnp.bitwise_or, jnp.bitwise_xor, lambda a, b: ~a]
         if jnp.issubdtype(first.dtype, jnp.integer):
-            functions += [jnp.floor_divide, jnp.remainder, lax.div, lax.rem, jnp.left_shift, jnp.right_shift]
+            # XLA itself gives 0 / 0 as either 1 or −1.
+            functions += [lambda a, b: (a | 1) // b, lambda a, b: lax.div(a | 1, b), jnp.remainder, lax.rem]
+            functions += [jnp.left_shift, jnp.right_shift]
             functions += [lax.shift_right_logical, lax.shift_right_arithmetic]
         return self.pick(functions)(first, self.like(first))
 

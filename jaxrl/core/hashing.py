@@ -4,6 +4,7 @@ Whatever Python did while tracing shows there, however it got in: through a cons
 Comments, and code that did not run, do not.
 """
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -34,10 +35,13 @@ def hash_of_computation(function: Callable[..., Any], *arguments: Any) -> str:
     return hash_of([jaxpr, [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)]])
 
 
-def hash_of(value: Any) -> str:
-    """Of data and jaxprs, in any containers. It is the same in every process."""
+def hash_of(value: Any, with_python: bool = False) -> str:
+    """Of data and jaxprs, in any containers. It is the same in every process.
+
+    `with_python` takes in the user's functions and classes too, with the globals that they name.
+    """
     hasher = hashlib.sha256()
-    for piece in _Reader().pieces(value):
+    for piece in _Reader(with_python).pieces(value):
         hasher.update(piece if isinstance(piece, bytes) else piece.encode(errors="backslashreplace"))
         hasher.update(b"\0")
     return hasher.hexdigest()[:32]
@@ -48,14 +52,14 @@ def is_library(thing: Any) -> bool:
     module = thing if inspect.ismodule(thing) else sys.modules.get(getattr(thing, "__module__", None) or "")
     if module is None or module.__name__ == "__main__":
         return False
+    if module.__name__.split(".")[0] == "jaxrl":
+        return True
     return (getattr(module, "__file__", None) or _LIBRARIES[0]).startswith(_LIBRARIES)
 
 
 @dataclasses.dataclass
 class _Reader:
-    """With `in_callback`, it reads Python's own objects too, since a jaxpr only names what it calls on the host."""
-
-    in_callback: bool = False
+    with_python: bool = False
     seen: dict[int, Any] = dataclasses.field(default_factory=dict)
 
     def pieces(self, value: Any) -> Iterator[str | bytes]:
@@ -93,11 +97,12 @@ class _Reader:
             if name.startswith("debug_"):
                 continue
             yield from self.pieces([name, atoms([*equation.invars, *equation.outvars])])
+            # A jaxpr only names what it calls on the host.
             yield from _Reader("callback" in name).pieces(sorted(equation.params.items()))
         yield from self.pieces(atoms(jaxpr.outvars))
 
     def _parts(self, value: Any) -> list[Any] | None:
-        if self.in_callback and id(value) in self.seen:
+        if self.with_python and id(value) in self.seen:
             return []
         self.seen[id(value)] = value
         if isinstance(value, Constant):
@@ -108,7 +113,7 @@ class _Reader:
             return list(value.items())
         if isinstance(value, set | frozenset):
             return sorted(map(hash_of, value))
-        if self.in_callback and (parts := _python_parts(value)) is not None:
+        if self.with_python and (parts := _python_parts(value)) is not None:
             return parts
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return [getattr(value, spec.name) for spec in dataclasses.fields(value)]
@@ -123,10 +128,14 @@ def _python_parts(value: Any) -> list[Any] | None:
         return [value.__func__, value.__self__]
     if isinstance(value, property):
         return [value.fget]
+    if isinstance(value, functools.cached_property):
+        return [value.func]
+    if not (inspect.isfunction(value) or inspect.ismodule(value)) and "__wrapped__" in getattr(value, "__dict__", ()):
+        return [value.__wrapped__]
     if inspect.iscode(value):
         return [value.co_code, value.co_consts, value.co_names]
     if inspect.isfunction(value):
-        held = [cell.cell_contents for cell in value.__closure__ or ()]
+        held = list(_closure(value))
         if is_library(value):
             return [value.__qualname__, [each for each in held if callable(each)]]
         return [value.__code__, held, value.__defaults__, value.__kwdefaults__, _globals_of(value)]
@@ -136,6 +145,12 @@ def _python_parts(value: Any) -> list[Any] | None:
     if not (inspect.ismodule(value) or isinstance(value, type) or is_library(type(value))):
         return [type(value), getattr(value, "__dict__", None)]
     return [value.__name__] if hasattr(value, "__name__") else None
+
+
+def _closure(function: types.FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            yield cell.cell_contents
 
 
 def _globals_of(function: types.FunctionType) -> list[Any]:

@@ -5,8 +5,9 @@ had changed. Each function here traces the user's code afresh, and drops all pro
 a hash, or None if there is no code of the user's.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,24 @@ def of_function(function: Callable[..., Any], *arguments: Any) -> str:
 
 def of_run(agent: Agent, env: Environment) -> dict[str, str | None]:
     return {"env": of_environment(env), "learning": of_learning(agent, env), "acting": of_acting(agent, env)}
+
+
+@contextlib.contextmanager
+def watching(agent: Agent, env: Environment) -> Iterator[None]:
+    """Around a call that is too brief to trace again each time. This reads Python's objects in place of a jaxpr."""
+    if not has_user_code((agent, env)):
+        yield
+        return
+    kind = jax.tree.structure((agent, env))
+    code = jax.tree.map(lambda _: None, (agent, env))
+    found = hash_of(code, with_python=True)
+    if _compiled_from.get(kind, found) != found:
+        clear_programs()
+    try:
+        yield
+    finally:
+        # Tracing may itself have changed a global, such as a counter.
+        _compiled_from[kind] = hash_of(code, with_python=True)
 
 
 @functools.cache

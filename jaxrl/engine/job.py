@@ -156,6 +156,23 @@ class Job:
         asked = "xla" if self.procedure.backend == "xla" else "auto"
         return Pacer(backends.choose(asked, followers, tiles.start.eval_shape(followers), device))
 
+    def judge(self, pairs: Batch) -> scoring.Judge:
+        """For a tile's agents and environments."""
+        return scoring.Judge(Batch.arranged(lambda pair: pair[1], pairs), self._longest_limit)
+
+    @functools.cached_property
+    def _longest_limit(self) -> int:
+        return max(int(env.time_limit) for _, env in self.pairs)
+
+    @_once
+    def compile_returns(self, device: Any) -> None:
+        """Compile what gives the final policies' returns, which needs nothing from the training."""
+        if not self.has_exact_return:
+            self.evaluator(device)
+            return
+        policies = tiles.policies.eval_shape(*self.shapes(self.width))
+        self.judge(self.batch.take(np.zeros(self.width, int))).compile_returns(policies, device)
+
     @_once
     def reference(self) -> scoring.Reference | None:
         return scoring.references(self.pairs) if is_finite(self.env) else None

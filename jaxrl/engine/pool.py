@@ -104,8 +104,8 @@ class Pool:
     def _prepare(self, job: Job, device: Any) -> None:
         """Compile everything else on this core, while another compiles the loop."""
         job.reference()
-        if not job.has_exact_return:
-            job.evaluator(device)
+        if not job.has_trainer:
+            job.compile_returns(device)
         if not job.has_trainer and self.memory.has_room_to_spare(job):
             Training(job, job.tiles[0], device, None).rehearse()
 
@@ -119,6 +119,8 @@ class Pool:
             saved = self.store.read(name)
             if saved is None or "reported" in saved:
                 with self.memory.held(job, device):
+                    # Another core may still be planning, and the training has to wait for that.
+                    job.compile_returns(device)
                     self._train(Training(job, tile, device, saved), name, results)
             else:
                 results[tile.start] = saved

@@ -1,7 +1,7 @@
 """Exact scores of runs on finite environments, in float64."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -123,10 +123,14 @@ def _start_value(problem: tuple[Any, Array]) -> tuple[Array, Array]:
     return mdp.start_value(policy_evaluation(mdp, policy).values), illegal.any()
 
 
-def _expected_return(problem: tuple[Any, Array]) -> tuple[Array, Array]:
-    mdp = problem[0].mdp().unshaped
-    policy, illegal = _made_legal(mdp, problem[1])
-    return horizon.expected_return(mdp, policy, problem[0].time_limit), illegal.any()
+@functools.cache
+def _expected_return(may_be_long: bool) -> Callable[[tuple[Any, Array]], tuple[Array, Array]]:
+    def of(problem: tuple[Any, Array]) -> tuple[Array, Array]:
+        mdp = problem[0].mdp().unshaped
+        policy, illegal = _made_legal(mdp, problem[1])
+        return horizon.expected_return(mdp, policy, problem[0].time_limit, may_be_long), illegal.any()
+
+    return of
 
 
 def _reaches_an_illegal_action(problem: tuple[Any, Array]) -> Array:
@@ -142,28 +146,34 @@ class Judge:
     A policy is illegal if an episode can reach a state in which it may take an action that is not available.
     """
 
-    def __init__(self, envs: Batch, optimum: np.ndarray) -> None:
-        self.optimum = optimum
+    def __init__(self, envs: Batch, longest_limit: int) -> None:
+        self.expected_return = _expected_return(longest_limit > horizon.LONG_LIMIT)
         self.model_size = model_size(envs.take(0).tree)
         self.in_turn = float64_is_on_a_cpu() and not is_small(envs.take(0).tree)
         with in_float64(envs) as envs:
             self.envs = jax.device_put(envs)
 
-    def losses(self, policies: Array) -> np.ndarray:
+    def losses(self, policies: Array, optimum: np.ndarray) -> np.ndarray:
         """The optimal start value less each policy's. It is infinite for one that is illegal or pays for ever."""
         problems = self._problems(policies)
         values, suspect = map_exactly(_start_value, problems, len(policies), self.model_size)
-        losses = self.optimum - np.where(self._illegal(problems, suspect), -np.inf, values)
-        return np.where(losses > -_ROUNDING * np.maximum(np.abs(self.optimum), 1), np.maximum(losses, 0), losses)
+        losses = optimum - np.where(self._illegal(problems, suspect), -np.inf, values)
+        return np.where(losses > -_ROUNDING * np.maximum(np.abs(optimum), 1), np.maximum(losses, 0), losses)
 
     def returns(self, policies: Array) -> np.ndarray:
         """Each policy's expected undiscounted return within the time limit, or NaN if it is illegal."""
         problems = self._problems(policies)
-        if self.in_turn:
-            returns, suspect = map_exactly_in_turn(_expected_return, problems, len(policies))
-        else:
-            returns, suspect = map_exactly(_expected_return, problems, len(policies), self.model_size)
+        returns, suspect = self._returns(problems, len(policies))
         return np.where(self._illegal(problems, suspect), np.nan, returns)
+
+    def _returns(self, problems: Batch, count: int) -> tuple[np.ndarray, np.ndarray]:
+        if self.in_turn:
+            return map_exactly_in_turn(self.expected_return, problems, count)
+        return map_exactly(self.expected_return, problems, count, self.model_size)
+
+    def compile_returns(self, policies: Any, device: Any) -> None:
+        """For policies of this shape and type."""
+        self._returns(self._problems(jax.device_put(np.ones(policies.shape, policies.dtype), device)), len(policies))
 
     def _problems(self, policies: Array) -> Batch:
         return Batch.arranged(lambda env, policy: (env, policy), self.envs, Batch.whole(policies))

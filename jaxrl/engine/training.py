@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.protocols import emptied
-from jaxrl.engine import loop, scoring, tiles
+from jaxrl.engine import loop, tiles
 from jaxrl.engine.job import Job
 from jaxrl.engine.results import Arrays, blank, flattened, restored, section
 
@@ -21,7 +21,8 @@ class Training:
         pairs, (words, self.evaluation_words) = job.batch.take(configs), tiles.run_words(job.seeds[seeds])
         reference: Any = jax.tree.map(lambda array: array[configs], job.reference())
         self.reference = jax.device_put(reference)
-        self.judge = reference and scoring.Judge(Batch.arranged(lambda pair: pair[1], pairs), reference.optimum)
+        self.judge = reference and job.judge(pairs)
+        self.optimum = reference and reference.optimum
         quota = np.zeros(job.width, np.int32) if self.budget.unit == "episode" else None
         self.setups = jax.device_put(tiles.setups_of(pairs, words, quota), device)
         self.curves = section(saved or {}, "curves")
@@ -76,9 +77,7 @@ class Training:
         """Compile what follows the training. This object is of no use afterwards."""
         if self.job.loss_at_every_report or self.judge is None:
             self._report()
-        if self.job.has_exact_return:
-            self.judge.returns(tiles.policies(self.setups, self.carry))
-        else:
+        if not self.job.has_exact_return:
             tiles.start(self._followers())
 
     def finish(self, between_segments: Callable[[], None]) -> None:
@@ -109,7 +108,8 @@ class Training:
         self.carry, row = self.carry._replace(tally=tally), jax.device_get(measures)
         self._mark(row.pop("sound"))
         if self.judge is not None:
-            row["policy_loss"] = np.full(self.job.width, self.judge.losses(policies) if scored else np.nan, np.float32)
+            losses = self.judge.losses(policies, self.optimum) if scored else np.nan
+            row["policy_loss"] = np.full(self.job.width, losses, np.float32)
         for name, values in row.items():
             if name not in self.curves:
                 self.curves[name] = blank(values, (self.budget.reports, self.job.width), name).T

@@ -90,7 +90,30 @@ def scalar_operation(graph: Graph, name: str, params: Params, dtype: Any, *args:
             return graph.apply("round_to_even" if params["rounding_method"] else "round", x)
         case "select_n" if x.dtype != BOOL:
             return graph.pick(x, list(args[1:]))
+        case "div" | "rem" if x.dtype.kind in "iu":
+            return _divide(graph, name, *args)
+        case "shift_left" | "shift_right_logical" | "shift_right_arithmetic":
+            return _shift(graph, name, *args)
     return graph.apply(name, *args, dtype=dtype)
+
+
+def _divide(graph: Graph, name: str, dividend: Node, divisor: Node) -> Node:
+    """With XLA's results where a processor's are undefined: x / 0 has all bits set, x % 0 is x, and −2³¹ / −1 wraps."""
+    by_zero = undefined = graph.apply("eq", divisor, 0)
+    if divisor.dtype.kind == "i":
+        lowest = graph.apply("eq", dividend, int(np.iinfo(dividend.dtype).min))
+        overflows = graph.where(graph.apply("eq", divisor, -1), lowest, graph.constant(False, BOOL))
+        undefined = graph.apply("or", by_zero, overflows)
+    result = graph.apply(name, dividend, graph.where(undefined, graph.constant(1, divisor.dtype), divisor))
+    return graph.where(by_zero, graph.constant(-1, divisor.dtype) if name == "div" else dividend, result)
+
+
+def _shift(graph: Graph, name: str, value: Node, amount: Node) -> Node:
+    """With XLA's result where a processor's is undefined: a shift by the width or more moves every bit out."""
+    last = 8 * value.dtype.itemsize - 1
+    within = graph.apply("and", graph.apply("ge", amount, 0), graph.apply("le", amount, last))
+    shifted = graph.apply(name, value, graph.where(within, amount, graph.constant(last, amount.dtype)))
+    return shifted if name == "shift_right_arithmetic" else graph.where(within, shifted, graph.constant(0, value.dtype))
 
 
 def elementwise(memory: Memory, operation: Callable[..., Node], operands: Sequence[Value], shape: Shape) -> Value:

@@ -158,6 +158,8 @@ class Graph:
         typed = next(operand for operand in reversed(operands) if isinstance(operand, Node)).dtype
         args = tuple(each if isinstance(each, Node) else self.constant(each, typed) for each in operands)
         dtype = np.dtype(dtype or (BOOL if op in COMPARISONS else typed))
+        if dtype == BOOL and op in ("min", "max"):
+            op = "and" if op == "min" else "or"
         if all(arg.is_constant for arg in args):
             folded = fold(op, dtype, *(arg.detail for arg in args))
             if folded is not None:

@@ -65,7 +65,7 @@ def repeat_lanes(
     large = any(table.per_run and table.size > _MOST_ENTRIES for table in program.tables)
     if only_if_faster and (loops > _MOST_LOOPS or large):
         raise Unsupported("more state than suits lanes on a CPU")
-    kept = _worth_keeping(program, nodes)
+    kept = _worth_keeping(program, nodes) | set(filter(_narrows, nodes))
     # As [entry, run], runs that are in the same state share cache lines.
     flat = {table: contents.T.reshape(-1) for table, contents in program.tables.items()}
 
@@ -92,6 +92,13 @@ def repeat_lanes(
         dict(zip(program.registers, registers, strict=True)),
         {table: contents.reshape(-1, runs).T for table, contents in zip(program.written, tables, strict=True)},
     )
+
+
+def _narrows(node: Node) -> bool:
+    """The compiler of jax 0.10 crashes on a bitwise operation in one loop with an integer's loss of its upper bits."""
+    if node.op != "convert_element_type" or not {node.dtype.kind, node.args[0].dtype.kind} <= set("iu"):
+        return False
+    return node.dtype.itemsize < node.args[0].dtype.itemsize
 
 
 def _worth_keeping(program: Program, nodes: list[Node]) -> set[Node]:

@@ -15,7 +15,7 @@ from jaxrl.planning.iteration import bellman_operator
 _TOLERANCE = 1e-10
 _STEPS_BETWEEN_CHECKS = 16
 # Under a longer limit, it pays to find the states that play no part.
-_LONG_LIMIT = 10_000
+LONG_LIMIT = 10_000
 _MOST_SWEEPS = 1000
 
 
@@ -52,15 +52,18 @@ def _totals(rewards: Array, ahead: Callable[[Array], Array], limit: Array) -> Ar
     return last.totals + (limit - last.steps) * last.increment
 
 
-def expected_return(mdp: MDP, policy: Array, limit: Array) -> Array:
+def expected_return(mdp: MDP, policy: Array, limit: Array, may_be_long: bool) -> Array:
     """The expected sum of the rewards of an episode that is cut short after `limit` steps.
 
-    `policy` is actions, [state], or their probabilities, [state, action].
+    `policy` is actions, [state], or their probabilities, [state, action]. If the limit is known not to pass
+    `LONG_LIMIT`, there is less to compile.
     """
     backups = Backups.of(mdp, 1.0)
     chain = backups.following(policy)
-    is_long = limit > _LONG_LIMIT
-    counted = chains.reachable(chain, (mdp.start > 0) & is_long) | ~is_long
+    counted = jnp.ones(len(mdp.start), bool)
+    if may_be_long:
+        is_long = limit > LONG_LIMIT
+        counted = chains.reachable(chain, (mdp.start > 0) & is_long) | ~is_long
     rewards = jnp.where(counted, chain.reward, 0)
 
     def through(kept: Array | bool) -> Callable[[Array], Array]:
