@@ -221,7 +221,6 @@ POLE = "episode,position,velocity,angle,angular_velocity,action"
         ("cartpole", "episode,x1,x0,x2,x3,action\n0,0,0,0,0,1", "in order"),
         ("4x3", "episode,state,actions\n0,(1,1),up\n0,(1,2),", "'actions' and none called action"),
         ("4x3", "episode,state,action,reward\n0,(3,3),right,\n0,(4,3),,1", "line 3: a reward belongs in the row"),
-        ("4x3", "episode,state,action,next_state,terminated\n0,(1,1),up,(1,2),1", "cannot end the task"),
     ],
 )
 def test_trials_that_could_be_misread_are_refused(env, text, message, tmp_path):

@@ -162,11 +162,6 @@ def _checked(env: Any, trials: Trials, steps: Sheet) -> Trials:
     settled = np.where((low == high)[which] & trials.complete, low[which], np.nan)
     ends = np.all(model.terminated[cases[:, 0]], axis=(1, 2), where=fits)[which] & trials.complete
     steps.require(trials.last | ~ends, lambda _: "the episode ends with this step, but more follow.")
-    may_end = np.any(model.terminated[cases[:, 0]], axis=(1, 2), where=fits)[which] | ~trials.complete
-    steps.require(
-        may_end | ~trials.terminated,
-        lambda _: "terminated is true, but this step cannot end the task. A time limit is no termination.",
-    )
     reward = np.where(np.isnan(trials.reward), settled, trials.reward)
     return dataclasses.replace(trials, reward=reward, terminated=trials.terminated | ends)
 
