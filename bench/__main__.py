@@ -4,7 +4,7 @@ import argparse
 import functools
 from collections.abc import Callable, Iterator
 
-from bench import commands, deep, inverse, learning, planning, small, studies
+from bench import commands, deep, inverse, learning, limits, planning, small, studies
 from bench.timing import Row, machine
 
 SUITES: dict[str, Callable[[], Iterator[Row]]] = {
@@ -21,6 +21,8 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "precision": learning.precision,
     "overheads": studies.overheads,
     "large-table": studies.large_table,
+    "many-groups": limits.many_groups,
+    "large-curve": limits.large_curve,
     "cold-start": commands.cold_start,
 }
 

@@ -3,6 +3,7 @@ import os
 import jax
 import matplotlib
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from jaxrl.cli.app import main
 from jaxrl.engine import backends
@@ -23,6 +24,17 @@ REWRITE_TABLES = {
     "actor-critic", "reinforce table", "td traces", "direct", "all entries 4", "all entries 40", "all entries 100",
     "all or none 40", "all or none 100",
 }  # fmt: skip
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_programs(tmp_path_factory):
+    """Most of the tests' time is compilation, so the workers and their subprocesses share what one run compiles."""
+    run = tmp_path_factory.getbasetemp()
+    folder = str((run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "compiled")
+    for name, value in ("jax_compilation_cache_dir", folder), ("jax_persistent_cache_min_compile_time_secs", 0):
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+    compilation_cache.reset_cache()
 
 
 def lanes_of_any_size(*arguments):

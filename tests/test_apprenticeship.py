@@ -101,6 +101,7 @@ def abbeel_and_ngs_grid(side):
 
 
 @pytest.mark.parametrize("method", ["max-margin", "projection"])
+@pytest.mark.slow
 def test_the_128_grid(method):
     env = abbeel_and_ngs_grid(128)
     study = rl.irl(env, rl.solve(env, tolerance=1e-4), {"features": Blocks(16)}, method=method)
@@ -123,6 +124,7 @@ def test_dagger_learns_what_one_demonstration_does_not_show(demonstrations):
     assert asking.curves["policy_loss"][..., -1].max() < 1e-6 < alone.curves["policy_loss"][..., -1].mean()
 
 
+@pytest.mark.slow
 def test_cartpole_from_a_saved_experts_demonstrations(jaxrl, tmp_path):
     jaxrl(f"sweep reinforce cartpole --seeds 4 --steps 300000 --out {tmp_path}/expert")
     jaxrl(f"rollout cartpole --policy {tmp_path}/expert --episodes 20 --out {tmp_path}/demos.csv")
@@ -175,7 +177,29 @@ def test_a_recordings_return_is_unshaped(jaxrl, tmp_path):
         assert row["return"] == pytest.approx(0.84)
 
 
-@pytest.mark.parametrize("other", ["cliff", "cartpole", "rooms-program"])
+@pytest.mark.parametrize("other", ["cliff", "cartpole", "rooms-program", rl.env("4x3", walls=[(3, 2)])])
 def test_trials_of_another_environment_are_refused(other):
-    with pytest.raises(rl.InputError, match=r"recorded|vary in length"):
+    with pytest.raises(rl.InputError, match=r"recorded with other|vary in length"):
         rl.learn("td", "4x3", rl.rollout(rl.env(other, time_limit=200), "random", episodes=3))
+
+
+def test_trials_are_matched_by_label():
+    first = rl.envs.Tabular.from_rows([0, 1], 0, [1, 2], 1, [1, 10], states="abc")
+    second = rl.envs.Tabular.from_rows([1, 0], 0, [0, 2], 1, [1, 10], states="bac")
+    learned = rl.learn("direct", second, rl.rollout(first, episodes=1))
+    assert [learned.utility(state) for state in "ab"] == [11, 10]
+
+
+@pytest.mark.parametrize("recorded_in", ["4x3", "shaped:4x3"])
+@pytest.mark.parametrize(("env", "potential"), [("4x3", 0), ("shaped:4x3", 0.84)])
+def test_trials_are_shaped_as_the_learners_environment_is(recorded_in, env, potential, tmp_path):
+    plain = rl.rollout("4x3", episodes=5)
+    expected = float(rl.learn("direct", "4x3", plain).utility("(1,1)")) - potential
+    recorded = rl.rollout(recorded_in, rl.solve("4x3"), episodes=5)
+    rl.save_trials(recorded_in, recorded, tmp_path / "trials.csv")
+    table = pd.read_csv(tmp_path / "trials.csv")
+    sources = [recorded, table.drop(columns="reward")]
+    if recorded_in == env:
+        sources.append(table.drop(columns="unshaped_reward", errors="ignore"))
+    for source in sources:
+        assert rl.learn("direct", env, source).utility("(1,1)") == pytest.approx(expected, abs=1e-5)

@@ -251,6 +251,7 @@ SMALLEST = [
 
 
 @pytest.mark.parametrize(("name", "settings"), SMALLEST, ids=str)
+@pytest.mark.slow
 def test_a_two_armed_choice_is_learned_at_each_smallest_count(name, settings):
     choice = rl.envs.Tabular.from_rows(0, [0, 1], 1, 1, [0, 1], time_limit=2)
     keys = jax.random.split(jax.random.key(0), 4)

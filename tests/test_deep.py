@@ -123,6 +123,7 @@ def test_shuffles_are_permutations(length):
     assert (np.sort(orders) == np.arange(length)).all() and len(np.unique(orders, axis=0)) == (6 if length == 3 else 60)
 
 
+@pytest.mark.slow
 def test_ppo_defaults_balance_the_pole():
     assert rl.sweep("ppo", "cartpole", seeds=8, steps=200_000).table()["return"][0] >= 475
 
@@ -150,6 +151,7 @@ def test_the_mlp_computes_what_flaxs_dense_layers_do():
     assert function.weights[0][0].std() == pytest.approx(flax_spread, rel=0.03)
 
 
+@pytest.mark.slow
 def test_without_replay_a_network_forgets():
     agent = rl.agent("dqn", width=32, batch_size=32, learning_rate=1e-3)
     curves = rl.sweep(agent, "cartpole", {"capacity": [30, 200_000]}, seeds=8, steps=200_000).data.online_return

@@ -133,9 +133,10 @@ def test_scores_of_a_known_policy(size):
     moves = np.zeros((len(mdp.start),) * 2)
     np.add.at(moves, (np.indices(mdp.successors.shape)[0], mdp.successors), mdp.probabilities / 4)
     rewards = np.sum(mdp.probabilities * mdp.rewards, axis=(1, 2)) / 4
-    value, total = (np.linalg.solve(np.eye(len(moves)) - discount * moves, rewards)[0] for discount in (0.9, 1))
+    value = np.linalg.solve(np.eye(len(moves)) - 0.9 * moves, rewards)[0]
+    total = np.linalg.solve(np.eye(len(moves)) - moves, rewards - np.linalg.matrix_power(moves, 1000) @ rewards)[0]
     assert row.policy_loss == pytest.approx(rl.solve(world).start_value - value, abs=1e-5)
-    assert row["return"] == pytest.approx(total, rel=1e-4 if size == (4, 3) else 1e-3)
+    assert row["return"] == pytest.approx(total, rel=1e-4)
 
 
 def test_a_policy_that_never_ends_has_infinite_loss():

@@ -111,6 +111,22 @@ def test_a_start_is_a_label(jaxrl, tmp_path):
         ("m.txt", ". x +1\nS . .", "line 1: 'x' is not a cell"),
         ("m.txt", "..+1\nS...", "Put spaces"),
         ("m.txt", ". +1\n. .", "no start"),
+        ("m.txt", "Map\n----\nS..G", "line 2 could underline the title"),
+        ("m.txt", "slip: 0\nS . . +1", "line 1 would be ignored"),
+        ("m.csv", "S,.,+1", "must end in .txt"),
+        ("t.csv", "Discount,0.9\n" + TABLE, "line 1 would be ignored"),
+        ("t.csv", HEADER.replace("\n", ",stop\n") + "a,go,a,1,1,x\nb,go,a,1,1,", "'stop'.*call it terminated"),
+        ("t.csv", HEADER.replace("\n", ",reward.1\n") + "a,go,b,1,1,2", "'reward' twice"),
+        *(
+            ("t.csv", f'{HEADER}a,go,"{first}",1,1\n"{second}",go,c,1,1', "has no rows")
+            for first, second in [
+                ("(1,1)", "(np.int64(1), np.int64(1))"),
+                ("1000", "1e3"),
+                ("0", "-0.0"),
+                ("0.3", "0.30000000000000004"),
+                ("café", "cafe"),
+            ]
+        ),
         ("m.txt", "ooo+\n.#.-\nS...", "line 1: 'o' is not a cell"),
         ("m.txt", "oooo+\n.#.-\nS...", "line 1: 'o' is not a cell"),
         ("m.txt", "lava lava lava +1\n. # . -1\nS . . .", "line 1: 'lava' is not a cell"),
@@ -219,6 +235,12 @@ POLE = "episode,position,velocity,angle,angular_velocity,action"
         ("cartpole", "Unnamed: 0,episode,a,b,c,action\n7,0,.1,.2,.3,1", "found: a, b, c"),
         ("cartpole", "n,episode,a,b,c,action\n" + "".join(f"{n},0,0,0,0,1\n" for n in range(3)), "'n' seems to count"),
         ("cartpole", "episode,x1,x0,x2,x3,action\n0,0,0,0,0,1", "in order"),
+        ("cartpole", "episode,cart_position,pole_angle,cart_velocity,spin,action\n0,0,0,0,0,1", "another's place"),
+        ("4x3", "episode,state,Reward (EUR)\n0,(1,1),5\n0,(1,2),", "none called reward"),
+        ("4x3", "episode,state,action,state'\n0,(1,1),up,(1,2)", "none called next_state"),
+        ("4x3", "one,(1,1),up\nepisode,state,action\ntwo,(1,1),up", "line 1 seems to be a row"),
+        ("4x3", "subject,episode,state,action\na,1,(1,1),up\nb,1,(1,1),up", "line 3: subject changes"),
+        ("shaped:4x3", "episode,state,reward\n0,(1,1),-0.04\n0,(1,2),", "as unshaped_reward"),
         ("4x3", "episode,state,actions\n0,(1,1),up\n0,(1,2),", "'actions' and none called action"),
         ("4x3", "episode,state,action,reward\n0,(3,3),right,\n0,(4,3),,1", "line 3: a reward belongs in the row"),
     ],
@@ -231,3 +253,13 @@ def test_trials_that_could_be_misread_are_refused(env, text, message, tmp_path):
 def test_an_ending_may_be_marked_on_the_final_state(tmp_path):
     trials = rl.trials("cartpole", saved(tmp_path, "t.csv", f",{POLE},terminated\n0,0,0,0,0,0,1,0\n1,0,0,0,1,0,,1"))
     assert trials.terminated.tolist() == [True]
+
+
+def test_pandas_tables_in_any_form():
+    table = pd.DataFrame({"episode": 1, "step": [1, 0], "state": ["(1,2)", "(1,1)"], "action": [np.nan, "up"]})
+    forms = table.convert_dtypes(), table.set_index(["episode", "step"]), table.to_dict("list")
+    assert all(rl.trials("4x3", form) == rl.trials("4x3", table) for form in forms)
+    assert rl.trials("4x3", table).next_obs.tolist() == [4]
+    for form in table.to_dict(), table.to_dict("records"):
+        with pytest.raises(rl.InputError, match="a list"):
+            rl.trials("4x3", form)

@@ -25,7 +25,7 @@ AT_IMPORT = float((pathlib.Path(__file__).parent / "early.txt").read_text())
 @jax.jit
 def helper(): return 1.0
 
-def on_host(): return np.float32(ON_HOST)
+def on_host(): return np.float32(ON_HOST * float((pathlib.Path(__file__).parent / "host.txt").read_text()))
 
 class Base:
     def inherited(self): return 1.0
@@ -49,7 +49,7 @@ class World(Base):
         factors = CONSTANT * AT_IMPORT * late * helper() * self.inherited() * self.derived * neighbour.FACTOR * called
         return state, self.Pay * jax.nn.relu(factors), True
 """
-FILES = {"world.py": WORLD, "neighbour.py": "FACTOR = 1.0\n", "early.txt": "1.0", "late.txt": "1.0"}
+FILES = {"world.py": WORLD, "neighbour.py": "FACTOR = 1.0\n", "early.txt": "1.0", "late.txt": "1.0", "host.txt": "1.0"}
 EDITS = {
     "a constant": ("world.py", "CONSTANT = 1.0"),
     "a helper": ("world.py", "helper(): return 1.0"),
@@ -58,6 +58,7 @@ EDITS = {
     "a callback's constant": ("world.py", "ON_HOST = 1.0"),
     "a module beside it": ("neighbour.py", "1.0"),
     "a file read at import": ("early.txt", "1.0"),
+    "a file read in a callback": ("host.txt", "1.0"),
     "a file read in the step": ("late.txt", "1.0"),
 }
 BRIEF = {"seeds": 1, "steps": 2, "reports": 1, "evaluation_episodes": 1}
@@ -131,6 +132,22 @@ class Stubborn(UpperConfidence):
         return int(FACTOR) - 1
 
 
+@rl.struct
+class Coin:
+    def sample(self, key):
+        return int(FACTOR) - 1
+
+    @property
+    def mode(self):
+        return self.sample(None)
+
+
+@rl.struct
+class Tossing(UpperConfidence):
+    def policy(self, state, obs):
+        return Coin()
+
+
 def test_an_edit_in_a_running_program_reaches_every_function(monkeypatch):
     def features(obs):
         return jnp.array([FACTOR])
@@ -146,6 +163,7 @@ def test_an_edit_in_a_running_program_reaches_every_function(monkeypatch):
         lambda: rl.rollout(Scaled(), "random", episodes=1).reward[0],
         lambda: rl.rollout("4x3", chosen, episodes=1).action[0],
         lambda: rl.sweep(agent, Forever(), **BRIEF | {"steps": 1}).best().state.u.function.weights[0, 0],
+        lambda: 1 + rl.sweep(Tossing(), Forever(), **BRIEF).best().policy(0),
         lambda: 1 + rl.sweep(Stubborn(), Forever(), **BRIEF).best().policy(0),
     ]
     for call in calls:
@@ -169,7 +187,8 @@ def test_an_edited_policy_is_not_served_as_the_saved_one(tmp_path, monkeypatch):
     monkeypatch.setitem(globals(), "FACTOR", 2.0)
     with pytest.raises(rl.InputError, match="no longer computes"):
         rl.load(tmp_path).best()
-    assert rl.load(tmp_path, using=[Stubborn]).best().policy(0) == 1
+    with pytest.warns(UserWarning, match="no longer computes"):
+        assert rl.load(tmp_path, using=[Stubborn]).best().policy(0) == 1
 
 
 def test_functions_that_share_a_name_are_told_apart(tmp_path):

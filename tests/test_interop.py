@@ -91,6 +91,7 @@ def test_gymnax_truncates_without_terminating():
         ("dqn", "Breakout-MinAtar", {"capacity": 5000, "epsilon.duration": 10_000}, 30_000, 1.5),
     ],
 )
+@pytest.mark.slow
 def test_deep_agents_learn_gymnax_tasks(agent, name, fields, steps, enough):
     assert rl.sweep(agent, f"gymnax:{name}", fields, seeds=2, steps=steps).table()["return"][0] > enough
 

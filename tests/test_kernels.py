@@ -158,6 +158,7 @@ def test_what_cannot_run_as_lanes_is_named(step, named):
 
 # The one left out rewrites a whole table, which lanes under XLA do not do.
 @pytest.mark.parametrize("seed", sorted(set(range(31)) - {22}))
+@pytest.mark.slow
 def test_random_steps_agree_with_vmap(repeat, seed):
     types = random_steps.ALL_TYPES if repeat is lanes_of_any_size else random_steps.WIDE_TYPES
     assert random_steps.agrees(seed, repeat, types)

@@ -77,6 +77,7 @@ def test_ulimit_counts(monkeypatch):
     assert resources.memory_limit() < GB
 
 
+@pytest.mark.slow
 def test_compiled_programs_are_dropped_before_the_mappings_run_out(monkeypatch):
     def mappings():
         return resources._read(resources._PROC / "self/maps").count("\n")

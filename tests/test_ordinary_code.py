@@ -39,6 +39,7 @@ def draws(key, names):
 @pytest.mark.parametrize(
     "names", [[name for name in SAMPLERS if name != "poisson"], ["poisson"]], ids=["ours", "JAX's"]
 )
+@pytest.mark.slow
 def test_every_sampler_draws_from_its_distribution(names):
     @rl.struct
     class Drawing(UpperConfidence):

@@ -66,6 +66,7 @@ def share_aloft(act):
 
 
 @pytest.mark.parametrize("agent", ["pegasus", "ppo"])
+@pytest.mark.slow
 def test_the_helicopter_stays_aloft(agent):
     study = rl.sweep(agent, HOVER, seeds=2, steps=500_000)
     for policy in (study.run(seed=seed).policy for seed in range(2)):
@@ -87,10 +88,10 @@ def test_still_air_is_an_equilibrium_and_a_step_follows_the_equations():
 def test_shared_random_numbers_cut_the_variance_of_a_comparison():
     agent = rl.agents.Pegasus(directions=1, scenarios=400, spread=0.002, horizon=200)
     state = agent.init(keys.key_at(jnp.zeros(2, jnp.uint32), 0, 0, 0), HOVER)
-    steps, scores = loop._trials(agent, HOVER, state, KEY)
+    steps, scores = loop._trials(keys.unchanged, agent, HOVER, state, KEY)
     ahead, behind = scores[steps.ended.argmax(axis=0), jnp.arange(800)].reshape(2, 400)
     assert np.var(ahead - behind) < 0.2 * np.var(ahead - np.roll(behind, 1))
-    np.testing.assert_array_equal(loop._trials(agent, HOVER, state, jax.random.key(1))[1], scores)
+    np.testing.assert_array_equal(loop._trials(keys.unchanged, agent, HOVER, state, jax.random.key(1))[1], scores)
 
 
 def test_continuous_actions_are_held_to_their_bounds_and_nan_marks_the_run():

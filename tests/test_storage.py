@@ -136,6 +136,7 @@ def test_a_damaged_or_newer_folder(name, change, message, tmp_path):
         rl.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_killed_at_20_random_moments_and_resumed(unbroken, tmp_path):
     # Compiled programs are kept on disk, so that each life is mostly training and saving.
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
@@ -201,6 +202,7 @@ def test_any_chunk_size_gives_the_same_results(agent, env):
         assert_same(other, first)
 
 
+@pytest.mark.slow
 def test_four_devices(unbroken, tmp_path):
     assert launch(tmp_path, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu").wait(timeout=120) == 0
     assert json.loads((tmp_path / "study.json").read_text())["devices"] == 4
@@ -208,6 +210,7 @@ def test_four_devices(unbroken, tmp_path):
 
 
 @pytest.mark.parametrize("one_dies", [False, True])
+@pytest.mark.slow
 def test_two_processes(unbroken, one_dies, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -299,6 +302,7 @@ class Unusual:
     side: Side = rl.static(Side.LEFT)
     scale: object = None
     measure: str = rl.static("loss/δ")
+    tags: frozenset = rl.static(frozenset("ab"))
 
     def init(self, key, env):
         return {"half": self.scale * self.λ, "key": key}

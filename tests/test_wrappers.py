@@ -30,6 +30,7 @@ def test_shaping_changes_what_is_learned_but_not_what_is_reported():
     np.testing.assert_allclose(-np.diff(data["utility (1,1)"], axis=0), 5 * 0.84, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_shaping_cuts_the_steps_needed_fivefold():
     def solved(scale, steps):
         study = rl.sweep("q-learning", "shaped:sparse-grid", {"scale": scale}, seeds=128, steps=steps, reports=1)
@@ -83,6 +84,7 @@ def test_learners_and_the_planner_agree_on_a_program(agent):
     assert study.table().policy_loss[0] < 0.01
 
 
+@pytest.mark.slow
 def test_the_shipped_program_learns_three_times_sooner_in_physical_steps():
     def steps_until_good(name, episodes):
         returns = rl.sweep(

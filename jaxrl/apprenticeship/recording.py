@@ -79,6 +79,7 @@ def record(key: Array, env: Any, policy: Any, episodes: int, noise: float) -> Tr
     trials = jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
     if not np.isfinite([trials.reward, trials.score]).all():
         raise InputError("The policy took an illegal action, or the environment gave an illegal state or reward.")
+    trials = dataclasses.replace(trials, spaces=(env.observation_space, env.action_space))
     if np.array_equal(trials.score, trials.reward):
         trials = dataclasses.replace(trials, score=None)
     if trials.duration is not None:

@@ -122,6 +122,9 @@ def tabulated(policy: Callable[[Array], Any], states: int) -> Array:
             return choice.mode
         if not hasattr(choice, "probabilities"):
             raise InputError(f"To be scored exactly, a policy's {type(choice).__name__} needs `probabilities`.")
+        if isinstance(choice, Categorical):
+            # Weights that are all negative, as logarithms of probabilities are, would divide out to positive ones.
+            return jnp.where(choice.weights < 0, choice.weights, choice.probabilities)
         return choice.probabilities
 
     return jax.vmap(row)(jnp.arange(states, dtype=jnp.int32))

@@ -9,11 +9,13 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import os
 import re
 import sys
 import sysconfig
 import types
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -94,7 +96,8 @@ class _Reader:
         yield from self.pieces([list(getattr(closed, "consts", ())), atoms([*jaxpr.constvars, *jaxpr.invars])])
         for equation in jaxpr.eqns:
             name = equation.primitive.name
-            if name.startswith("debug_"):
+            # One with no result only prints or logs.
+            if not equation.outvars and (name.startswith("debug_") or "callback" in name):
                 continue
             yield from self.pieces([name, atoms([*equation.invars, *equation.outvars])])
             # A jaxpr only names what it calls on the host.
@@ -138,7 +141,15 @@ def _python_parts(value: Any) -> list[Any] | None:
         held = list(_closure(value))
         if is_library(value):
             return [value.__qualname__, [each for each in held if callable(each)]]
-        return [value.__code__, held, value.__defaults__, value.__kwdefaults__, _globals_of(value)]
+        named = _globals_of(value)
+        return [
+            value.__code__,
+            held,
+            value.__defaults__,
+            value.__kwdefaults__,
+            named,
+            _files_named(value, [*named, *held]),
+        ]
     if isinstance(value, type) and not is_library(value):
         members = vars(value).items()
         return [value.__bases__, [each for name, each in members if name == "__call__" or not name.startswith("__")]]
@@ -151,6 +162,19 @@ def _closure(function: types.FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             yield cell.cell_contents
+
+
+def _files_named(function: types.FunctionType, values: list[Any]) -> list[bytes]:
+    """A hash of each data file that it names, from the current folder or from its own."""
+    code = function.__code__
+    names = [each for each in (*code.co_consts, *values) if isinstance(each, str | Path)]
+    paths = [os.path.join(folder, name) for name in names for folder in ("", os.path.dirname(code.co_filename))]
+    found = set()
+    for path in filter(os.path.isfile, paths):
+        if not path.endswith(".py"):
+            with open(path, "rb") as file:
+                found.add(hashlib.file_digest(file, "sha256").digest())
+    return sorted(found)
 
 
 def _globals_of(function: types.FunctionType) -> list[Any]:

@@ -5,8 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Transition
+from jaxrl.core.spaces import Space
 from jaxrl.core.structs import struct
 
 UNKNOWN = -1
@@ -24,6 +26,7 @@ class Trials:
         duration: the time that each step took, if that may be other than 1. NaN where it is not known.
         discount: with `duration`, the γ by which the rewards within each step were summed, if that is known.
         score: what counts towards the return, if that is not `reward`.
+        spaces: the observations and the actions that its numbers stand for.
     """
 
     episode: Any
@@ -36,6 +39,7 @@ class Trials:
     duration: Any = None
     discount: Any = None
     score: Any = None
+    spaces: tuple[Space, Space] | None = fields.data(None, static=True)
 
     @property
     def episodes(self) -> int:

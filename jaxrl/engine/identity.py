@@ -14,11 +14,13 @@ from typing import Any
 import jax
 
 from jaxrl.core import keys
+from jaxrl.core.distributions import as_distribution
 from jaxrl.core.hashing import hash_of, hash_of_computation
 from jaxrl.core.protocols import Agent, Environment, Outcome, emptied, is_finite
 from jaxrl.core.resources import clear_programs
 from jaxrl.core.user_code import has_user_code
 from jaxrl.engine import loop
+from jaxrl.envs.shaping import unshaped
 
 _DECLARATIONS = "collects", "passive", "offline"
 # The hash of the code from which each kind of program was last made.
@@ -52,6 +54,10 @@ def _dynamics(env: Environment) -> Any:
     return state, outcome, env.observe(state), env.discount, env.time_limit
 
 
+def _bounds(env: Any) -> Any:
+    return getattr(unshaped(env), "return_bounds", None)
+
+
 def _model(env: Any) -> Any:
     return env.mdp()
 
@@ -63,14 +69,17 @@ def _learning(agent: Any, env: Environment) -> Any:
 
 
 def _acting(agent: Any, learned: Any, obs: jax.Array) -> Any:
-    return agent.policy(learned, obs), agent.utility(learned, obs) if hasattr(agent, "utility") else None
+    choice = as_distribution(agent.policy(learned, obs))
+    summaries = [getattr(choice, name, None) for name in ("mode", "probabilities")]
+    utility = agent.utility(learned, obs) if hasattr(agent, "utility") else None
+    return choice.sample(jax.random.key(0)), [each for each in summaries if not callable(each)], utility
 
 
 def of_environment(env: Environment) -> str | None:
     if not has_user_code(env):
         return None
     model = _traced(_model, env) if is_finite(env) else None
-    found = hash_of([_traced(_dynamics, env), model, env.observation_space, env.action_space])
+    found = hash_of([_traced(_dynamics, env), _traced(_bounds, env), model, env.observation_space, env.action_space])
     return _noted(_dynamics, (env,), found)
 
 

@@ -139,12 +139,16 @@ def _check_size(states: int, actions: int, width: int) -> None:
 def _start(given: Any, first: int, is_terminal: np.ndarray) -> np.ndarray:
     if given is None:
         return (np.arange(len(is_terminal)) == first).astype(float)
-    start = np.asarray(given, float)
-    if start.shape != is_terminal.shape or not (np.all(start >= 0) and abs(start.sum() - 1) <= _SLACK):
+    start = np.asarray(given)
+    if (
+        start.dtype.kind not in "biuf"
+        or start.shape != is_terminal.shape
+        or not (np.all(start >= 0) and abs(start.sum() - 1) <= _SLACK)
+    ):
         raise InputError(f"start_probabilities must be {len(is_terminal):,} probabilities that sum to 1.")
     if np.any(start[is_terminal] > 0):
         raise InputError("start_probabilities must be 0 for terminal states.")
-    return start / start.sum()
+    return start / start.sum(dtype=float)
 
 
 def _best_width(outcomes: np.ndarray, states: int, actions: int) -> int:

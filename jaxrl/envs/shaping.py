@@ -73,9 +73,11 @@ class Shaped:
 
     def step(self, key: Array, state: Any, action: Array) -> Outcome:
         outcome = Outcome.of(self.env.step(key, state, action))
-        before, after = (self._at(self.observe(each)) for each in (state, outcome.state))
-        bonus = jnp.where(outcome.terminated, 0, outcome.weight(self.discount) * after) - before
+        bonus = self.bonus(self.observe(state), self.observe(outcome.state), outcome)
         return dataclasses.replace(outcome, reward=outcome.reward + bonus, score=outcome.scored)
+
+    def bonus(self, obs: Array, next_obs: Array, outcome: Outcome) -> Array:
+        return jnp.where(outcome.terminated, 0, outcome.weight(self.discount) * self._at(next_obs)) - self._at(obs)
 
     def observe(self, state: Any) -> Array:
         return self.env.observe(state)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl.agents import Random
 from jaxrl.core import fields, paths
 from jaxrl.core.batches import Batch, group
-from jaxrl.core.distributions import as_distribution
+from jaxrl.core.distributions import checked_sample
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Transition, is_finite
 from jaxrl.core.spaces import Box, Discrete
@@ -151,6 +151,6 @@ def check_agent(agent: Any, env: Any) -> str:
             "The same key gave different runs. Draw random numbers only from `key`, with jax.random.",
         )
         obs = env.observe(env.reset(jax.random.key(0)))
-        action = as_distribution(agent.policy(run.state, jnp.asarray(obs))).sample(jax.random.key(0))
+        action = checked_sample(agent.policy(run.state, jnp.asarray(obs)), jax.random.key(0))
     _require(env.action_space.admit(action, obs)[1], f"policy() gave {action}, which is not an available action.")
     return _fusion(agent, env)

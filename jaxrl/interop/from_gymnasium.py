@@ -31,8 +31,8 @@ def convert(source: Any, **options: Any) -> Tabular:
     has_table = hasattr(inner, "P") and hasattr(inner, "initial_state_distrib")
     if not has_table or getattr(inner, "fickle_passenger", False):
         raise InputError(
-            f"{source} has no table of all its transitions, and its Python code cannot be jitted. "
-            "Use cartpole, gymnax:ID for a JAX port, or write it in JAX and give module:Name."
+            f"{source} has no table of all its transitions (P and initial_state_distrib), and its Python code cannot "
+            "be jitted. Use cartpole, gymnax:ID for a JAX port, or write it in JAX and give module:Name."
         )
     time_limit = _time_limit(made, gymnasium)
     _check_follows_its_table(inner)

@@ -8,6 +8,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.envs.grid import GridWorld
 from jaxrl.envs.layout import MOST_CELLS
 from jaxrl.interop import numerals
+from jaxrl.interop.reading import refuse_setting
 
 _OPEN, _WALL, _START = (".", "_", "f"), ("#", "w"), ("s",)
 _EXITS = {"+": 1.0, "g": 1.0, "-": -1.0, "h": 0.0}
@@ -80,7 +81,12 @@ def _rows(text: str, source: str) -> list[_Row]:
         stands_apart = is_single_spaced and any(not line.strip(_FILLERS) for line in lines[number : plain[0]])
         if not _is_title(lines[number], split(lines[number]), width, stands_apart):
             break
+        refuse_setting(lines[number], f"{source}, line {number + 1}")
         first = filled[filled.index(number) + 1]
+        if first == number + 1 and set(lines[first].strip()) in ({"-"}, {"_"}):
+            raise InputError(
+                f"{source}, line {first + 1} could underline the title. Remove it, or leave an empty line above."
+            )
     while first and not lines[first - 1].strip(_FILLERS):
         first -= 1
     rows = (_Row(number + 1, split(lines[number])) for number in range(first, len(lines)))

@@ -75,7 +75,10 @@ def _environment_named(name: str, folder: Path) -> Any:
     path = folder / os.path.expanduser(name)
     match path.suffix.lower():
         case ".csv" | ".tsv":
-            return transitions.read(path)
+            try:
+                return transitions.read(path)
+            except reading.NoHeader as error:
+                raise InputError(f"{error} If it is a map, its name must end in .txt.") from None
         case ".txt":
             text = reading.read_text(path)
             return transitions.read(path) if transitions.is_table(text) else maps.parse(text, str(path))

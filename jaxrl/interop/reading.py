@@ -19,7 +19,12 @@ _TITLE_LINES = 50
 _ROWS_AT_ONCE = 256
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"[-+]?\d[\d.,/]*")
+_SETTING = re.compile(r'[\s"]*(discount|gamma|γ|slip|step.?reward|time.?limit|start)[\s"]*[,;:=\t]\s*[^\s,;]', re.I)
 _BARE_CELL = re.compile(r"(?:^|(?<=,))[ ]*(\(\d+, ?\d+\))[ ]*(?=,|$)")
+
+
+class NoHeader(InputError):
+    pass
 
 
 def read_text(path: str | Path) -> str:
@@ -32,6 +37,15 @@ def read_text(path: str | Path) -> str:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as CSV UTF-8).") from None
     return unicodedata.normalize("NFC", text)
+
+
+def refuse_setting(title: str, place: str) -> None:
+    """A title is passed over, so it may not look as if it set a field."""
+    if found := _SETTING.match(title):
+        raise InputError(
+            f"{place} would be ignored. Give {found[1]} as a field, as in discount=0.9, "
+            "and remove the line or begin it with #."
+        )
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -65,7 +79,7 @@ def _header(path: str | Path, lines: Iterable[str], required: Sequence[str]) -> 
     read, cells, separator = _likeliest_header(lines, required)
     names = list(map(column_name, cells))
     if not read:
-        raise InputError(f"{path} has no header line with the columns {', '.join(required)}.")
+        raise NoHeader(f"{path} has no header line with the columns {', '.join(required)}.")
     if missing := [name for name in required if column_name(name) not in names]:
         raise InputError(
             f"{path}, line {len(read)}: the header has no column {', '.join(missing)}. It has: {', '.join(cells)}."
@@ -74,7 +88,9 @@ def _header(path: str | Path, lines: Iterable[str], required: Sequence[str]) -> 
         above = [cell.strip() for cell in _cells(_quoted(line, separator), separator)]
         filled = dict(zip(names, above, strict=False))
         has_every_column = len(above) >= len(names) - 1 and all(filled.get(column_name(name)) for name in required)
-        if has_every_column and not line.startswith("#") and any(map(_NUMBER.fullmatch, above)):
+        refuse_setting(line, f"{path}, line {number}")
+        looks_like_a_row = len(above) == len(names) or any(map(_NUMBER.fullmatch, above))
+        if has_every_column and looks_like_a_row and not line.startswith("#"):
             raise InputError(
                 f"{path}, line {number} seems to be a row, but the header is below it, on line {len(read)}."
             )

@@ -43,15 +43,14 @@ class Sheet:
     @classmethod
     def of(cls, columns: Mapping[Any, Any]) -> "Sheet":
         """From a mapping of arrays, or a pandas table."""
-        arrays = {column_name(name): np.asarray(columns[name]) for name in columns}
+        if any(getattr(getattr(columns, "index", None), "names", ())):
+            columns = columns.reset_index(drop=False, allow_duplicates=True)  # type: ignore[attr-defined]
+        arrays = {column_name(name): _as_column(name, columns[name]) for name in columns}
         if len(arrays) < len(list(columns)):
-            raise InputError(f"A column appears twice, in different spellings, among: {', '.join(map(str, columns))}.")
+            raise InputError(f"A column appears twice, in some spelling, among: {', '.join(map(str, columns))}.")
         if len({len(array) for array in arrays.values()}) != 1:
             raise InputError(f"The columns must be equally long, not {[len(array) for array in arrays.values()]}.")
-        return cls(
-            {name: _as_text(array) if array.dtype.kind in "OU" else array for name, array in arrays.items()},
-            "Row {}".format,
-        )
+        return cls(arrays, "Row {}".format)
 
     def with_columns(self, columns: Mapping[str, np.ndarray]) -> "Sheet":
         return dataclasses.replace(self, columns=columns)
@@ -123,10 +122,11 @@ class Sheet:
         return np.isin(texts, [text for text, value in _FLAGS.items() if value])
 
     def holds_flags(self, name: str) -> bool:
-        """Whether every cell is true, false or empty, and some are true."""
-        texts = np.strings.lower(self[name].astype(TEXT))
-        trues = [text for text, value in _FLAGS.items() if value]
-        return texts.ndim == 1 and bool(np.isin(texts, list(_FLAGS)).all() and np.isin(texts, trues).any())
+        """Whether every cell is true, a tick, false or empty, and some are true or ticked."""
+        if self[name].ndim > 1:
+            return False
+        texts = {text.lower() for text in set(self[name].astype(TEXT).tolist())} - {"nan"}
+        return texts <= {*_FLAGS, *"x*✓✔"} and any(_FLAGS.get(text, True) for text in texts)
 
     def holds_numbers(self, name: str) -> bool:
         try:
@@ -171,5 +171,18 @@ class Sheet:
         return values
 
 
-def _as_text(array: np.ndarray) -> np.ndarray:
-    return np.array(["" if cell is None or cell != cell else str(cell).strip() for cell in array], TEXT)
+def _as_column(name: Any, values: Any) -> np.ndarray:
+    """Numbers, or text in which whatever is missing is empty."""
+    array = np.asarray(values)
+    if not array.ndim:
+        raise InputError(f"The column {name!r} must be a list or an array, with a value for each row.")
+    if array.dtype.kind not in "OU":
+        return array
+    if array.ndim > 1:
+        raise InputError(f"The column {name!r} must hold one label, or numbers, in each row.")
+    import pandas as pd
+
+    cells = np.asarray(values, object)
+    return np.array(
+        ["" if missing else str(cell).strip() for cell, missing in zip(cells, pd.isna(cells), strict=True)], TEXT
+    )

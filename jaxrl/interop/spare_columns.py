@@ -1,6 +1,7 @@
 """Columns that a reader does not know. They are passed over only if they could not be one that it lacks."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 from jaxrl.core.errors import InputError
@@ -11,7 +12,15 @@ _ENDINGS = "terminated terminal termination term done isdone end ends ended fina
 
 def of(sheet: Sheet, known: Iterable[str]) -> Sheet:
     names = set(map(column_name, known))
+    for name in sheet.columns:
+        # This is how pandas writes the second of two columns with one name.
+        if (copy := re.fullmatch(r"(.+)\.\d+", name)) and copy[1] in names & sheet.columns.keys():
+            raise InputError(f"{sheet.source} has the column {copy[1]!r} twice, once as {name!r}.")
     return sheet.with_columns({name: column for name, column in sheet.columns.items() if name not in names})
+
+
+def matching(spare: Sheet, pattern: str) -> str | None:
+    return next((name for name in spare.columns if re.fullmatch(pattern, name)), None)
 
 
 def named_like(spare: Sheet, names: Sequence[str]) -> str | None:

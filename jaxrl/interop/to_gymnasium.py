@@ -125,6 +125,8 @@ class Exported(VectorEnv):  # type: ignore[type-arg]
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         if np.shape(actions) != self.action_space.shape:
             raise InputError(f"Actions must have shape {self.action_space.shape}, not {np.shape(actions)}.")
+        if np.asarray(actions).dtype.kind not in "iuf":
+            raise InputError(f"Actions must be numbers, not {actions}.")
         later, results = _step(self._env, self._words, self._episodes, np.asarray(actions), self._ended)
         obs, reward, terminated, truncated, legal = map(np.array, results)
         if not legal.all():

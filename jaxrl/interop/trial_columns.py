@@ -14,10 +14,11 @@ from jaxrl.interop.sheets import Sheet, column_name
 _OWN = "episode", "step", "state", "action", "reward", "next_state", "terminated", "truncated"
 _CLOCKS = "t", "time", "timestep", "steps", "frame"
 _OTHER_NAMES = {
-    "action": ["a", "act", "action", "actionid", "actionname"],
-    "reward": ["r", "rew", "reward", "cost"],
-    "next_state": ["s'", "sprime", "next", "nextstate", "nextobs", "nextobservation", "newstate", "successor"],
+    "action": r"a|act|.*action.*",
+    "reward": r"r|rew|r\(.*|.*(reward|payoff|cost).*",
+    "next_state": r"s'|sprime|.*(next|newstate|successor).*|state('|prime|t?\+1|2)",
 }
+_GROUPS = r"(subject|participant|user|run|seed|session|worker|env)(id)?"
 _NO_OBSERVATION = re.compile(r"unnamed.*|(level\d|index|idx|id|row|seed|done|timestamp)|next.*|action.*")
 
 
@@ -47,6 +48,9 @@ def in_order(sheet: Sheet) -> tuple[Sheet, np.ndarray, np.ndarray]:
     ordered.require(
         ~goes_on | (np.diff(steps[order], prepend=0) != 0), lambda _: "this step of this episode is given twice."
     )
+    if name := spare_columns.matching(sheet, _GROUPS):
+        same = ~goes_on | (ordered[name] == np.roll(ordered[name], 1, axis=0)).reshape(len(order), -1).all(axis=1)
+        ordered.require(same, lambda _: f"{name} changes within an episode. Give each episode its own label.")
     for name in _CLOCKS:
         if sheet.has(name) and not sheet.has("step") and ordered.holds_numbers(name):
             forward = ~goes_on | (np.diff(ordered.numbers(name)[0], prepend=0) >= 0)
@@ -78,6 +82,12 @@ def _observation_columns(sheet: Sheet, space: Box) -> list[str]:
         changes = np.diff(sheet.numbers(name)[0].ravel())
         if name in _CLOCKS or (len(changes) > 1 and np.all(changes == 1)):
             raise InputError(f"{expected}, but {name!r} seems to count the rows. Give the columns those names.")
+    labels = list(map(column_name, space.labels))
+    for name, label in zip(others, labels, strict=True):
+        if max((each for each in labels if each in name and len(each) > 3), key=len, default=label) != label:
+            raise InputError(
+                f"{expected}, in order, but {name!r} stands in another's place. Give the columns those names."
+            )
     numbers = [int(found[1]) for name in others if (found := re.fullmatch(r"\D*(\d+)", name))]
     if (
         len(numbers) == len(others)
@@ -123,7 +133,7 @@ def refuse_misnamed(sheet: Sheet, read: list[str], model_has_endings: bool) -> N
     """A column that may be one of the optional ones, under another name, is not passed over."""
     spare = spare_columns.of(sheet, [*_OWN, *_CLOCKS, *read])
     for own, names in _OTHER_NAMES.items():
-        if not sheet.has(own) and (name := spare_columns.named_like(spare, names)):
+        if not sheet.has(own) and (name := spare_columns.matching(spare, names)):
             raise InputError(f"{sheet.source} has a column {name!r} and none called {own}. Rename it, or remove it.")
     if not (sheet.has("terminated") or model_has_endings):
         spare_columns.refuse_endings(spare)

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +15,42 @@ from jaxrl.core import files
 from jaxrl.core.errors import InputError
 from jaxrl.core.files import as_plain_text
 from jaxrl.core.protocols import Outcome, is_finite
-from jaxrl.core.spaces import Box, Discrete, as_label
+from jaxrl.core.spaces import Box, Discrete, Space, as_label
 from jaxrl.core.trials import UNKNOWN, Trials
 from jaxrl.engine import loop
 from jaxrl.envs import GridWorld, Tabular
+from jaxrl.envs.shaping import Shaped, unshaped
 from jaxrl.interop import trial_columns
 from jaxrl.interop.reading import read_sheet
 from jaxrl.interop.sheets import Sheet
 from jaxrl.interop.trial_columns import action_columns
 from jaxrl.planning.solution import model_of
 
+_UNSHAPED = "unshaped_reward"
+
 
 def load(env: Any, source: Any, use_model: bool = True) -> Trials:
     """`source` is a path, a mapping of columns, or for discrete states a list of episodes, each a list of states."""
     if isinstance(source, Trials):
         return _fitted(env, source)
+    sheet = _sheet(env, source)
+    if _has_durations(env):
+        return _from_sheet(env, sheet, use_model)
+    if sheet.has(_UNSHAPED):
+        sheet = sheet.with_columns({**sheet.columns, "reward": sheet[_UNSHAPED]})
+    trials = _from_sheet(unshaped(env), sheet, use_model)
+    if isinstance(env, Shaped) and sheet.has("reward") and not sheet.has(_UNSHAPED):
+        return _if_shaped_already(env, trials, sheet.source)
+    return _paid_by(env, trials)
+
+
+def _sheet(env: Any, source: Any) -> Sheet:
     if isinstance(source, str | os.PathLike):
         needed = ["episode", "state"] if isinstance(env.observation_space, Discrete) else ["episode"]
-        return _from_sheet(env, read_sheet(os.fspath(source), needed), use_model)
+        return read_sheet(os.fspath(source), needed)
     if isinstance(source, list | tuple):
+        if any(isinstance(states, Mapping | str) for states in source):
+            raise InputError("Give a list of episodes that are each a list of states, or a mapping of columns.")
         places = [
             (number, as_label(state) if isinstance(state, tuple) else state)
             for number, states in enumerate(source)
@@ -41,7 +59,28 @@ def load(env: Any, source: Any, use_model: bool = True) -> Trials:
         if not places:
             raise InputError("There are no trials.")
         source = dict(zip(("episode", "state"), zip(*places, strict=True), strict=True))
-    return _from_sheet(env, Sheet.of(source), use_model)
+    return Sheet.of(source)
+
+
+def _paid_by(env: Any, trials: Trials) -> Trials:
+    """Trials with unshaped rewards, with those that `env` pays."""
+    if not isinstance(env, Shaped):
+        return trials
+    inner = _paid_by(env.env, trials)
+    bonus = jax.vmap(env.bonus)(trials.obs, trials.next_obs, Outcome(None, trials.reward, trials.terminated))
+    return dataclasses.replace(inner, reward=inner.reward + np.asarray(bonus), score=trials.reward)
+
+
+def _if_shaped_already(env: Shaped, trials: Trials, source: str) -> Trials:
+    """Only a model can show that a plain column of rewards includes the shaping."""
+    if is_finite(env):
+        blank = dataclasses.replace(trials, reward=np.full(len(trials.reward), np.nan))
+        expected = _paid_by(env, _checked(unshaped(env), blank, Sheet({}, lambda step: f"Step {step + 1}")))
+        if np.all(np.isnan(trials.reward) | np.isclose(trials.reward, expected.reward, atol=1e-5)):
+            return expected
+    raise InputError(
+        f"{source} does not say whether its rewards include the shaping. Give those without it, as {_UNSHAPED}."
+    )
 
 
 def _from_sheet(env: Any, sheet: Sheet, use_model: bool) -> Trials:
@@ -80,7 +119,8 @@ def _from_sheet(env: Any, sheet: Sheet, use_model: bool) -> Trials:
         acts | ~(np.abs(whole.reward) > 0), lambda _: "a reward belongs in the row of the step that earned it."
     )
     trials, steps = jax.tree.map(lambda column: column[rows], whole), sheet.with_columns({}).rows(rows)
-    trials = dataclasses.replace(trials, episode=np.unique(trials.episode, return_inverse=True)[1])
+    spaces = env.observation_space, env.action_space
+    trials = dataclasses.replace(trials, episode=np.unique(trials.episode, return_inverse=True)[1], spaces=spaces)
     steps.require(trials.last | ~trials.terminated, lambda _: "the episode has terminated, but more steps follow.")
     steps.require(trials.last | ~flags("truncated")[rows], lambda _: "the episode is cut short, but more steps follow.")
     return _checked(env, trials, steps) if use_model and is_finite(env) else trials
@@ -110,21 +150,35 @@ def _check_no_gaps(sheet: Sheet, given_at: np.ndarray, relies_on_next_row: np.nd
 
 
 def _fitted(env: Any, trials: Trials) -> Trials:
-    """Recorded elsewhere, they may be of another environment."""
-    steps = Sheet({}, lambda step: f"Step {step + 1} of the trials")
-    pairs = [(trials.obs, env.observation_space), (trials.next_obs, env.observation_space)]
-    for values, space in pairs + [(trials.action, env.action_space)] * trials.has_actions:
-        shape = () if isinstance(space, Discrete) else (space.size,)
-        if np.shape(values)[1:] != shape:
-            raise InputError("These trials were recorded with other observations or actions than this environment has.")
-        if isinstance(space, Discrete):
-            complaint = f"this environment's numbers end at {space.size - 1}, so they were recorded in another."
-            steps.require((values >= 0) & (values < space.size), lambda _, complaint=complaint: complaint)  # type: ignore[misc]
+    """Recorded elsewhere, they may number the same states in another order, be shaped otherwise, or not fit at all."""
     if (trials.duration is not None) != _has_durations(env):
         raise InputError(
             "Either these trials or this environment has steps that vary in length, and the other has not."
         )
-    return trials
+    spaces = env.observation_space, env.action_space
+    seen, taken = trials.spaces or spaces
+    trials = dataclasses.replace(
+        trials,
+        obs=_renumbered(trials.obs, seen, spaces[0], "observations"),
+        next_obs=_renumbered(trials.next_obs, seen, spaces[0], "observations"),
+        action=_renumbered(trials.action, taken, spaces[1], "actions") if trials.has_actions else trials.action,
+        spaces=spaces,
+    )
+    if trials.duration is not None:
+        return trials
+    rewards = trials.reward if trials.score is None else trials.score
+    return _paid_by(env, dataclasses.replace(trials, reward=rewards, score=None))
+
+
+def _renumbered(values: np.ndarray, recorded: Space, space: Space, kind: str) -> np.ndarray:
+    other = InputError(f"These trials were recorded with other {kind} than this environment has.")
+    if type(recorded) is not type(space) or np.shape(values)[1:] != space.example.shape:
+        raise other
+    if isinstance(space, Box):
+        return values
+    if set(recorded.labels) != set(space.labels) or not np.all((values >= 0) & (values < space.size)):
+        raise other
+    return np.array([space.index(label, kind) for label in recorded.labels], np.int32)[values]
 
 
 def _checked(env: Any, trials: Trials, steps: Sheet) -> Trials:
@@ -191,6 +245,8 @@ def save(env: Any, trials: Trials, path: Path) -> None:
     }
     if trials.duration is not None:
         columns |= {"duration": _texts(trials.duration), "discount": _texts(trials.discount)}
+    elif trials.score is not None:
+        columns[_UNSHAPED] = _texts(trials.score)
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
     content = text.getvalue().encode()

@@ -20,6 +20,7 @@ import numpy as np
 
 from jaxrl.core import keys
 from jaxrl.core.errors import InputError
+from jaxrl.core.hashing import hash_of
 from jaxrl.core.structs import Constant
 from jaxrl.core.user_code import FILE_MODULE
 from jaxrl.engine.results import Arrays
@@ -33,6 +34,7 @@ class Absent:
     name: str
     fields: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
     is_function: bool = False
+    content_hash: str | None = None
 
     def __call__(self, *arguments: Any) -> Any:
         raise InputError(
@@ -108,7 +110,10 @@ class Encoder:
         alike = self._functions[name_of(value)]
         number = next((at for at, each in enumerate(alike) if each is value), len(alike))
         alike[number : number + 1] = [value]
-        return {"function" if callable(value) else "object": name_of(value)} | ({"number": number} if number else {})
+        described = (
+            {"function": name_of(value)} if callable(value) else {"object": name_of(value), "hash": hash_of(value)}
+        )
+        return described | ({"number": number} if number else {})
 
 
 class Decoder:
@@ -128,7 +133,8 @@ class Decoder:
                 return self._instance(name, {field: self(each) for field, each in stored.items()})
             case {"function": name} | {"object": name}:
                 alike, number = self.given[name], node.get("number", 0)
-                return alike[number] if number < len(alike) else Absent(name, is_function="function" in node)
+                absent = Absent(name, is_function="function" in node, content_hash=node.get("hash"))
+                return alike[number] if number < len(alike) else absent
             case {"enum": name, "member": member}:
                 kind = self._imported(name)
                 return kind.__members__.get(member, Absent(name)) if isinstance(kind, enum.EnumType) else Absent(name)
@@ -170,7 +176,12 @@ class Decoder:
             return Absent(name, stored)
         attributes = attributes_of(kind) or {}
         # A field that was added since takes its default.
-        values = _defaults(kind) | {attributes[field]: value for field, value in stored.items() if field in attributes}
+        values = _defaults(kind)
+        for field in stored.keys() & attributes.keys():
+            value, attribute = stored[field], attributes[field]
+            was_default = isinstance(value, Absent) and value.content_hash == hash_of(values.get(attribute))
+            if not was_default:
+                values[attribute] = value
         if set(attributes.values()) - values.keys():
             return Absent(name, stored)
         if _is_named_tuple(kind):

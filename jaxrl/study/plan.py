@@ -1,6 +1,7 @@
 """What a study is: its configurations and how they are run."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import jax
@@ -88,15 +89,22 @@ class Plan:
             agent = loop.prepared(agent, env)
         except InputError as error:
             raise (spaces.missing() if env is spaces else error) from None
-        imported = _found_by_import(agent, stored)
-        if hashes and imported and hashes["acting"] != identity.of_acting(agent, env):
-            for absent in filter(lambda each: isinstance(each, Absent), encoding.contents(agent)):
-                absent()
-            raise InputError(
-                f"The policy of {', '.join(imported)} no longer computes what it did when the study was saved. Import "
-                "the class as it was, or to use it as it is now, pass it to load, as in load(folder, using=[...])."
-            )
+        if hashes and hashes["acting"] != identity.of_acting(agent, env):
+            _question_changed_policy(agent, stored)
         return agent, env, spaces
+
+
+def _question_changed_policy(agent: Any, stored: Stored) -> None:
+    """What the caller handed over is used as it is now. What was merely imported is not."""
+    for absent in filter(lambda each: isinstance(each, Absent), encoding.contents(agent)):
+        absent()
+    changed = "no longer computes what it did when the study was saved"
+    if imported := _found_by_import(agent, stored):
+        raise InputError(
+            f"The policy of {', '.join(imported)} {changed}. Import the class as it was, or to use it as it is now, "
+            "pass it to load, as in load(folder, using=[...])."
+        )
+    warnings.warn(f"With what was given in `using`, the policy {changed}.", stacklevel=1)
 
 
 def _absent_objects(tree: Any) -> list[Absent]:
