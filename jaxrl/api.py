@@ -17,6 +17,7 @@ from jaxrl.core.fields import Flag, refusal
 from jaxrl.core.paths import configure
 from jaxrl.core.spaces import as_label
 from jaxrl.core.trials import Trials
+from jaxrl.core.user_code import has_user_code
 from jaxrl.engine import identity, loop, recorded, single
 from jaxrl.engine.budget import Budget, count_of
 from jaxrl.engine.checks import check_environments
@@ -54,8 +55,10 @@ def _named(space: SearchSpace) -> SearchSpace:
 
 def environments(env: Any, axes: Axes) -> list[Any]:
     env, space = _spanned("env", env, axes)
-    envs = [config.env for config in configurations(Configuration(None, names.environment(env)), _named(space))]
-    check_environments(envs)
+    base, space = Configuration(None, names.environment(env)), _named(space)
+    envs = [config.env for config in configurations(base, space)]
+    if has_user_code((base, space)):
+        check_environments(envs)
     return envs
 
 

@@ -19,6 +19,7 @@ from jaxrl.engine import backends, devices, identity, loop, scoring, tiles
 from jaxrl.engine.loop import Carry
 from jaxrl.engine.results import Procedure
 from jaxrl.engine.tiles import Pacer
+from jaxrl.planning.horizon import LONG_LIMIT
 
 # Roughly what learning from one collected step keeps alive, beyond its observations.
 _BYTES_FOR_A_STEP = 1024
@@ -169,9 +170,10 @@ class Job:
         """Compile what gives the final policies' returns, which needs nothing from the training."""
         if not self.has_exact_return:
             self.evaluator(device)
-            return
-        policies = tiles.policies.eval_shape(*self.shapes(self.width))
-        self.judge(self.batch.take(np.zeros(self.width, int))).compile_returns(policies, device)
+        elif self._longest_limit <= LONG_LIMIT:
+            # This scores a made-up policy, which under a longer limit could take long.
+            policies = tiles.policies.eval_shape(*self.shapes(self.width))
+            self.judge(self.batch.take(np.zeros(self.width, int))).compile_returns(policies, device)
 
     @_once
     def reference(self) -> scoring.Reference | None:

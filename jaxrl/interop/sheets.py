@@ -101,8 +101,10 @@ class Sheet:
 
         Unless some label is a number, a column of numbers counts the labels from 0. `or_numbers` lets text do so too.
         """
-        column = np.where(self.blank(name), "", self[name].astype(TEXT))
-        texts = list(dict.fromkeys(column.tolist()))
+        column = (
+            self[name] if self.is_text(name) else np.where(self.blank(name), "", self[name].astype(TEXT))
+        ).tolist()
+        texts = list(dict.fromkeys(column))
         exact = {text: number for number, label in enumerate(labels) for text in (as_plain_text(label), label)}
         found: dict[str, int | None] = {text: exact.get(text) if text else if_blank for text in texts}
         if strangers := [text for text, number in found.items() if number is None]:
@@ -112,9 +114,9 @@ class Sheet:
             if (or_numbers or not self.is_text(name)) and not any(label.lstrip("-").isdigit() for label in loose):
                 loose |= {str(number): number for number in range(len(labels))}
             found |= zip(strangers, map(loose.get, spellings.plain(strangers)), strict=True)
-        numbers = list(map(found.get, column.tolist()))
-        self.require(np.not_equal(numbers, None), lambda row: unknown(kind, column[row], labels))  # type: ignore[call-overload]
-        return np.array(numbers, np.int32)
+        for text in (text for text, number in found.items() if number is None):
+            raise InputError(f"{self.place(column.index(text))}: {unknown(kind, text, labels)}")
+        return np.fromiter(map(found.get, column), np.int32, len(column))
 
     def flags(self, name: str) -> np.ndarray:
         texts = np.strings.lower(self[name].astype(TEXT))

@@ -24,14 +24,14 @@ def held_out_returns(study: "Study", most: int | None = None) -> dict[int, tuple
     """The fair score of the best row of each task, or of the first `most`."""
     if study.retrial is not None:
         return {study.retrial.row: study.best_return()}
-    best = study.summary["best"]
-    return {
-        int(rows[np.argmax(best[rows])]): study.return_of_winner(
-            Contest.within_task(study.scores, study.diverged, rows)
-        )
-        for rows in study.tasks.rows()[:most]
-        if best[rows].any()
-    }
+    summary, found = study.summary, {}
+    for rows in study.tasks.rows()[:most]:
+        for row in rows[summary["best"][rows]].tolist():
+            if len(rows) == 1:
+                found[row] = summary["return"][row], summary["return_low"][row], summary["return_high"][row]
+            else:
+                found[row] = study.return_of_winner(Contest.within_task(study.scores, study.diverged, rows))
+    return found
 
 
 def _winners(study: "Study") -> Iterator[str]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxrl.core.batches import group
 from jaxrl.core.errors import InputError
+from jaxrl.core.user_code import has_user_code
 from jaxrl.engine import backends, checks, identity, loop, memory, scoring
 from jaxrl.engine.budget import count_of
 from jaxrl.engine.job import Job
@@ -56,7 +57,8 @@ def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, sho
         raise InputError("A study over several processes needs `out`: a folder that they all see.")
     memory.check_results_fit(runs, runs * 8 * procedure.budget.reports)
     configs = configurations(plan.base, plan.space)
-    checks.check_environments([config.env for config in configs])
+    if has_user_code((plan.base, plan.space)):
+        checks.check_environments([config.env for config in configs])
     pairs = [(loop.prepared(config.agent, config.env), config.env) for config in configs]
     groups = group(pairs)
     jobs = [Job([pairs[position] for position in positions], procedure, chunk) for positions in groups]
