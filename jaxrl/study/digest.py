@@ -17,7 +17,13 @@ _MOST_TASKS = 10
 
 def _interval(summary: dict[str, Any], row: int) -> str:
     low, high = summary["return_low"][row], summary["return_high"][row]
-    return "all seeds agree" if summary["seeds_agree"][row] else "-" if np.isnan(low) else f"{low:.4g} to {high:.4g}"
+    return "all seeds agree" if summary["seeds_agree"][row] else "-" if np.isnan(low) else _ends(low, high)
+
+
+def _ends(low: float, high: float) -> str:
+    """With four digits, or as many more as tell them apart."""
+    digits = next((digits for digits in range(4, 10) if f"{low:.{digits}g}" != f"{high:.{digits}g}"), 4)
+    return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
 def held_out_returns(study: "Study", most: int | None = None) -> dict[int, tuple[float, float, float]]:
@@ -39,7 +45,7 @@ def _winners(study: "Study") -> Iterator[str]:
     for row, (estimate, low, high) in held_out_returns(study, _MOST_TASKS).items():
         task = ", ".join(f"{name}={study.summary[name][row]}" for name in study.tasks.axes if name in study.varied)
         if np.isfinite(low) or study.retrial is not None:
-            ends = f" ({low:.4g} to {high:.4g})" if np.isfinite(low) else ""
+            ends = f" ({_ends(low, high)})" if np.isfinite(low) else ""
             yield f"On {seeds}, the best{f' with {task}' if task else ''} returns {estimate:.4g}{ends}."
 
 
