@@ -36,6 +36,17 @@ def kernels(monkeypatch):
     monkeypatch.setattr(plgpu, "kernel", interpreted)
 
 
+def with_rounded_operands(layers, x):
+    def rounded(array):
+        return array + jax.lax.stop_gradient(array.astype(jnp.bfloat16).astype(array.dtype) - array)
+
+    (weights, biases), *later = layers
+    x = rounded(x) @ rounded(weights) + rounded(biases)[None]
+    for weights, biases in later:
+        x = rounded(jax.nn.relu(x)) @ rounded(weights) + biases[None]
+    return x
+
+
 @pytest.mark.parametrize(("activation", "rows", "inputs", "outputs"), [("tanh", 128, 4, 2), ("relu", 200, 15, 16)])
 @pytest.mark.parametrize("wanted", [0, (0, 1)], ids=["weights", "inputs too"])
 def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, outputs, wanted):
@@ -57,6 +68,13 @@ def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, o
     with parts.replacing({perceptrons.perceptron: tensor_cores.perceptron}) as used:
         actual = jax.grad(loss, wanted, has_aux=True)(layers, x)
     assert used
+    if wanted and activation == "relu":
+        # Rounding switches a few units off or on. A weight's gradient averages that over the rows, and a row's own does
+        # not, so it is held, more tightly, to plain JAX with the same rounding.
+        with jax.default_matmul_precision("highest"):
+            slope = jax.grad(lambda x: jnp.mean((with_rounded_operands(layers, x) - 1) ** 2))(x)
+        assert np.linalg.norm(actual[0][1] - slope) < 0.01 * np.linalg.norm(slope)
+        expected = (expected[0][0], slope), expected[1]
     for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert np.linalg.norm(first - second) < 0.03 * np.linalg.norm(second)
 
