@@ -181,6 +181,14 @@ def test_unchanged_code_compiles_once(compilations):
     assert not compilations
 
 
+def test_a_global_with_a_fields_name_is_no_edit(monkeypatch, compilations):
+    for value in 1.0, 2.0:
+        monkeypatch.setattr("toys.bonus", value, raising=False)
+        compilations.clear()
+        rl.train(jax.random.key(0), UpperConfidence(bonus=value), Forever(), steps=2)
+    assert not compilations
+
+
 def test_an_edited_policy_is_not_served_as_the_saved_one(tmp_path, monkeypatch):
     rl.sweep(Stubborn(), Forever(), **BRIEF, out=tmp_path)
     assert rl.load(tmp_path).best().policy(0) == 0

@@ -6,6 +6,7 @@ Comments, and code that did not run, do not.
 
 import contextlib
 import dataclasses
+import dis
 import functools
 import hashlib
 import inspect
@@ -177,13 +178,20 @@ def _files_named(function: types.FunctionType, values: list[Any]) -> list[bytes]
     return sorted(found)
 
 
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
+    """The globals that it loads, and all of its names, those of attributes among them."""
+    loaded = [each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    names = list(code.co_names)
+    for inner_loaded, inner_names in map(_names_in, filter(inspect.iscode, code.co_consts)):
+        loaded += inner_loaded
+        names += inner_names
+    return loaded, names
+
+
 def _globals_of(function: types.FunctionType) -> list[Any]:
-    """The globals that it names, and what it names in those that are the user's modules."""
-    names: list[str] = []
-    codes = [function.__code__]
-    while codes:
-        names += codes[-1].co_names
-        codes += filter(inspect.iscode, codes.pop().co_consts)
-    found = [function.__globals__[name] for name in names if name in function.__globals__]
+    """The globals that it loads, and what it names in those that are the user's modules."""
+    loaded, names = _names_in(function.__code__)
+    found = [function.__globals__[name] for name in loaded if name in function.__globals__]
     modules = [each for each in found if inspect.ismodule(each) and not is_library(each)]
     return found + [vars(module)[name] for module in modules for name in names if name in vars(module)]

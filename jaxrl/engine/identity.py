@@ -43,8 +43,8 @@ def _shapes(tree: Any) -> Any:
 def _traced(function: Callable[..., Any], *arguments: Any) -> str:
     try:
         return hash_of_computation(function, *_shapes(arguments))
-    except Exception as error:  # Whatever needs this code meets the same error, and reports it there.
-        return type(error).__name__
+    except Exception:  # Whatever needs to trace this code meets the same error, and reports it there.
+        return hash_of(_shapes(arguments), with_python=True)
 
 
 def _dynamics(env: Environment) -> Any:
