@@ -24,7 +24,7 @@ def arithmetic(p, x, i, table):
         jnp.ceil(x), jnp.round(4 * x), lax.round(x), jnp.sign(x), jnp.abs(x) ** p, x**3, (2 + unit) ** -2, x % 0.7,
         jax.nn.sigmoid(x), jax.nn.relu(x), lax.erf(x), lax.erf_inv(unit), jnp.arctan2(x, p), jnp.arcsin(unit),
         jnp.clip(x, -p, p), jnp.where(jnp.isfinite(1 / jnp.floor(x)), 1.0, 2.0), jnp.sqrt(2 + unit), jnp.square(x),
-        lax.rem(x * 2.0**40, p), lax.rem(x, jnp.inf),
+        lax.rem(x * 2.0**40, p), lax.rem(x, jnp.inf), jnp.nan_to_num(jnp.sign(jnp.sqrt(x)), nan=5.0),
     ]  # fmt: skip
     return jnp.stack(parts)
 

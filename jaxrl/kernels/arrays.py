@@ -84,6 +84,10 @@ def scalar_operation(graph: Graph, name: str, params: Params, dtype: Any, *args:
             return graph.apply("div", 1, power) if params["y"] < 0 else power
         case "is_finite":
             return graph.apply("lt", graph.apply("abs", x), graph.constant(np.inf, x.dtype))
+        case "sign" if x.dtype.kind == "f":
+            # The sign of NaN and of −0 is the number itself, where Mosaic's is ±1 and 0.
+            nonzero = graph.apply("gt", graph.apply("abs", x), 0)
+            return graph.where(nonzero, graph.apply("sign", x), x)
         case "pow":
             return graph.apply("pow", x, graph.convert(args[1], dtype))
         case "round":
