@@ -172,6 +172,15 @@ def test_a_full_disk_leaves_the_last_good_state_with_the_optimiser(agent, tmp_pa
     assert_same(rl.sweep(**study, out=tmp_path), rl.sweep(**study))
 
 
+@pytest.fixture
+def ctrl_c_interrupts():
+    """A shell starts a background job with SIGINT ignored, and Python then installs no handler."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("ctrl_c_interrupts")
 def test_ctrl_c_returns_what_is_done_and_the_same_call_finishes(unbroken, tmp_path, monkeypatch):
     def interrupt_once_a_tile_is_done(self, name, arrays):
         write(self, name, arrays)
