@@ -67,6 +67,13 @@ def _same(first: Any, second: Any) -> bool:
     return first is second or np.array_equal(first, second)
 
 
+def distinct(trees: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+    """The different objects, and each one's place among them."""
+    by_identity = {id(tree): tree for tree in trees}
+    places = {identity: place for place, identity in enumerate(by_identity)}
+    return list(by_identity.values()), np.array([places[id(tree)] for tree in trees])
+
+
 def group(trees: Sequence[Any]) -> list[list[int]]:
     """The positions of trees with equal static values and shapes."""
     groups: dict[Hashable, list[int]] = {}

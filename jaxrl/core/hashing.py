@@ -23,6 +23,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxrl.core import keys
 from jaxrl.core.structs import Constant
 
 # JAX keeps the traces of jitted helpers and of loops' bodies. Under a new value of this, it makes them again.
@@ -72,8 +73,7 @@ class _Reader:
         elif isinstance(value, jax.core.Tracer):
             yield str(value.aval)
         elif hasattr(value, "__array__") and hasattr(value, "dtype") and not isinstance(value, type):
-            is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-            array = np.asarray(jax.random.key_data(value) if is_key else value)
+            array = np.asarray(keys.as_numbers(value))
             yield from (str(array.dtype), str(array.shape), array.tobytes())
         elif hasattr(getattr(value, "jaxpr", value), "eqns"):
             yield from self._jaxpr(value)

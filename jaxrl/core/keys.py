@@ -112,6 +112,15 @@ def key_at(run: Array, step_low: Any, step_high: Any, purpose: int, index: Any =
     return jax.random.wrap_key_data(jnp.stack(jnp.broadcast_arrays(*words), axis=-1), impl=IMPL)
 
 
+def is_key(value: Any) -> bool:
+    return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def as_numbers(value: Any) -> Any:
+    """A key's words, or any other array as it is."""
+    return jax.random.key_data(value) if is_key(value) else value
+
+
 def is_ours(dtype: Any) -> bool:
     return dtype == jax.random.key_dtype(IMPL)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.core.batches import Batch, group, map_exactly
+from jaxrl.core.batches import Batch, distinct, group, map_exactly
 from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import is_finite
@@ -21,9 +21,9 @@ _SLACK = 1e-5
 
 def check_environments(envs: Sequence[Any]) -> None:
     """Drop any programs that were made from their code as it used to be, and refuse a model that is not one."""
-    distinct = list({id(env): env for env in envs}.values())
-    for positions in group(distinct):
-        alike = [distinct[position] for position in positions]
+    different, _ = distinct(envs)
+    for positions in group(different):
+        alike = [different[position] for position in positions]
         if not has_user_code(alike[0]):
             continue
         identity.of_environment(alike[0])

@@ -35,23 +35,16 @@ def section(arrays: Arrays, name: str) -> Arrays:
     return {key.removeprefix(f"{name}/"): array for key, array in arrays.items() if key.startswith(f"{name}/")}
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def flattened(tree: Any, name: str) -> Arrays:
     """The leaves as NumPy arrays, numbered in their order."""
-    return {
-        f"{name}/{number}": np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for number, leaf in enumerate(jax.tree.leaves(tree))
-    }
+    return {f"{name}/{number}": np.array(keys.as_numbers(leaf)) for number, leaf in enumerate(jax.tree.leaves(tree))}
 
 
 def restored(like: Any, arrays: Iterable[np.ndarray]) -> Any:
     """A tree with the structure and types of `like`, from the arrays that `flattened` made of its leaves."""
 
     def leaf_of(array: Any, leaf: Any) -> Any:
-        if _is_key(leaf):
+        if keys.is_key(leaf):
             dtype = jax.random.key_dtype(keys.IMPL) if array.shape[-1] == keys.WORDS else leaf.dtype
             return jax.random.wrap_key_data(array, dtype=dtype)
         # NumPy's files keep only the bytes of a type such as bfloat16.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.core.batches import Batch, float64_is_on_a_cpu, in_float64, map_exactly, map_exactly_in_turn
+from jaxrl.core.batches import Batch, distinct, float64_is_on_a_cpu, in_float64, map_exactly, map_exactly_in_turn
 from jaxrl.core.distributions import tabulated
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import is_finite
@@ -51,16 +51,9 @@ def has_exact_return(env: Any) -> bool:
     return model.start.size <= MOST_EXACT_STATES and model.successors.size <= MOST_EXACT_ENTRIES
 
 
-def _distinct(envs: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
-    """The different objects, and each one's place among them."""
-    by_identity = {id(env): env for env in envs}
-    places = {identity: place for place, identity in enumerate(by_identity)}
-    return list(by_identity.values()), np.array([places[id(env)] for env in envs])
-
-
 def references(pairs: Sequence[tuple[Any, Any]]) -> Reference:
     """For (agent, environment) pairs with equal static fields, stacked."""
-    envs, places = _distinct([env for _, env in pairs])
+    envs, places = distinct([env for _, env in pairs])
     optimal = plan_stacked(value_iteration, [(env, TOLERANCE) for env in envs])[places]
     problems = Batch.arranged(lambda pair, solution: (*pair, solution), Batch.of(pairs), Batch.whole(optimal))
     return map_exactly(_reference, problems, len(pairs), model_size(pairs[0][1]))
@@ -85,7 +78,7 @@ def _reference(problem: tuple[Any, Any, Solution]) -> Reference:
 
 def return_bounds(envs: Sequence[Any]) -> np.ndarray:
     """For environments with equal static fields, the least and the most that a policy can expect, [environment, 2]."""
-    envs, places = _distinct(envs)
+    envs, places = distinct(envs)
     if has_exact_return(envs[0]):
         return map_exactly(_return_bounds, Batch.of(envs), len(envs), model_size(envs[0]))[places]
     return np.array([getattr(unshaped(env), "return_bounds", (-np.inf, np.inf)) for env in envs], float)[places]

@@ -30,10 +30,6 @@ _CALLS = {
 _COPIES = {"copy", "copy_p", "stop_gradient", "optimization_barrier", "device_put", "name", "random_clone"}
 
 
-def _is_key(aval: Any) -> bool:
-    return jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key)
-
-
 @functools.cache
 def _key_jaxpr(name: str, shapes: tuple[tuple[int, ...], ...], params: tuple[tuple[str, Any], ...]) -> Any:
     """A primitive of `jax.random` as arithmetic on the keys' words."""
@@ -79,7 +75,7 @@ class Interpreter:
         jaxpr = getattr(closed, "jaxpr", closed)
         known: dict[Any, Value] = dict(zip(jaxpr.invars, args, strict=True))
         for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-            if _is_key(variable.aval):
+            if keys.is_key(variable.aval):
                 raise Unsupported("a random key held as a constant")
             traced = isinstance(value, jax.core.Tracer)
             known[variable] = Invariant(value, False) if traced else np.asarray(value, variable.aval.dtype)
@@ -107,7 +103,7 @@ class Interpreter:
             return self._scan(equation, args)
         if name == "cond":
             return self._cond(params["branches"], args[0], args[1:])
-        if name != "while" and any(_is_key(atom.aval) for atom in (*equation.invars, *equation.outvars)):
+        if name != "while" and any(keys.is_key(atom.aval) for atom in (*equation.invars, *equation.outvars)):
             return self._keys(equation, args)
         aval: Any = equation.outvars[0].aval
         if name == "iota":
@@ -224,7 +220,7 @@ class Interpreter:
         """Keys are held as their words, on a last axis."""
         name, params = equation.primitive.name, equation.params
         avals: list[Any] = [atom.aval for atom in (*equation.outvars, *equation.invars)]
-        if any(_is_key(aval) and not keys.is_ours(aval.dtype) for aval in avals):
+        if any(keys.is_key(aval) and not keys.is_ours(aval.dtype) for aval in avals):
             raise Unsupported("a random key that does not come from the one given to the step")
         if name in ("random_wrap", "random_unwrap"):
             return args

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxrl.core import keys
 from jaxrl.core.structs import with_leaves
 from jaxrl.kernels.graph import INDEX, Graph, Node, Unsupported
 from jaxrl.kernels.interpreter import Interpreter, Rules
@@ -94,7 +95,7 @@ def build(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, rules:
     """Trace `step`, taking the arguments of `Repeat`. Raises `Unsupported` if it cannot run as lanes."""
     given = [Invariant(jnp.asarray(leaf), flag) for leaf, flag in zip(jax.tree.leaves(params), per_run, strict=True)]
     leaves = jax.tree.leaves(carry)
-    if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in (*leaves, *jax.tree.leaves(params))):
+    if any(keys.is_key(leaf) for leaf in (*leaves, *jax.tree.leaves(params))):
         raise Unsupported("a random key kept between steps")
     closed = jax.make_jaxpr(step)(
         with_leaves(params, [jax.ShapeDtypeStruct(each.shape, each.array.dtype) for each in given]),

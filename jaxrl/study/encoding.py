@@ -22,7 +22,7 @@ from jaxrl.core import keys
 from jaxrl.core.errors import InputError
 from jaxrl.core.hashing import hash_of
 from jaxrl.core.structs import Constant
-from jaxrl.core.user_code import FILE_MODULE
+from jaxrl.core.user_code import FILE_MODULE, is_ours
 from jaxrl.engine.results import Arrays
 from jaxrl.study import schema
 
@@ -47,9 +47,9 @@ def name_of(thing: Any) -> str:
     if isinstance(thing, functools.partial):
         return "functools.partial"
     thing = thing if hasattr(thing, "__qualname__") else type(thing)
-    module = getattr(thing, "__module__", None) or ""
-    if module.split(".")[0] == "jaxrl":
+    if is_ours(thing):
         return thing.__qualname__
+    module = getattr(thing, "__module__", None) or ""
     return f"{module.removeprefix(FILE_MODULE)}.{thing.__qualname__}"
 
 
@@ -97,7 +97,7 @@ class Encoder:
         return self._by_name(value)
 
     def _array(self, value: Any) -> dict[str, Any]:
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if keys.is_key(value):
             return {"key": self(jax.random.key_data(value)), "generator": str(jax.random.key_impl(value))}
         array = np.asarray(value)
         name = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:24]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import emptied
 from jaxrl.core.spaces import SpacesOnly
+from jaxrl.core.user_code import is_ours
 from jaxrl.engine import identity, loop
 from jaxrl.engine.results import Procedure
 from jaxrl.study import encoding
@@ -115,5 +116,5 @@ def _absent_objects(tree: Any) -> list[Absent]:
 def _found_by_import(tree: Any, stored: Stored) -> list[str]:
     """The user's classes in it that the caller did not hand over."""
     kinds = (type(each) for each in encoding.contents(tree) if dataclasses.is_dataclass(each))
-    names = (encoding.name_of(kind) for kind in kinds if not kind.__module__.startswith("jaxrl."))
+    names = (encoding.name_of(kind) for kind in kinds if not is_ours(kind))
     return [name for name in dict.fromkeys(names) if not stored.decoder.given[name]]

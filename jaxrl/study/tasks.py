@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import paths
+from jaxrl.core import keys, paths
+from jaxrl.core.batches import distinct
 from jaxrl.core.paths import Path
 from jaxrl.core.structs import Constant
 from jaxrl.envs.shaping import Shaped, unshaped
@@ -71,8 +72,7 @@ def _content(value: Any) -> Hashable:
     """Equal for values that set the same task."""
     value = unshaped(value)
     if isinstance(value, np.ndarray | jax.Array):
-        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-        return Constant(jax.random.key_data(value) if is_key else value)
+        return Constant(keys.as_numbers(value))
     if fields := _fields(value):
         name = value.name if isinstance(value, Absent) else name_of(type(value))
         return name, *(_content(each) for field, each in fields.items() if field != "discount")
@@ -96,9 +96,8 @@ def find(base: Configuration, space: SearchSpace, code_of: Callable[[Any], Hasha
     envs, env_of = values.get("env", [base.env]), place_of.get("env", np.zeros(count, int))
     columns = {}
     if "env" in values:
-        distinct = {id(env): env for env in envs}
-        contents = {key: (_content(env), code_of(unshaped(env))) for key, env in distinct.items()}
-        columns["env"] = codes([contents[id(env)] for env in envs])[env_of]
+        different, which = distinct(envs)
+        columns["env"] = codes([(_content(env), code_of(unshaped(env))) for env in different])[which][env_of]
     settings = [dict(_settings(env, ("env",))) for env in envs]
     # Components come first, since a later field may be one of theirs.
     for name in sorted(values.keys() - {"env", "agent"}, key=lambda name: (not _fields(values[name][0]), name)):
