@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxrl.study import statistics
-from jaxrl.study.selection import Contest
+from jaxrl.study.selection import Comparison
 
 SEEDS = 8, 16, 64
 _STUDIES, _ROWS = 1000, 20_000
@@ -44,9 +44,9 @@ def _of_winners(source: Source, rows: int, seeds: int) -> float:
     found = []
     for _ in range(_STUDIES):
         truth, scores = source(rows, seeds)
-        contest = Contest.within_task(scores, np.zeros(scores.shape, bool), np.arange(rows))
-        _, low, high = contest.winners_return(scores, np.tile(statistics.UNBOUNDED, (rows, 1)))
-        found.append((truth[contest.winner()], low, high))
+        comparison = Comparison.within_task(scores, np.zeros(scores.shape, bool), np.arange(rows))
+        _, low, high = comparison.winners_return(scores, np.tile(statistics.UNBOUNDED, (rows, 1)))
+        found.append((truth[comparison.winner()], low, high))
     return _covered(*np.array(found).T)
 
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 import jaxrl as rl
 from bench.timing import ON_CPU, Row, rate, sweep_rate
 from jaxrl.core.batches import Batch
-from jaxrl.engine import backends, tiles
+from jaxrl.engine import backends, chunks
 from jaxrl.kernels.xla import repeat_vmapped
 
 _BASELINE_STEPS = 5000
@@ -110,8 +110,8 @@ def cartpole() -> Iterator[Row]:
 def reinforce() -> Iterator[Row]:
     runs, agent, env = 4096 if ON_CPU else 65_536, rl.agent("reinforce"), rl.env("cartpole")
     pairs = Batch.of([(agent, env)]).take(np.zeros(runs, int))
-    setups = jax.device_put(tiles.setups_of(pairs, tiles.run_words(np.arange(runs, dtype=np.uint32))[0], None))
-    advance, start = jax.jit(backends.advancing(repeat_vmapped)), tiles.start(setups)
+    setups = jax.device_put(chunks.setups_of(pairs, chunks.run_words(np.arange(runs, dtype=np.uint32))[0], None))
+    advance, start = jax.jit(backends.advancing(repeat_vmapped)), chunks.start(setups)
     theirs, carry = rate(lambda: advance(setups, start, _BASELINE_STEPS), runs * _BASELINE_STEPS)
     ours, study = sweep_rate(agent, env, runs, _steps(runs, 50_000))
     check = f"return {_mean_return(agent, env):.1f} and {carry.tally.mean.mean():.1f}"

@@ -21,28 +21,28 @@ from jaxrl.api import (
     train,
     trials,
 )
+from jaxrl.bridges.from_gymnasium import convert as from_gymnasium
 from jaxrl.core import fields
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.errors import InputError
 from jaxrl.core.fields import static
 from jaxrl.core.mdp import MDP
-from jaxrl.core.protocols import Agent, Bulk, Environment, Outcome, Transition
+from jaxrl.core.protocols import Agent, Buffer, Environment, Outcome, Transition
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.structs import struct
 from jaxrl.core.trials import Trials
 from jaxrl.engine.policy import Policy
 from jaxrl.envs import programs
-from jaxrl.interop.from_gymnasium import convert as from_gymnasium
 from jaxrl.planning import Solution
 from jaxrl.rules import exploration, schedules
-from jaxrl.study.results import Study
 from jaxrl.study.sampling import Range, grid, paired, sample
+from jaxrl.study.study import Study
 
 __all__ = [
     "MDP",
     "Agent",
     "Box",
-    "Bulk",
+    "Buffer",
     "Categorical",
     "Discrete",
     "Environment",

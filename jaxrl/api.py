@@ -10,31 +10,34 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrl.agents import given
+from jaxrl.agents import fixed_policy
 from jaxrl.apprenticeship import IRL_METHODS, Cloning, recording
+from jaxrl.bridges import optuna_search
+from jaxrl.checker import checks, tracers
 from jaxrl.core.errors import InputError, missing_extra, unknown
 from jaxrl.core.fields import Flag, refusal
 from jaxrl.core.paths import configure
 from jaxrl.core.spaces import as_label
 from jaxrl.core.trials import Trials
 from jaxrl.core.user_code import has_user_code
-from jaxrl.engine import identity, loop, recorded, single
+from jaxrl.engine import identity, loop, recorded
 from jaxrl.engine.budget import Budget, count_of
 from jaxrl.engine.checks import check_environments
 from jaxrl.engine.policy import Policy
-from jaxrl.engine.results import Procedure
-from jaxrl.engine.single import Trained
-from jaxrl.interop import adaptive, checks, names, tracers
-from jaxrl.interop import trials as recordings
+from jaxrl.engine.results import RunOptions
+from jaxrl.engine.train import Trained
+from jaxrl.engine.train import train as train_one
+from jaxrl.formats import trials as recordings
 from jaxrl.planning import solution
 from jaxrl.planning.candidates import Candidates
 from jaxrl.planning.iteration import policy_evaluation
 from jaxrl.planning.solution import TOLERANCE, Solution
+from jaxrl.registry import names
 from jaxrl.study import storage
 from jaxrl.study import sweep as sweeping
 from jaxrl.study.plan import Plan
-from jaxrl.study.results import Study
 from jaxrl.study.space import Configuration, SearchSpace, configurations
+from jaxrl.study.study import Study
 
 Axes = SearchSpace | Mapping[str, Any] | None
 
@@ -101,7 +104,7 @@ def solve(env: Any, axes: Axes = None, *, method: str = "value-iteration", toler
 
 def evaluate(env: Any, policy: Any, axes: Axes = None) -> Solution:
     """The exact utilities of a policy, which may take any form that a passive agent's can."""
-    return _planned(policy_evaluation, functools.partial(given.as_tables, policy), env, axes)
+    return _planned(policy_evaluation, functools.partial(fixed_policy.as_tables, policy), env, axes)
 
 
 def candidates(env: Any, axes: Axes = None, *, prior: Any = None, trials: Any = None) -> Candidates:
@@ -138,7 +141,7 @@ def train(
     """One run, as a pure function that may be jitted and vmapped. `jax.random.key(n)` gives a sweep's seed n."""
     learner, world = names.agent(agent), names.environment(env)
     with identity.watching(learner, world):
-        return single.train(key, loop.prepared(learner, world), world, steps, episodes, reports, keep_buffers)
+        return train_one(key, loop.prepared(learner, world), world, steps, episodes, reports, keep_buffers)
 
 
 def sweep(
@@ -176,7 +179,7 @@ def sweep(
     """
     agent, space = _spanned("agent", agent, axes)
     env, space = _spanned("env", env, space)
-    procedure = Procedure(
+    run_options = RunOptions(
         sweeping.seeds_of(seeds),
         Budget.of(steps, episodes, reports),
         backend,
@@ -184,9 +187,9 @@ def sweep(
         tuple(map(as_label, [watch] if isinstance(watch, str) else watch)),
         Flag().accept("keep_buffers", keep_buffers),
     )
-    plan = Plan(Configuration(names.agent(agent), names.environment(env)), _named(space), space.labelled(), procedure)
+    plan = Plan(Configuration(names.agent(agent), names.environment(env)), _named(space), space.labelled(), run_options)
     with tracers.explaining_tracers():
-        return sweeping.sweep(plan, out, None if chunk is None else count_of("chunk", chunk), progress)
+        return Study.of(sweeping.sweep(plan, out, None if chunk is None else count_of("chunk", chunk), progress))
 
 
 def search(
@@ -209,12 +212,12 @@ def search(
     if isinstance(agent, list | tuple) or isinstance(env, list | tuple):
         raise InputError('To search over agents or environments, list them in ranges under "agent" or "env".')
     run = functools.partial(sweep, names.agent(agent), names.environment(env), **options)
-    return adaptive.search(run, ranges, count_of("trials", trials), count_of("batch", batch), sampler)
+    return Study.of(optuna_search.search(run, ranges, count_of("trials", trials), count_of("batch", batch), sampler))
 
 
 def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> Study:
     """A saved study. Loading runs no code, so give as `using` any functions of yours that a policy needs."""
-    return storage.load(path, using)
+    return Study.of(storage.load(path, using))
 
 
 def rollout(env: Any, policy: Any = "optimal", *, episodes: float, noise: float = 0.0, seed: int = 0) -> Trials:
@@ -281,6 +284,6 @@ def check_agent(agent: Any, env: Any = "4x3") -> str:
 def to_gymnasium(env: Any, copies: int | None = None) -> Any:
     """A Gymnasium `Env`, or with `copies` a `VectorEnv`."""
     with missing_extra("gymnasium"):
-        from jaxrl.interop.to_gymnasium import Exported, ExportedOne
+        from jaxrl.bridges.to_gymnasium import Exported, ExportedOne
     world = _environment(env)
     return ExportedOne(world) if copies is None else Exported(world, count_of("copies", copies))

@@ -133,7 +133,7 @@ def conduct(run):
 
 def conducts(study):
     """Of each configuration's last seed."""
-    return [conduct(study.run_at(row, len(study.procedure.seeds) - 1)) for row in range(len(study.table()))]
+    return [conduct(study.run_at(row, len(study.run_options.seeds) - 1)) for row in range(len(study.table()))]
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def test_adp_state_grows_linearly_and_learns_a_larger_world():
 
 
 def test_tiles_generalise_to_neighbours_only():
-    function = rl.approximators.Tiles().init(KEY, rl.Box((0, 0), (1, 1)), 1).nudged(jnp.array([0.5, 0.5]), 0, 1.0)
+    function = rl.approximators.Tiles().init(KEY, rl.Box((0, 0), (1, 1)), 1).add_gradient(jnp.array([0.5, 0.5]), 0, 1.0)
     near, further, far = (function(jnp.array([x, 0.5]))[0] for x in (0.5, 0.6, 0.8))
     assert near == 1 and 0.4 < further < 0.8 and far == 0
 

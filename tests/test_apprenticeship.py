@@ -8,7 +8,7 @@ import pytest
 
 import jaxrl as rl
 from jaxrl.apprenticeship import Blocks, Rewarded
-from jaxrl.apprenticeship.lessons import Lessons
+from jaxrl.apprenticeship.demonstrations import Demonstrations
 from jaxrl.core.structs import Constant
 
 
@@ -70,7 +70,7 @@ def test_the_mixture_earns_what_the_distance_guarantees():
 @pytest.mark.parametrize("from_model", [True, False])
 def test_sampled_feature_expectations_converge_to_exact_ones(discount, from_model):
     world = Rewarded.blank(rl.env("4x3", discount=discount), None, 0.99)
-    steps = Lessons.of(rl.rollout("4x3", episodes=5000))
+    steps = Demonstrations.of(rl.rollout("4x3", episodes=5000))
     sampled = world.sampled_expectations(steps, np.ones(len(steps.obs), bool), from_model)
     exact = world.exact_expectations(rl.solve("4x3").policy)
     assert np.linalg.norm(sampled - exact) < 0.02 * np.linalg.norm(exact)

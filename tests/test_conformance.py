@@ -14,7 +14,7 @@ import jaxrl as rl
 from jaxrl.core import fields, keys, paths
 from jaxrl.core.batches import Batch
 from jaxrl.core.structs import fingerprint
-from jaxrl.engine import backends, loop, tiles
+from jaxrl.engine import backends, chunks, loop
 from jaxrl.kernels import xla
 
 CASES = {
@@ -76,8 +76,8 @@ def batch(name, runs):
 
 def batch_of(agent, env, runs):
     pairs = Batch.of([(loop.prepared(agent, env), env)]).take(np.zeros(runs, int))
-    setups = tiles.setups_of(pairs, tiles.run_words(np.arange(runs, dtype=np.uint32))[0], None)
-    return setups, tiles.start(setups)
+    setups = chunks.setups_of(pairs, chunks.run_words(np.arange(runs, dtype=np.uint32))[0], None)
+    return setups, chunks.start(setups)
 
 
 def test_the_table_covers_everything():

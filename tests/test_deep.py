@@ -14,7 +14,7 @@ import jaxrl as rl
 from jaxrl.agents import ppo
 from jaxrl.core.batches import Batch
 from jaxrl.core.distributions import Gaussian, Softmax
-from jaxrl.engine import backends, tiles
+from jaxrl.engine import backends, chunks
 from jaxrl.rules import returns, sampling
 from jaxrl.rules.replay import Replay
 from jaxrl.rules.scales import Moments
@@ -61,8 +61,8 @@ def test_n_step_returns_stop_at_an_episodes_end_and_at_the_newest_step():
 def test_a_dqn_run_needs_little_beyond_its_buffer_and_networks(quota):
     def needs(capacity):
         pairs = Batch.of([(rl.agent("dqn", capacity=capacity), rl.env("cartpole"))]).take(np.zeros(4, int))
-        setups = tiles.setups_of(pairs, np.zeros((4, 2), np.uint32), quota)
-        carry = tiles.start(setups)
+        setups = chunks.setups_of(pairs, np.zeros((4, 2), np.uint32), quota)
+        carry = chunks.start(setups)
         analysis = backends.choose("xla", jax.device_put(setups), carry, jax.devices()[0]).advance.memory_analysis()
         assert analysis.alias_size_in_bytes >= sum(leaf.nbytes for leaf in jax.tree.leaves(carry.learned))
         return analysis.temp_size_in_bytes, analysis.alias_size_in_bytes

@@ -10,7 +10,7 @@ import pytest
 from matplotlib import pyplot as plt
 
 import jaxrl as rl
-from jaxrl.interop import study_files
+from jaxrl.cli import study_files
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -7,7 +7,7 @@ import pytest
 from matplotlib import pyplot as plt
 
 import jaxrl as rl
-from jaxrl.interop import study_files
+from jaxrl.cli import study_files
 
 STUDY = """
 agent = ["q-learning", "sarsa"]

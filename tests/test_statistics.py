@@ -34,8 +34,8 @@ def test_intervals_cover_92_to_98_percent(source, statistic, count):
 
 def winners_return(scores):
     rows = np.arange(len(scores))
-    contest = selection.Contest.within_task(scores, np.zeros(scores.shape, bool), rows)
-    return contest.winner(), *contest.winners_return(scores, np.tile(statistics.UNBOUNDED, (len(scores), 1)))
+    comparison = selection.Comparison.within_task(scores, np.zeros(scores.shape, bool), rows)
+    return comparison.winner(), *comparison.winners_return(scores, np.tile(statistics.UNBOUNDED, (len(scores), 1)))
 
 
 def coverage(truth, low, high):

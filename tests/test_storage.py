@@ -142,7 +142,7 @@ def test_killed_at_20_random_moments_and_resumed(unbroken, tmp_path):
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     rng, out, killed = random.Random(0), tmp_path / "study", 0
     for _ in range(20):
-        process = launch(out, "import jaxrl.engine.tiles as t; t._SEGMENT_SECONDS = 0.005", **cache)
+        process = launch(out, "import jaxrl.engine.chunks as t; t._SEGMENT_SECONDS = 0.005", **cache)
         wait_for_a_new_checkpoint(out, process)
         time.sleep(rng.uniform(0, 0.04))
         process.kill()

@@ -11,7 +11,7 @@ from toys import Auditor, Forever
 
 import jaxrl as rl
 from jaxrl import api
-from jaxrl.interop import names
+from jaxrl.registry import names
 from jaxrl.study import tasks
 from jaxrl.study.space import Configuration, SearchSpace
 
@@ -92,8 +92,10 @@ def test_a_searchs_winner_is_scored_on_seeds_that_it_never_saw(tmp_path):
     )
     found.save(tmp_path)
     study = rl.load(tmp_path)
-    assert len(set(study.retrial.seeds.tolist()) - {7, 3, 2**32 - 1, 1}) == 64
-    again = rl.sweep(Lucky(**study.best().settings), Menu(), **BRIEF | {"seeds": study.retrial.seeds}).table().iloc[0]
+    assert len(set(study.fresh_runs.seeds.tolist()) - {7, 3, 2**32 - 1, 1}) == 64
+    again = (
+        rl.sweep(Lucky(**study.best().settings), Menu(), **BRIEF | {"seeds": study.fresh_runs.seeds}).table().iloc[0]
+    )
     assert study.best_return() == (again["return"], again.return_low, again.return_high)
     assert again.return_high < 900 <= study.table()["return"].max()
 

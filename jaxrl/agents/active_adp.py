@@ -14,7 +14,7 @@ from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
 from jaxrl.rules import exploration
-from jaxrl.rules.exploration import Exploration, Optimistic, appraised
+from jaxrl.rules.exploration import Exploration, Optimistic, optimistic_values
 
 _BLOCK = 32
 
@@ -64,7 +64,7 @@ class ActiveADP:
         backups, allowed = rows.backups(), jax.vmap(state.actions.allowed)(jnp.arange(count)[chosen])
 
         def sweep(_: Array, utilities: Array) -> Array:
-            q = appraised(self.exploration, jnp.where(allowed, backups(utilities), -jnp.inf), rows.visits)
+            q = optimistic_values(self.exploration, jnp.where(allowed, backups(utilities), -jnp.inf), rows.visits)
             return utilities.at[chosen].set(last_max(q)) if count > _BLOCK else last_max(q)
 
         return State(

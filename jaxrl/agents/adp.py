@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.agents import given, model
+from jaxrl.agents import fixed_policy, model
 from jaxrl.agents.model import Model
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import struct
@@ -21,12 +21,12 @@ class ADP:
     Acting does not need U, so the equations are solved, exactly, only when it is asked for.
     """
 
-    policy: Any = given.policy_field()
+    policy: Any = fixed_policy.policy_field()
     outcomes: int | None = model.outcomes_field()
     passive: ClassVar[bool] = True
 
-    prepare = given.prepare
-    act = given.act
+    prepare = fixed_policy.prepare
+    act = fixed_policy.act
 
     def init(self, key: Array, env: Environment) -> Model:
         return Model.empty(env, self.outcomes, merge_actions=True)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import approximators
-from jaxrl.agents import given
+from jaxrl.agents import fixed_policy
 from jaxrl.approximators import Approximator, Estimate, Function, traces
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import struct
@@ -32,12 +32,12 @@ class Direct:
     """
 
     learning_rate: Rate = schedules.rate(Harmonic(1), "α. A schedule counts the visits to each state.")
-    policy: Any = given.policy_field()
+    policy: Any = fixed_policy.policy_field()
     approximator: Approximator | None = approximators.approximator("The form of U.")
     passive: ClassVar[bool] = True
 
-    prepare = given.prepare
-    act = given.act
+    prepare = fixed_policy.prepare
+    act = fixed_policy.act
 
     def init(self, key: Array, env: Environment) -> State:
         u = Estimate.start(self.approximator, key, env.observation_space, 1, schedules.is_scheduled(self.learning_rate))

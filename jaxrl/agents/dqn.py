@@ -10,19 +10,19 @@ from jaxrl import approximators
 from jaxrl.approximators import MLP, Approximator, on_batch
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Environment, Spare, Transition
+from jaxrl.core.protocols import Environment, TrainingOnly, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
 from jaxrl.rules import exploration, optimiser, schedules, trees
-from jaxrl.rules.optimiser import Descent
+from jaxrl.rules.optimiser import OptimiserState
 from jaxrl.rules.replay import Replay
-from jaxrl.rules.schedules import Harmonic, Ramp, Rate, raised, value_at
+from jaxrl.rules.schedules import Harmonic, Ramp, Rate, saturating_increment, value_at
 
 
 @struct
 class State:
-    online: Descent
-    target: Spare  # Q⁻
+    online: OptimiserState
+    target: TrainingOnly  # Q⁻
     replay: Replay
     updates: Array
     since_copy: Array  # steps since the target was last copied
@@ -67,7 +67,7 @@ class DQN:
         actions, zero = discrete(env.action_space, "DQN"), jnp.zeros((), jnp.int32)
         function = self.approximator.init(key, env.observation_space, actions.size + self.dueling)
         replay = Replay.empty(env.observation_space, actions, self.capacity // self.environments, self.environments)
-        return State(Descent.start(function), Spare(function), replay, zero, zero, actions)
+        return State(OptimiserState.start(function), TrainingOnly(function), replay, zero, zero, actions)
 
     def _values(self, actions: Discrete, outputs: Array, obs: Array) -> Array:
         if self.dueling:
@@ -102,12 +102,12 @@ class DQN:
         rate = value_at(self.learning_rate, steps)
         online = state.online.after(gradient(state.online.parameters), rate, self.gradient_clip, steps > self.warm_up)
         since_copy = state.since_copy + self.environments
-        target = trees.where(since_copy >= self.target_period, Spare(online.parameters), state.target)
+        target = trees.where(since_copy >= self.target_period, TrainingOnly(online.parameters), state.target)
         return State(
             online,
             target,
             replay,
-            raised(state.updates),
+            saturating_increment(state.updates),
             (since_copy % self.target_period).astype(jnp.int32),
             state.actions,
         )

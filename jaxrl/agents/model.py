@@ -11,7 +11,7 @@ from jaxrl.core.protocols import Environment, Transition, is_finite
 from jaxrl.core.spaces import discrete
 from jaxrl.planning.chains import Backups
 from jaxrl.planning.solution import model_shape
-from jaxrl.rules.schedules import raised
+from jaxrl.rules.schedules import saturating_increment
 
 _USUAL_OUTCOMES = 16
 
@@ -51,7 +51,7 @@ class Model(NamedTuple):
         # Places fill in order, so a successor's own comes before any free one.
         fits = (self.successors[step.obs, step.action] == step.next_obs) | (self.counts[step.obs, step.action] == 0)
         at = step.obs, step.action, jnp.argmax(fits)
-        count, reward = raised(self.counts[at]), jnp.where(fits.any(), step.reward, jnp.nan)
+        count, reward = saturating_increment(self.counts[at]), jnp.where(fits.any(), step.reward, jnp.nan)
         return Model(
             self.successors.at[at].set(step.next_obs.astype(jnp.int32)),
             self.counts.at[at].set(count),

@@ -14,7 +14,7 @@ from jaxrl.core import fields, keys
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import is_traced, struct
 from jaxrl.rules import returns, schedules
-from jaxrl.rules.schedules import Harmonic, Rate, raised, value_at
+from jaxrl.rules.schedules import Harmonic, Rate, saturating_increment, value_at
 
 _LONGEST_HORIZON = 500
 
@@ -78,7 +78,7 @@ class Pegasus:
         totals = jnp.sum(weights * step.reward, axis=0, where=returns.first_episode(step.ended))
         ahead, behind = totals.reshape(2, self.directions, self.scenarios).mean(axis=2)
         gradient = jnp.sum((ahead - behind)[:, None] * state.directions, axis=0)
-        updates = raised(state.updates)
+        updates = saturating_increment(state.updates)
         change = value_at(self.learning_rate, updates) * gradient / jnp.sqrt(jnp.mean(gradient**2) + 1e-20)
         return State(_moved(state.actor, change), jax.random.normal(key, state.directions.shape), state.luck, updates)
 

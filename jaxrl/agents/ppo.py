@@ -15,16 +15,16 @@ from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.spaces import Box
 from jaxrl.core.structs import struct
 from jaxrl.rules import optimiser, returns, sampling, schedules
-from jaxrl.rules.optimiser import Descent
+from jaxrl.rules.optimiser import OptimiserState
 from jaxrl.rules.scales import Moments
-from jaxrl.rules.schedules import Harmonic, Rate, raised, value_at
+from jaxrl.rules.schedules import Harmonic, Rate, saturating_increment, value_at
 
 _FORGETTING = 0.1
 
 
 class State(NamedTuple):
-    actor: Descent
-    critic: Descent
+    actor: OptimiserState
+    critic: OptimiserState
     seen: Moments | None
     unit: Array  # the recent size of the returns, in which the critic measures U
     updates: Array
@@ -78,8 +78,8 @@ class PPO:
         actor = approximators.build_policy(self.approximator, actor_key, space, env.action_space)
         seen = Moments.start(space.size) if self.normalise_observations else None
         return State(
-            Descent.start(actor),
-            Descent.start(self.approximator.init(critic_key, space, 1)),
+            OptimiserState.start(actor),
+            OptimiserState.start(self.approximator.init(critic_key, space, 1)),
             seen,
             jnp.ones(()),
             jnp.zeros((), jnp.int32),
@@ -96,7 +96,9 @@ class PPO:
         samples = samples._replace(target=samples.target / unit)
         rate = value_at(self.learning_rate, 1 + state.updates * float(count))
 
-        def descend(learners: tuple[Descent, Descent], batch: Sample) -> tuple[tuple[Descent, Descent], None]:
+        def descend(
+            learners: tuple[OptimiserState, OptimiserState], batch: Sample
+        ) -> tuple[tuple[OptimiserState, OptimiserState], None]:
             actor, critic = (
                 learner.after(jax.grad(loss)(learner.parameters, batch), rate, self.gradient_clip)
                 for learner, loss in zip(learners, (self._actor_loss, _critic_loss), strict=True)
@@ -107,7 +109,7 @@ class PPO:
         batches = jax.tree.map(lambda array: array[order.reshape(self.epochs * self.minibatches, -1)], samples)
         (actor, critic), _ = lax.scan(descend, (state.actor, state.critic), batches)
         seen = None if state.seen is None else state.seen.after(step.obs.reshape(count, -1))
-        return State(actor, critic, seen, unit, raised(state.updates))
+        return State(actor, critic, seen, unit, saturating_increment(state.updates))
 
     def _samples(self, state: State, step: Transition) -> Sample:
         """The policy has not changed since the rollout, so what it thought then can be computed now, in one batch."""

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import approximators
-from jaxrl.agents import control
-from jaxrl.agents.control import ActionValues
+from jaxrl.agents import action_values
+from jaxrl.agents.action_values import ActionValues
 from jaxrl.approximators import Approximator
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import struct
 from jaxrl.rules import exploration, schedules
-from jaxrl.rules.exploration import EpsilonGreedy, Exploration, appraised
+from jaxrl.rules.exploration import EpsilonGreedy, Exploration, optimistic_values
 from jaxrl.rules.schedules import Harmonic, Rate
 
 
@@ -25,7 +25,7 @@ class QLearning:
 
     learning_rate: Rate = schedules.rate(Harmonic(10), "α. A schedule counts the visits to each state and action.")
     exploration: Exploration = exploration.rule(EpsilonGreedy())
-    double: bool = control.double()
+    double: bool = action_values.double()
     approximator: Approximator | None = approximators.approximator("The form of Q.")
     off_policy: ClassVar[bool] = True
 
@@ -37,7 +37,7 @@ class QLearning:
 
     def update(self, key: Array, q: ActionValues, step: Transition) -> ActionValues:
         def best(*copies: Array) -> Array:
-            own, other = (appraised(self.exploration, values, q.visits(step.next_obs)) for values in copies)
+            own, other = (optimistic_values(self.exploration, values, q.visits(step.next_obs)) for values in copies)
             return other[jnp.argmax(own)] if self.double else own.max()
 
         return q.updated(key, step, self.learning_rate, best)

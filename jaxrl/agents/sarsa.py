@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import approximators
-from jaxrl.agents import control
-from jaxrl.agents.control import ActionValues
+from jaxrl.agents import action_values
+from jaxrl.agents.action_values import ActionValues
 from jaxrl.approximators import Approximator
 from jaxrl.core import fields
 from jaxrl.core.arrays import weighted_sum
 from jaxrl.core.protocols import Environment, Transition
 from jaxrl.core.structs import struct
 from jaxrl.rules import exploration, schedules
-from jaxrl.rules.exploration import EpsilonGreedy, Exploration, appraised
+from jaxrl.rules.exploration import EpsilonGreedy, Exploration, optimistic_values
 from jaxrl.rules.schedules import Harmonic, Rate
 
 _NONE = -1
@@ -36,7 +36,7 @@ class Sarsa:
     learning_rate: Rate = schedules.rate(Harmonic(10), "α. A schedule counts the visits to each state and action.")
     exploration: Exploration = exploration.rule(EpsilonGreedy())
     expected: bool = fields.flag(False, "Use the mean of Q(s′, a′) over a′, in place of a sample.")
-    double: bool = control.double()
+    double: bool = action_values.double()
     approximator: Approximator | None = approximators.approximator("The form of Q.")
 
     def init(self, key: Array, env: Environment) -> State:
@@ -51,7 +51,7 @@ class Sarsa:
         following = q.behaviour(self.exploration, step.next_obs).sample(key)
 
         def ahead(own: Array, other: Array) -> Array:
-            values = appraised(self.exploration, other, visits)
+            values = optimistic_values(self.exploration, other, visits)
             if self.expected:
                 return weighted_sum(self.exploration.choose(own, visits).probabilities, values)
             return values[following]

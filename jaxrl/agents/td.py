@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import approximators
-from jaxrl.agents import given
+from jaxrl.agents import fixed_policy
 from jaxrl.approximators import Approximator, Estimate, traces
 from jaxrl.core import fields
 from jaxrl.core.protocols import Environment, Transition
@@ -32,12 +32,12 @@ class TD:
 
     learning_rate: Rate = schedules.rate(Harmonic(60), "α. A schedule counts the visits to each state.")
     trace_decay: float | None = fields.real(None, "λ. None is λ = 0 without the cost of keeping traces.", 0, 1)
-    policy: Any = given.policy_field()
+    policy: Any = fixed_policy.policy_field()
     approximator: Approximator | None = approximators.approximator("The form of U.")
     passive: ClassVar[bool] = True
 
-    prepare = given.prepare
-    act = given.act
+    prepare = fixed_policy.prepare
+    act = fixed_policy.act
 
     def init(self, key: Array, env: Environment) -> State:
         u = Estimate.start(self.approximator, key, env.observation_space, 1, schedules.is_scheduled(self.learning_rate))

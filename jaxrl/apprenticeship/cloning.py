@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl import approximators
-from jaxrl.agents import given
-from jaxrl.apprenticeship import lessons
-from jaxrl.apprenticeship.lessons import Lessons
+from jaxrl.agents import fixed_policy
+from jaxrl.apprenticeship.demonstrations import Demonstrations, count_field, iterations_field
 from jaxrl.approximators import MLP, Approximator
 from jaxrl.core import fields
 from jaxrl.core.distributions import log_probabilities
@@ -18,13 +17,13 @@ from jaxrl.core.protocols import Environment
 from jaxrl.core.structs import struct
 from jaxrl.engine import loop
 from jaxrl.rules import sampling, trees
-from jaxrl.rules.optimiser import Descent
+from jaxrl.rules.optimiser import OptimiserState
 
 _MOST_GRADIENT = 100.0
 
 
 class State(NamedTuple):
-    actor: Descent
+    actor: OptimiserState
     draw: Array  # the words of the key that picks this run's demonstrations
     asked: tuple[Array, Array] | None  # observations and the expert's answers, [iteration, query, ...]
     iteration: Array
@@ -39,19 +38,19 @@ class Cloning:
     """
 
     data: Any = fields.data()
-    demonstrations: int | None = lessons.count_field()
+    demonstrations: int | None = count_field()
     learning_rate: float = fields.real(0.01, "Adam's step size.", 0)
-    iterations: int = lessons.iterations_field("Rounds of training.")
+    iterations: int = iterations_field("Rounds of training.")
     batches: int = fields.whole(50, "Gradient steps in each round.", 1)
     batch_size: int = fields.whole(256, "Steps in each minibatch.", 1, static=True)
-    expert: Any = given.optional_policy_field("The policy to ask, for DAgger.")
+    expert: Any = fixed_policy.optional_policy_field("The policy to ask, for DAgger.")
     queries: int = fields.whole(200, "States that the expert is asked about in each round.", 1, static=True)
     approximator: Approximator | None = approximators.approximator("The form of the policy.", continuous="an MLP")
     world: Any = fields.data(None)
     offline: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
-        vars(self)["data"] = Lessons.of(self.data)
+        vars(self)["data"] = Demonstrations.of(self.data)
         self.data.check_count(self.demonstrations)
 
     def prepare(self, env: Environment) -> "Cloning":
@@ -64,7 +63,9 @@ class Cloning:
         room = self.iterations, self.queries
         obs, action = (jnp.zeros((*room, *array.shape[1:]), array.dtype) for array in (self.data.obs, self.data.action))
         asked = None if self.expert is None else (obs, action)
-        return State(Descent.start(actor), jax.random.bits(draw_key, (2,), jnp.uint32), asked, jnp.zeros((), jnp.int32))
+        return State(
+            OptimiserState.start(actor), jax.random.bits(draw_key, (2,), jnp.uint32), asked, jnp.zeros((), jnp.int32)
+        )
 
     def act(self, key: Array, state: State, obs: Array) -> Array:
         return self.policy(state, obs)
@@ -79,7 +80,7 @@ class Cloning:
             usable = jnp.concatenate([usable, jnp.repeat(jnp.arange(self.iterations) < state.iteration, self.queries)])
         (rows,) = jnp.nonzero(usable, size=len(usable))
 
-        def descend(number: Array, actor: Descent) -> Descent:
+        def descend(number: Array, actor: OptimiserState) -> OptimiserState:
             picked = rows[sampling.below(jax.random.fold_in(fit_key, number), self.batch_size, usable.sum())]
             obs, action = (array[picked] for array in examples)
             gradient = jax.grad(lambda policy: -log_probabilities(policy.on_batch(obs), action).mean())(

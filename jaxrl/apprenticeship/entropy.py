@@ -6,20 +6,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl.apprenticeship import inverse, lessons, rewards
+from jaxrl.apprenticeship import inverse, rewards
+from jaxrl.apprenticeship.demonstrations import count_field, iterations_field
 from jaxrl.apprenticeship.rewards import Rewarded
 from jaxrl.core import fields
 from jaxrl.core.structs import struct
 from jaxrl.planning.chains import Backups
 from jaxrl.planning.solution import require_finite
-from jaxrl.rules.optimiser import Descent
+from jaxrl.rules.optimiser import OptimiserState
 
 _SETTLED, _MOST_SWEEPS = 1e-3, 2000
 
 
 class State(NamedTuple):
     expert: Array  # μ of the expert, [feature]
-    descent: Descent
+    descent: OptimiserState
     values: Array  # the soft utilities, [state]
     actions: Array  # the likeliest in the run's own environment, [state]
     distance: Array
@@ -59,10 +60,10 @@ class MaxEntropy:
     """
 
     data: Any = fields.data()
-    demonstrations: int | None = lessons.count_field()
+    demonstrations: int | None = count_field()
     features: Any = rewards.features_field()
     learning_rate: float = fields.real(0.1, "Adam's step size.", 0)
-    iterations: int = lessons.iterations_field("Rounds of gradient steps.")
+    iterations: int = iterations_field("Rounds of gradient steps.")
     batches: int = fields.whole(20, "Gradient steps in each round.", 1)
     tolerance: float = fields.real(0.02, "It has converged once the distance is within this share of ‖μ_expert‖.", 0)
     most_discount: float = rewards.most_discount_field()
@@ -81,7 +82,7 @@ class MaxEntropy:
         weights = jnp.full_like(expert, -jnp.log(env.action_space.size))
         return State(
             expert,
-            Descent.start(weights),
+            OptimiserState.start(weights),
             values,
             values.astype(jnp.int32),
             jnp.linalg.norm(expert),

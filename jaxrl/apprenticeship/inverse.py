@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.agents import given
-from jaxrl.apprenticeship.lessons import Lessons
+from jaxrl.agents import fixed_policy
+from jaxrl.apprenticeship.demonstrations import Demonstrations
 from jaxrl.apprenticeship.rewards import Rewarded
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import is_finite
@@ -22,9 +22,9 @@ def check(agent: Any) -> None:
     if isinstance(agent.data, Solution):
         vars(agent)["data"] = agent.data.policy
     elif not hasattr(agent.data, "shape"):
-        vars(agent)["data"] = Lessons.of(agent.data)
+        vars(agent)["data"] = Demonstrations.of(agent.data)
         agent.data.check_count(agent.demonstrations)
-    if agent.demonstrations is not None and not isinstance(agent.data, Lessons):
+    if agent.demonstrations is not None and not isinstance(agent.data, Demonstrations):
         raise InputError("demonstrations has no meaning when the expert is given as a policy.")
 
 
@@ -34,8 +34,8 @@ def prepare(agent: Any, env: Any) -> Any:
     for space in ("observation_space", "action_space") if agent.recorded_in is not None else ():
         if getattr(agent.recorded_in, space).labels != getattr(env, space).labels:
             raise InputError("recorded_in must have the same states and actions as the environment.")
-    if not isinstance(agent.data, Lessons):
-        given.as_table(agent.data, env)
+    if not isinstance(agent.data, Demonstrations):
+        fixed_policy.as_table(agent.data, env)
     return dataclasses.replace(agent, world=env)
 
 
@@ -45,7 +45,7 @@ def source(agent: Any) -> Rewarded:
 
 
 def expert_expectations(agent: Any, key: Array, from_model: bool) -> Array:
-    if not isinstance(agent.data, Lessons):
+    if not isinstance(agent.data, Demonstrations):
         return source(agent).exact_expectations(agent.data)
     return source(agent).sampled_expectations(agent.data, agent.data.chosen(key, agent.demonstrations), from_model)
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl import agents
-from jaxrl.apprenticeship import inverse, lessons, rewards
-from jaxrl.apprenticeship.lessons import Lessons
+from jaxrl.apprenticeship import inverse, rewards
+from jaxrl.apprenticeship.demonstrations import Demonstrations, count_field, iterations_field
 from jaxrl.apprenticeship.rewards import Rewarded
 from jaxrl.core import fields
 from jaxrl.core.protocols import is_finite
 from jaxrl.core.structs import struct
-from jaxrl.engine import loop, single
-from jaxrl.engine.following import Following
+from jaxrl.engine import loop, train
+from jaxrl.engine.evaluation import Evaluator
 from jaxrl.rules import returns
 
 _TRIAL_EPISODES, _TRIAL_STEPS, _MOST_EXCHANGES = 32, 500, 300
@@ -67,10 +67,10 @@ class FeatureMatching:
     """
 
     data: Any = fields.data()
-    demonstrations: int | None = lessons.count_field()
+    demonstrations: int | None = count_field()
     features: Any = rewards.features_field()
     projection: bool = fields.flag(False, "Use the projection loop, not the max-margin one.")
-    iterations: Any = lessons.iterations_field(
+    iterations: Any = iterations_field(
         f"The most policies to find. By default one for each feature, but from {_FEWEST_POLICIES} to {_MOST_POLICIES}.",
         None,
     )
@@ -107,16 +107,18 @@ class FeatureMatching:
             policy = inverse.optimal_policy(world)
             return policy, world.exact_expectations(policy)
         train_key, trial_key = jax.random.split(key)
-        run = single.train(train_key, loop.prepared(self._learner, world), world, self.learner_steps, None, 1, False)
+        run = train.train(train_key, loop.prepared(self._learner, world), world, self.learner_steps, None, 1, False)
 
         def trial(key: Array) -> tuple[Array, ...]:
-            steps, _, durations = loop.play(Following(run.policy.agent, run.state), world, None, key, _TRIAL_STEPS)[1]
+            steps, _, durations = loop.play(Evaluator(run.policy.agent, run.state), world, None, key, _TRIAL_STEPS)[1]
             ages = jnp.arange(_TRIAL_STEPS) if durations is None else jnp.cumsum(durations) - durations
             return returns.first_episode(steps.ended), ages, steps.obs, steps.action, steps.next_obs
 
         trials = jax.vmap(trial)(jax.random.split(trial_key, _TRIAL_EPISODES))
         used, age, obs, action, next_obs = (each.reshape(-1, *each.shape[2:]) for each in trials)
-        steps = Lessons(jnp.arange(_TRIAL_EPISODES).repeat(_TRIAL_STEPS), age, obs, action, next_obs, _TRIAL_EPISODES)
+        steps = Demonstrations(
+            jnp.arange(_TRIAL_EPISODES).repeat(_TRIAL_STEPS), age, obs, action, next_obs, _TRIAL_EPISODES
+        )
         return run.state, world.sampled_expectations(steps, used, from_model=False)
 
     def init(self, key: Array, env: Any) -> State:

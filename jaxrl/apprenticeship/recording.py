@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.agents import given
-from jaxrl.agents.given import GivenPolicy
-from jaxrl.agents.random import Uniform
+from jaxrl.agents import fixed_policy
+from jaxrl.agents.fixed_policy import FixedPolicy
+from jaxrl.agents.random import UniformPolicy
 from jaxrl.core import fields
 from jaxrl.core.distributions import checked_sample
 from jaxrl.core.errors import InputError
@@ -29,8 +29,8 @@ _STEPS_AT_ONCE, _EPISODES_AT_ONCE = 128, 256
 class Expert:
     """Follows a policy, but with probability `noise` takes a uniformly random action."""
 
-    policy: GivenPolicy
-    blunder: Uniform | None
+    policy: FixedPolicy
+    blunder: UniformPolicy | None
     noise: float = fields.real(0.0, "The probability of a random action.", 0, 1)
 
     def act(self, key: Array, state: None, obs: Array) -> Array:
@@ -47,7 +47,7 @@ def _play(expert: Expert, env: Any, key: Array, numbers: Array, round_: int, epi
         own = jax.random.fold_in(jax.random.fold_in(key, number), round_)
         last, played = loop.play(expert, env, None, own, _STEPS_AT_ONCE, episode)
         steps = played.transition
-        applied, _ = jax.vmap(env.action_space.admit)(steps.action, steps.obs)
+        applied, _ = jax.vmap(env.action_space.clip_and_check)(steps.action, steps.obs)
         return last, played._replace(transition=steps._replace(action=applied))
 
     return jax.vmap(one)(numbers, episodes)
@@ -55,7 +55,7 @@ def _play(expert: Expert, env: Any, key: Array, numbers: Array, round_: int, epi
 
 def record(key: Array, env: Any, policy: Any, episodes: int, noise: float) -> Trials:
     """An episode depends only on the key and on its number, so more episodes begin with the same ones."""
-    expert = Expert(given.fitted(policy, env), Uniform(env.action_space) if noise else None, noise)
+    expert = Expert(fixed_policy.fitted(policy, env), UniformPolicy(env.action_space) if noise else None, noise)
     expert, env = loop.as_arrays((expert, env))
     identity.of_environment(env)
     if has_user_code(expert):

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.apprenticeship.lessons import Lessons
+from jaxrl.apprenticeship.demonstrations import Demonstrations
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
@@ -167,7 +167,7 @@ class Rewarded:
         visits = chains.occupancy(Backups.of(model).following(policy), model.start)
         return self._scaled_gradient(lambda world: jnp.sum(visits * Backups.of(world.mdp()).following(policy).reward))
 
-    def sampled_expectations(self, steps: Lessons, used: Array, from_model: bool) -> Array:
+    def sampled_expectations(self, steps: Demonstrations, used: Array, from_model: bool) -> Array:
         """μ from the whole episodes that `used` marks. The model can average out each step's own luck."""
         is_first = jnp.diff(steps.episode, prepend=-1) > 0
         shares = jnp.where(used, self.discount**steps.age, 0) / jnp.sum(used & is_first)

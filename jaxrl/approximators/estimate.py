@@ -10,7 +10,7 @@ from jaxrl.approximators.protocols import Approximator, Function
 from jaxrl.core import fields
 from jaxrl.core.spaces import Space
 from jaxrl.core.structs import struct
-from jaxrl.rules.schedules import Rate, is_scheduled, raised, value_at
+from jaxrl.rules.schedules import Rate, is_scheduled, saturating_increment, value_at
 
 
 @struct
@@ -40,7 +40,7 @@ class Estimate:
         if self.counts is None:
             return self, value_at(rate, None)
         at = self.function.region(obs), output
-        count = raised(self.counts[at])
+        count = saturating_increment(self.counts[at])
         step_size, sensitivity = value_at(rate, count), self.function.sensitivity(obs, output)
         if is_scheduled(rate):
             step_size = jnp.minimum(step_size, 1 / sensitivity)
@@ -49,7 +49,7 @@ class Estimate:
     def towards(self, target: Array, obs: Array, output: Array | int, rate: Rate) -> "Estimate":
         """θ ← θ + α · (target − f(s)) · ∇θ f(s)"""
         counted, step_size = self.visited(obs, output, rate)
-        return counted.holding(self.function.nudged(obs, output, step_size * (target - self(obs)[output])))
+        return counted.holding(self.function.add_gradient(obs, output, step_size * (target - self(obs)[output])))
 
     def holding(self, function: Function) -> "Estimate":
         return dataclasses.replace(self, function=function)

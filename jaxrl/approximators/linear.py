@@ -40,7 +40,7 @@ class LinearFunction:
         # Not `@`, which a GPU would round to TF32.
         return jnp.sum(self._inputs(obs) * self.weights, axis=0)
 
-    def nudged(self, obs: Array, output: Array | int, amount: Array | float) -> "LinearFunction":
+    def add_gradient(self, obs: Array, output: Array | int, amount: Array | float) -> "LinearFunction":
         chosen = jnp.arange(self.weights.shape[1])[None] == output
         return LinearFunction(self.weights + jnp.where(chosen, amount * self._inputs(obs), 0), self.features)
 

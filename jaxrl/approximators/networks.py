@@ -40,7 +40,7 @@ class NetworkFunction:
     def slope(self, obs: Array, output: Array | int) -> "NetworkFunction":
         return jax.grad(lambda function: function(obs)[output])(self)
 
-    def nudged(self, obs: Array, output: Array | int, amount: Array | float) -> "NetworkFunction":
+    def add_gradient(self, obs: Array, output: Array | int, amount: Array | float) -> "NetworkFunction":
         return trees.added(self, self.slope(obs, output), amount)
 
     def sensitivity(self, obs: Array, output: Array | int) -> Array:

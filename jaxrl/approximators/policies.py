@@ -13,7 +13,7 @@ from jaxrl.core.distributions import Gaussian, Softmax
 from jaxrl.core.spaces import Discrete, Space
 from jaxrl.core.structs import struct
 
-_FIRST_LOG_SPREAD = -0.7
+_INITIAL_LOG_STD = -0.7
 
 
 @struct
@@ -24,7 +24,7 @@ class StochasticPolicy:
     """
 
     function: Function
-    log_spread: Any  # [entry], or None for discrete actions
+    log_std: Any  # [entry], or None for discrete actions
     actions: Space = fields.static()
 
     def __call__(self, obs: Array, beta: Any = 1.0) -> Any:
@@ -38,9 +38,9 @@ class StochasticPolicy:
         if isinstance(self.actions, Discrete):
             return Softmax.of(jnp.where(self.actions.allowed(obs), beta * outputs, -jnp.inf))
         centre, reach = map(jnp.asarray, self.actions.centre_and_reach)
-        return Gaussian(centre + reach * outputs, self.log_spread + jnp.log(reach / beta))
+        return Gaussian(centre + reach * outputs, self.log_std + jnp.log(reach / beta))
 
 
 def build_policy(chosen: Approximator | None, key: Array, observations: Space, actions: Space) -> StochasticPolicy:
-    log_spread = None if isinstance(actions, Discrete) else jnp.full(actions.size, _FIRST_LOG_SPREAD, float)
-    return StochasticPolicy(build(chosen, key, observations, actions.size), log_spread, actions)
+    log_std = None if isinstance(actions, Discrete) else jnp.full(actions.size, _INITIAL_LOG_STD, float)
+    return StochasticPolicy(build(chosen, key, observations, actions.size), log_std, actions)

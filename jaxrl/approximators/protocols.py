@@ -13,7 +13,7 @@ class Function(Protocol):
 
     def __call__(self, obs: Array) -> Array: ...
 
-    def nudged(self, obs: Array, output: Array | int, amount: Array | float) -> Self:
+    def add_gradient(self, obs: Array, output: Array | int, amount: Array | float) -> Self:
         """θ ← θ + amount · ∇θ f(obs)[output]"""
 
     def sensitivity(self, obs: Array, output: Array | int) -> Array | float:

@@ -34,7 +34,7 @@ class Lookup:
         first, *others = (self.weights[row] for row in self.index(obs))
         return sum(others, first)
 
-    def nudged(self, obs: Array, output: Array | int, amount: Array | float) -> "Lookup":
+    def add_gradient(self, obs: Array, output: Array | int, amount: Array | float) -> "Lookup":
         rows, weights = self.index(obs), self.weights
         for row in rows:
             weights = weights.at[row, output].add(amount / len(rows), mode="clip")

@@ -16,7 +16,11 @@ from jaxrl.rules import trees
 
 def extended(trace: Function, function: Any, obs: Array, amount: Any) -> Function:
     """z + amount · x"""
-    return trees.added(trace, function.slope(obs, 0), amount) if has_network(function) else trace.nudged(obs, 0, amount)
+    return (
+        trees.added(trace, function.slope(obs, 0), amount)
+        if has_network(function)
+        else trace.add_gradient(obs, 0, amount)
+    )
 
 
 def dutch(trace: Function, function: Function, obs: Array, step_size: Any) -> Function:

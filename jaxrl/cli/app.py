@@ -51,13 +51,13 @@ def solve(
 ) -> None:
     """Find the exact utilities and optimal policy."""
     from jaxrl import api
-    from jaxrl.agents import given
+    from jaxrl.agents import fixed_policy
     from jaxrl.cli import output, parsing
     from jaxrl.planning import iteration, solution
 
     space, (planner, tolerance) = parsing.space(settings), solution.planner_of(method, tolerance)
     envs = api.environments(env, space)
-    arguments = [tolerance] * len(envs) if policy is None else given.as_tables(parsing.policy(policy), envs)
+    arguments = [tolerance] * len(envs) if policy is None else fixed_policy.as_tables(parsing.policy(policy), envs)
     problems = list(zip(envs, arguments, strict=True))
     solutions = solution.plan_each(planner if policy is None else iteration.policy_evaluation, problems)
     output.show_solutions(space, solutions, as_json)

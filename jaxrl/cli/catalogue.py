@@ -10,7 +10,7 @@ from jaxrl.apprenticeship import Cloning, FeatureMatching, MaxEntropy
 from jaxrl.approximators import choice
 from jaxrl.core import fields, paths
 from jaxrl.core.errors import unknown
-from jaxrl.interop import names as resolving
+from jaxrl.registry import names as resolving
 from jaxrl.rules import exploration, schedules
 from jaxrl.study.space import describe
 

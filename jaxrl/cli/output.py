@@ -16,9 +16,9 @@ from jaxrl.core.display import MOST_ROWS
 from jaxrl.engine.policy import Policy
 from jaxrl.planning import Solution
 from jaxrl.planning.candidates import Candidates
-from jaxrl.study.digest import digest, held_out_returns
-from jaxrl.study.results import Study
+from jaxrl.study.overview import held_out_returns, overview
 from jaxrl.study.space import SearchSpace
+from jaxrl.study.study import Study
 
 Columns = Mapping[str, Sequence[Any]]
 _UNLIMITED_WIDTH = 10_000
@@ -60,7 +60,7 @@ def show_study(study: Study, as_json: bool) -> None:
         held_out = {row: found[0] for row, found in held_out_returns(study).items()}
         show(study.summary | {"held_out_return": list(map(held_out.get, range(len(study.backends))))}, as_json)
         return
-    columns, notes = digest(study)
+    columns, notes = overview(study)
     show(columns, as_json, wrap=False)
     print("", *notes, sep="\n")
 

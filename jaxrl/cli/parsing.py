@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxrl import api
-from jaxrl.agents import given
+from jaxrl.agents import fixed_policy
+from jaxrl.cli import study_files
 from jaxrl.core.errors import InputError
-from jaxrl.interop import study_files
 from jaxrl.study.space import MOST_CONFIGURATIONS, SearchSpace
 
 _USUAL_SEEDS = 16
@@ -73,7 +73,7 @@ def _value(text: str) -> Any:
 
 def policy(text: str) -> Any:
     """A policy's name, or the best policy of a saved study."""
-    return api.load(text).best().policy if text.lower() not in given.NAMES and Path(text).exists() else text
+    return api.load(text).best().policy if text.lower() not in fixed_policy.NAMES and Path(text).exists() else text
 
 
 def study(first: str, arguments: list[str], options: dict[str, Any]) -> dict[str, Any]:

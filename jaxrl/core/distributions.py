@@ -57,25 +57,25 @@ class Softmax(Categorical):
 
 @struct
 class Gaussian:
-    """Independent normal entries, with means `mode` and standard deviations exp(`log_spread`)."""
+    """Independent normal entries, with means `mode` and standard deviations exp(`log_std`)."""
 
     mode: Array
-    log_spread: Array
+    log_std: Array
 
     def sample(self, key: Array) -> Array:
-        return self.mode + jnp.exp(self.log_spread) * jax.random.normal(key, self.mode.shape, self.mode.dtype)
+        return self.mode + jnp.exp(self.log_std) * jax.random.normal(key, self.mode.shape, self.mode.dtype)
 
     def log_probability(self, value: Array) -> Array:
-        standard = (value - self.mode) * jnp.exp(-self.log_spread)
-        return -jnp.sum(standard**2 / 2 + self.log_spread + math.log(2 * math.pi) / 2)
+        standard = (value - self.mode) * jnp.exp(-self.log_std)
+        return -jnp.sum(standard**2 / 2 + self.log_std + math.log(2 * math.pi) / 2)
 
     @property
     def entropy(self) -> Array:
-        return jnp.sum(self.log_spread + math.log(2 * math.pi * math.e) / 2)
+        return jnp.sum(self.log_std + math.log(2 * math.pi * math.e) / 2)
 
 
 @struct
-class Between:
+class Uniform:
     """Uniform from `low` to `high`."""
 
     low: Array
@@ -90,7 +90,7 @@ class Between:
 
 
 @struct
-class Certain:
+class Deterministic:
     """One action, always."""
 
     mode: Array
@@ -101,7 +101,7 @@ class Certain:
 
 def as_distribution(choice: Any) -> Any:
     """A deterministic policy may give its action bare."""
-    return choice if hasattr(choice, "sample") else Certain(jnp.asarray(choice))
+    return choice if hasattr(choice, "sample") else Deterministic(jnp.asarray(choice))
 
 
 def checked_sample(choice: Any, key: Array) -> Array:
@@ -118,7 +118,7 @@ def tabulated(policy: Callable[[Array], Any], states: int) -> Array:
 
     def row(obs: Array) -> Array:
         choice = as_distribution(policy(obs))
-        if isinstance(choice, Certain):
+        if isinstance(choice, Deterministic):
             return choice.mode
         if not hasattr(choice, "probabilities"):
             raise InputError(f"To be scored exactly, a policy's {type(choice).__name__} needs `probabilities`.")

@@ -71,7 +71,7 @@ class Transition(NamedTuple):
 
 
 @struct
-class Bulk:
+class Buffer:
     """Marks a large part of an agent's state, such as a replay buffer, that its policy does not need.
 
     Results drop it unless asked not to. The engine never copies it, so repeating an update must write the same there.
@@ -81,17 +81,17 @@ class Bulk:
 
 
 @struct
-class Spare:
+class TrainingOnly:
     """Marks a part of an agent's state that serves only its learning, such as an optimiser's. Results drop it too."""
 
     data: Any
 
 
-def is_bulk(node: Any) -> bool:
-    return isinstance(node, Bulk)
+def is_buffer(node: Any) -> bool:
+    return isinstance(node, Buffer)
 
 
-def emptied(tree: Any, marks: tuple[type, ...] = (Bulk, Spare)) -> Any:
+def emptied(tree: Any, marks: tuple[type, ...] = (Buffer, TrainingOnly)) -> Any:
     """`tree` with nothing in the parts that bear these marks."""
 
     def is_marked(node: Any) -> bool:

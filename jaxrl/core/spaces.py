@@ -68,7 +68,7 @@ class Discrete:
         """Which actions may be taken on seeing `obs`, as [action]."""
         return jnp.ones(self.size, bool) if self.available is None else self.available[obs]
 
-    def admit(self, action: Array, obs: Array) -> tuple[Array, Array]:
+    def clip_and_check(self, action: Array, obs: Array) -> tuple[Array, Array]:
         """The action to apply, and whether it was a legal one."""
         if jnp.shape(action) != () or not jnp.issubdtype(jnp.result_type(action), jnp.integer):
             raise InputError(f"An action must be one integer below {self.size}, not {_described(action)}.")
@@ -129,7 +129,7 @@ class Box:
         centre, reach = self.centre_and_reach
         return (value - jnp.asarray(centre)) * jnp.asarray(1 / reach)
 
-    def admit(self, action: Array, obs: Array) -> tuple[Array, Array]:
+    def clip_and_check(self, action: Array, obs: Array) -> tuple[Array, Array]:
         """The action to apply, held to the bounds, and whether it was a legal one."""
         if jnp.shape(action) != (self.size,):
             raise InputError(f"An action must be a vector of {self.size} numbers, not {_described(action)}.")

@@ -8,9 +8,9 @@ import jax
 
 from jaxrl.kernels.xla import VECTOR
 
-# On a CPU, a tile's working set should stay in the cache.
+# On a CPU, a chunk's working set should stay in the cache.
 _CPU_RUNS, _CPU_BYTES = 2048, 16 * 2**20
-# A tile's state is held several times over while it is laid out and scored.
+# A chunk's state is held several times over while it is laid out and scored.
 _ACCELERATOR_RUNS, _ACCELERATOR_SHARE, _USUAL_MEMORY = 2**18, 16, 16 * 2**30
 
 
@@ -20,7 +20,7 @@ def workers() -> list[Any]:
 
 
 def _processors() -> list[Any]:
-    """The device of each tile that can advance at once. XLA runs one of these loops on one core of a CPU."""
+    """The device of each chunk that can advance at once. XLA runs one of these loops on one core of a CPU."""
     devices = jax.local_devices()
     if jax.default_backend() != "cpu":
         return devices
@@ -28,8 +28,8 @@ def _processors() -> list[Any]:
     return [devices[worker % len(devices)] for worker in range(max(cores, len(devices)))]
 
 
-def tile_width(runs: int, run_bytes: int) -> int:
-    """The widest tile that fits, narrowed so that every processor gets as many."""
+def chunk_width(runs: int, run_bytes: int) -> int:
+    """The widest chunk that fits, narrowed so that every processor gets as many."""
     if jax.default_backend() == "cpu":
         most_runs, most_bytes = _CPU_RUNS, _CPU_BYTES
     else:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxrl.core import keys
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Bulk, Outcome, Transition, emptied, is_bulk
+from jaxrl.core.protocols import Buffer, Outcome, Transition, emptied, is_buffer
 from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.spaces import Discrete
 from jaxrl.core.user_code import has_user_code
@@ -189,7 +189,7 @@ def step_with(convert: KeyConversion, setup: Setup, carry: Carry) -> Carry:
     # A paused run makes the same update again and again, so its bulk needs no undoing.
     active = carry.tally.episodes < quota
     return jax.tree.map(
-        lambda new, old: new if is_bulk(new) else jnp.where(active, new, old), after, carry, is_leaf=is_bulk
+        lambda new, old: new if is_buffer(new) else jnp.where(active, new, old), after, carry, is_leaf=is_buffer
     )
 
 
@@ -233,7 +233,7 @@ def play(
 
 def is_sound(carry: Carry) -> Array:
     """False once a number has overflowed or become NaN, or the agent has met an illegal action or state."""
-    floats = [leaf for leaf in jax.tree.leaves(emptied(carry, (Bulk,))) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    floats = [leaf for leaf in jax.tree.leaves(emptied(carry, (Buffer,))) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.all(jnp.stack([jnp.all(jnp.isfinite(leaf)) for leaf in floats]))
 
 
@@ -261,7 +261,7 @@ def _act_and_reset(
 def respond(env: Any, key: Array, episode: Episode, action: Array) -> tuple[Episode, Played]:
     """One step under the time limit, with no reset. An illegal action or state makes the episode's score NaN."""
     obs = env.observe(episode.state)
-    applied, legal = env.action_space.admit(action, obs)
+    applied, legal = env.action_space.clip_and_check(action, obs)
     outcome = Outcome.of(env.step(key, episode.state, applied))
     state = _like(episode.state, outcome.state, "step", "reset")
     reward, terminated = (

@@ -1,4 +1,4 @@
-"""Keeping a study within memory: what cannot fit is refused before its first step, and large tiles take turns."""
+"""Keeping a study within memory: what cannot fit is refused before its first step, and large chunks take turns."""
 
 import collections
 import contextlib
@@ -31,7 +31,7 @@ def check_results_fit(runs: int, size: int) -> None:
 
 
 class Memory:
-    """What the tiles in training may take: on a CPU all together, and otherwise on each device."""
+    """What the chunks in training may take: on a CPU all together, and otherwise on each device."""
 
     def __init__(self, jobs: Sequence[Job], with_checkpoints: bool) -> None:
         results = sum(job.result_bytes for job in jobs)
@@ -48,7 +48,7 @@ class Memory:
         for job in jobs[1:]:
             learns_in_batches = loop.collects(job.agent) or getattr(job.agent, "offline", False)
             if learns_in_batches and _SPARE_SHARE * job.largest_array() > self._limit:
-                self._checked(job, job.tile_bytes(jax.local_devices()[0]))
+                self._checked(job, job.chunk_bytes(jax.local_devices()[0]))
 
     def _checked(self, job: Job, working: int) -> int:
         size = working + self._state_copies * job.width * job.run_bytes
@@ -65,8 +65,8 @@ class Memory:
 
     @contextlib.contextmanager
     def held(self, job: Job, device: Any) -> Iterator[None]:
-        """Compile the job's loop, and wait until there is room for one of its tiles."""
-        size = self._checked(job, job.tile_bytes(device))
+        """Compile the job's loop, and wait until there is room for one of its chunks."""
+        size = self._checked(job, job.chunk_bytes(device))
         place = None if self._on_cpu else device
         with self._changed:
             self._changed.wait_for(lambda: self._taken[place] + size <= self._limit)

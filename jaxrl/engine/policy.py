@@ -67,7 +67,7 @@ def _act(policy: Policy, observations: Array, key: Array | None) -> Array:
         choice = policy.distribution(obs)
         if key is None and callable(choice.mode):
             raise InputError(f"The mode of {type(choice).__name__} must be a property or a field, not a method.")
-        return policy.actions.admit(choice.mode if key is None else choice.sample(key), obs)[0]
+        return policy.actions.clip_and_check(choice.mode if key is None else choice.sample(key), obs)[0]
 
     return jax.vmap(one)(observations, None if key is None else jax.random.split(key, len(observations)))
 

@@ -1,4 +1,4 @@
-"""Running jobs' tiles on worker threads, so that the caller's thread stays free for Ctrl-C."""
+"""Running jobs' chunks on worker threads, so that the caller's thread stays free for Ctrl-C."""
 
 import contextlib
 import queue
@@ -22,13 +22,13 @@ _STOPPING_SECONDS, _POLL_SECONDS = 1.2, 0.05
 
 
 class Store:
-    """Where tiles are kept between processes. This one keeps nothing."""
+    """Where chunks are kept between processes. This one keeps nothing."""
 
     keeps = False
 
     @contextlib.contextmanager
     def claim(self, name: str) -> Iterator[bool]:
-        """Whether this process may work on a tile."""
+        """Whether this process may work on a chunk."""
         yield True
 
     def read(self, name: str) -> Arrays | None:
@@ -47,7 +47,7 @@ class _Stopped(Exception):
 
 
 class Pool:
-    """`results[job][first run]` holds each tile's results, finished or as far as it got."""
+    """`results[job][first run]` holds each chunk's results, finished or as far as it got."""
 
     def __init__(self, jobs: Sequence[Job], store: Store, memory: Memory, progress: Callable[[float], None]) -> None:
         self.jobs, self.store, self.memory, self.progress = jobs, store, memory, progress
@@ -55,8 +55,8 @@ class Pool:
         self._pending: queue.SimpleQueue[tuple[int, range]] = queue.SimpleQueue()
         self._stop, self._errors = threading.Event(), list[BaseException]()
         for number, job in enumerate(jobs):
-            for tile in job.tiles:
-                self._pending.put((number, tile))
+            for chunk in job.chunks:
+                self._pending.put((number, chunk))
 
     def run(self) -> bool:
         """False if it was interrupted."""
@@ -91,9 +91,9 @@ class Pool:
                 if worker == 1 and not self.store.is_complete():
                     self._prepare(self.jobs[0], device)
                 while not self._stop.is_set() and not self.store.is_complete():
-                    number, tile = self._pending.get_nowait()
-                    if not self._attempt(number, tile, device):
-                        self._pending.put((number, tile))
+                    number, chunk = self._pending.get_nowait()
+                    if not self._attempt(number, chunk, device):
+                        self._pending.put((number, chunk))
                         self._stop.wait(_POLL_SECONDS)
         except BaseException as error:
             self._errors.append(error)
@@ -107,11 +107,11 @@ class Pool:
         if not job.has_trainer:
             job.compile_returns(device)
         if not job.has_trainer and self.memory.has_room_to_spare(job):
-            Training(job, job.tiles[0], device, None).rehearse()
+            Training(job, job.chunks[0], device, None).rehearse()
 
-    def _attempt(self, number: int, tile: range, device: Any) -> bool:
-        """False if another process has the tile. If that one dies, a later attempt takes over from its checkpoint."""
-        name = f"{number}-{tile.start}"
+    def _attempt(self, number: int, chunk: range, device: Any) -> bool:
+        """False if another process has the chunk. If that one dies, a later attempt takes over from its checkpoint."""
+        name = f"{number}-{chunk.start}"
         with self.store.claim(name) as claimed:
             if not claimed:
                 return False
@@ -121,10 +121,10 @@ class Pool:
                 with self.memory.held(job, device):
                     # Another core may still be planning, and the training has to wait for that.
                     job.compile_returns(device)
-                    self._train(Training(job, tile, device, saved), name, results)
+                    self._train(Training(job, chunk, device, saved), name, results)
             else:
-                results[tile.start] = saved
-                self.progress(len(tile))
+                results[chunk.start] = saved
+                self.progress(len(chunk))
         if len(results) * job.width >= job.runs:
             job.release()
         return True
@@ -135,10 +135,10 @@ class Pool:
         def between_segments() -> None:
             nonlocal shown, due
             shown, before = training.share_done, shown
-            self.progress((shown - before) * len(training.tile))
+            self.progress((shown - before) * len(training.chunk))
             stopping, began = self._stop.is_set(), time.monotonic()
             if stopping:
-                results[training.tile.start] = training.results()
+                results[training.chunk.start] = training.results()
             if self.store.keeps and (stopping or began >= due):
                 self.store.write(name, training.checkpoint())
                 due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
@@ -146,6 +146,6 @@ class Pool:
                 raise _Stopped
 
         training.finish(between_segments)
-        results[training.tile.start] = training.results()
-        self.store.write(name, results[training.tile.start])
-        self.progress((1 - shown) * len(training.tile))
+        results[training.chunk.start] = training.results()
+        self.store.write(name, results[training.chunk.start])
+        self.progress((1 - shown) * len(training.chunk))

@@ -15,7 +15,7 @@ Arrays = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
-class Procedure:
+class RunOptions:
     """What all runs of a study share."""
 
     seeds: tuple[int, ...] | range

@@ -133,8 +133,8 @@ def _reaches_an_illegal_action(problem: tuple[Any, Array]) -> Array:
     return jnp.any(reached[: len(policy)] & illegal)
 
 
-class Judge:
-    """Scores a policy for each run of a tile, [run, state] or [run, state, action], in that run's environment.
+class ExactScorer:
+    """Scores a policy for each run of a chunk, [run, state] or [run, state, action], in that run's environment.
 
     A policy is illegal if an episode can reach a state in which it may take an action that is not available.
     """

@@ -1,4 +1,4 @@
-"""One tile's way from its first step to its final scores. It can be saved and resumed between any two segments."""
+"""One chunk's way from its first step to its final scores. It can be saved and resumed between any two segments."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,29 +8,29 @@ import numpy as np
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.protocols import emptied
-from jaxrl.engine import loop, tiles
+from jaxrl.engine import chunks, loop
 from jaxrl.engine.job import Job
 from jaxrl.engine.results import Arrays, blank, flattened, restored, section
 
 
 class Training:
-    def __init__(self, job: Job, tile: range, device: Any, saved: Arrays | None) -> None:
-        self.job, self.tile, self.device, self.budget = job, tile, device, job.procedure.budget
-        # The last tile repeats a run rather than compile for another width.
-        configs, seeds = np.divmod(np.minimum(np.arange(job.width) + tile.start, tile.stop - 1), len(job.seeds))
-        pairs, (words, self.evaluation_words) = job.batch.take(configs), tiles.run_words(job.seeds[seeds])
+    def __init__(self, job: Job, chunk: range, device: Any, saved: Arrays | None) -> None:
+        self.job, self.chunk, self.device, self.budget = job, chunk, device, job.run_options.budget
+        # The last chunk repeats a run rather than compile for another width.
+        configs, seeds = np.divmod(np.minimum(np.arange(job.width) + chunk.start, chunk.stop - 1), len(job.seeds))
+        pairs, (words, self.evaluation_words) = job.batch.take(configs), chunks.run_words(job.seeds[seeds])
         reference: Any = jax.tree.map(lambda array: array[configs], job.reference())
         self.reference = jax.device_put(reference)
         self.judge = reference and job.judge(pairs)
         self.optimum = reference and reference.optimum
         quota = np.zeros(job.width, np.int32) if self.budget.unit == "episode" else None
-        self.setups = jax.device_put(tiles.setups_of(pairs, words, quota), device)
+        self.setups = jax.device_put(chunks.setups_of(pairs, words, quota), device)
         self.curves = section(saved or {}, "curves")
         if saved is None:
-            self.carry, self.reported, self.diverged_at = tiles.start(self.setups), 0, np.full(job.width, -1)
+            self.carry, self.reported, self.diverged_at = chunks.start(self.setups), 0, np.full(job.width, -1)
         else:
             leaves = section(saved, "carry").values()
-            self.carry = jax.device_put(restored(tiles.start.eval_shape(self.setups), leaves), device)
+            self.carry = jax.device_put(restored(chunks.start.eval_shape(self.setups), leaves), device)
             self.reported, self.diverged_at = int(saved["reported"]), saved["diverged_at"]
         self.returns = np.full(job.width, np.nan)
         self.finished = False
@@ -68,8 +68,8 @@ class Training:
             for kind, some in (("curves", self.curves), ("finals", finals))
             for name, each in some.items()
         }
-        arrays |= flattened(learned if self.job.procedure.keep_buffers else emptied(learned), "learned")
-        return {name: array[: len(self.tile)] for name, array in arrays.items()} | {
+        arrays |= flattened(learned if self.job.run_options.keep_buffers else emptied(learned), "learned")
+        return {name: array[: len(self.chunk)] for name, array in arrays.items()} | {
             "backend": np.array([backend.name, backend.reason])
         }
 
@@ -78,7 +78,7 @@ class Training:
         if self.job.loss_at_every_report or self.judge is None:
             self._report()
         if not self.job.has_exact_return:
-            tiles.start(self._followers())
+            chunks.start(self._followers())
 
     def finish(self, between_segments: Callable[[], None]) -> None:
         """`between_segments` may raise, to stop the work."""
@@ -103,7 +103,7 @@ class Training:
     def _report(self) -> None:
         is_last = self.reported == self.budget.reports - 1
         scored = self.job.loss_at_every_report or (self.judge is not None and is_last)
-        tally, measures = tiles.report(self.setups, self.carry, self.reference, self.job.watched, with_policy=scored)
+        tally, measures = chunks.report(self.setups, self.carry, self.reference, self.job.watched, with_policy=scored)
         policies = measures.pop("policy", None)
         self.carry, row = self.carry._replace(tally=tally), jax.device_get(measures)
         self._mark(row.pop("sound"))
@@ -123,16 +123,16 @@ class Training:
             self.diverged_at = np.where((self.diverged_at < 0) & ~sound, self._steps, self.diverged_at)
 
     def _followers(self) -> Batch:
-        episodes = self.job.procedure.evaluation_episodes
+        episodes = self.job.run_options.evaluation_episodes
         wanted = np.where(self.diverged_at < 0, episodes, 0).astype(np.int32)
-        return tiles.followers_of(self.setups, emptied(self.carry.learned), episodes, self.evaluation_words, wanted)
+        return chunks.followers_of(self.setups, emptied(self.carry.learned), episodes, self.evaluation_words, wanted)
 
     def _score(self, between_segments: Callable[[], None]) -> None:
         if self.job.has_exact_return:
-            returns = self.judge.returns(tiles.policies(self.setups, self.carry))
+            returns = self.judge.returns(chunks.policies(self.setups, self.carry))
         else:
-            episodes, followers = self.job.procedure.evaluation_episodes, self._followers()
-            carry = tiles.start(followers)
+            episodes, followers = self.job.run_options.evaluation_episodes, self._followers()
+            carry = chunks.start(followers)
             for carry in self.job.evaluator(self.device).until_quota(followers, carry):  # noqa: B007, B020
                 between_segments()
             returns = np.asarray(carry.tally.total, float) / episodes

@@ -105,7 +105,7 @@ class Programmed:
         def act(run: tuple[Any, Array]) -> tuple[Outcome, Array]:
             so_far, key = run
             (inner, point), obs = so_far.state, env.observe(so_far.state.state)
-            applied, legal = env.action_space.admit(self._action(point, obs), obs)
+            applied, legal = env.action_space.clip_and_check(self._action(point, obs), obs)
             outcome = Outcome.of(env.step(key, inner, applied))
             return Outcome(
                 Joint(outcome.state, self._next(point, 0, env.observe(outcome.state))),

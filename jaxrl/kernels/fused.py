@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.structs import with_leaves
-from jaxrl.kernels import mosaic, parts, teams, tensor_cores, xla
+from jaxrl.kernels import mosaic, parts, tensor_cores, warp_perceptron, xla
 from jaxrl.kernels.graph import Unsupported
 from jaxrl.kernels.perceptrons import perceptron
 from jaxrl.kernels.program import Step, build
@@ -78,9 +78,9 @@ def _rollouts(step: RolloutStep, params: Any, per_run: tuple[bool, ...], states:
         records = jax.tree.map(lambda rows, row: rows.at[time].set(row, mode="clip"), records, record)
         return state, time + 1, place + copies, records
 
-    with parts.replacing({perceptron: teams.perceptron}) as used:
-        rules = {teams.PERCEPTRON: functools.partial(teams.expand, copies)}
+    with parts.replacing({perceptron: warp_perceptron.perceptron}) as used:
+        rules = {warp_perceptron.PERCEPTRON: functools.partial(warp_perceptron.expand, copies)}
         program = build(recording, of_lanes, per_run, (states, jnp.zeros_like(places), places, blank), rules)
-    states, _, _, records = mosaic.run(program, jnp.int32(length), teams.TEAM if used else 1)
+    states, _, _, records = mosaic.run(program, jnp.int32(length), warp_perceptron.TEAM if used else 1)
     states, records = jax.tree.map(lambda leaf: leaf.reshape(runs, copies, *leaf.shape[1:]), (states, records))
     return states, jax.tree.map(lambda leaf: leaf.swapaxes(1, 2), records)

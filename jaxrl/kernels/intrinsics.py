@@ -15,7 +15,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu, llvm, math, memref, vector
 
-from jaxrl.kernels.teams import TEAM
+from jaxrl.kernels.warp_perceptron import TEAM
 
 WIDTH = 128
 LANES = plgpu.Layout.WG_STRIDED((WIDTH,), vec_size=1)

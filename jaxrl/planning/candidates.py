@@ -19,8 +19,8 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
 from jaxrl.core.trials import Trials
 from jaxrl.planning import solution
+from jaxrl.planning.hill_climbing import Criterion, Search
 from jaxrl.planning.iteration import policy_evaluation
-from jaxrl.planning.search import Criterion, Search
 from jaxrl.planning.solution import Solution
 
 

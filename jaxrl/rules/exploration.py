@@ -96,7 +96,7 @@ class Optimistic:
         return mix(self.appraise(values, visits), 0.0)
 
 
-def appraised(rule: Exploration, values: Array, visits: Any) -> Array:
+def optimistic_values(rule: Exploration, values: Array, visits: Any) -> Array:
     """The values to back up."""
     return rule.appraise(values, visits) if hasattr(rule, "appraise") else values
 

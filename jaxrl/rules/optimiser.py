@@ -9,7 +9,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxrl.core import fields
-from jaxrl.core.protocols import Spare
+from jaxrl.core.protocols import TrainingOnly
 from jaxrl.core.structs import with_leaves
 from jaxrl.rules import trees
 
@@ -41,20 +41,20 @@ def _gathered(tree: Any) -> tuple[list[Array], Callable[[Any], Any]]:
     return [small, *(leaf for leaf in leaves if leaf.size >= _LARGE)], scattered
 
 
-class Descent(NamedTuple):
+class OptimiserState(NamedTuple):
     """Parameters, and Adam's memory of their gradients."""
 
     parameters: Any
-    moments: Spare
+    moments: TrainingOnly
 
     @classmethod
-    def start(cls, parameters: Any) -> "Descent":
-        return cls(parameters, Spare(_adam().init(_gathered(parameters)[0])))
+    def start(cls, parameters: Any) -> "OptimiserState":
+        return cls(parameters, TrainingOnly(_adam().init(_gathered(parameters)[0])))
 
-    def after(self, gradient: Any, rate: Any, most_norm: Any, ready: Array | bool = True) -> "Descent":
+    def after(self, gradient: Any, rate: Any, most_norm: Any, ready: Array | bool = True) -> "OptimiserState":
         """One step down `gradient`. Until `ready` first holds, nothing changes."""
         slopes, scattered = _gathered(gradient)
         shrink = jnp.where(ready, jnp.minimum(1, most_norm / jnp.sqrt(trees.squared_norm(slopes))), 0)
         directions, moments = _adam().update(trees.scaled(slopes, shrink), self.moments.data)
         parameters = trees.added(self.parameters, scattered(directions), -rate)
-        return Descent(parameters, Spare(moments._replace(count=moments.count * ready)))
+        return OptimiserState(parameters, TrainingOnly(moments._replace(count=moments.count * ready)))

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxrl.core import fields
-from jaxrl.core.protocols import Bulk, Transition
+from jaxrl.core.protocols import Buffer, Transition
 from jaxrl.core.spaces import Discrete, Space
 from jaxrl.core.structs import struct
 from jaxrl.rules import sampling, trees
@@ -32,7 +32,7 @@ def _joined(halves: Array) -> Array:
 class Replay:
     """Each transition is one row of numbers, so that a sample is one gather. `rows` is [time, environment, entry]."""
 
-    rows: Bulk
+    rows: Buffer
     written: Array  # the time at which the next go
     filled: Array  # the times that hold data
     spaces: tuple[Space, Space] = fields.static()
@@ -40,9 +40,9 @@ class Replay:
     @classmethod
     def empty(cls, observations: Space, actions: Space, times: int, environments: int) -> "Replay":
         zero = jnp.zeros((), jnp.int32)
-        blank = cls(Bulk(None), zero, zero, (observations, actions))
+        blank = cls(Buffer(None), zero, zero, (observations, actions))
         return dataclasses.replace(
-            blank, rows=Bulk(jnp.zeros((times, environments, len(ravel_pytree(blank._example)[0]))))
+            blank, rows=Buffer(jnp.zeros((times, environments, len(ravel_pytree(blank._example)[0]))))
         )
 
     @property
@@ -66,7 +66,7 @@ class Replay:
         places = (self.written + jnp.arange(len(new), dtype=jnp.int32)) % len(rows)
         rows = rows.at[places].set(new, unique_indices=True, mode="promise_in_bounds")
         return Replay(
-            Bulk(rows),
+            Buffer(rows),
             (self.written + len(new)) % len(rows),
             jnp.minimum(self.filled + len(new), len(rows)),
             self.spaces,

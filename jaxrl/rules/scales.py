@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl.rules.schedules import raised
+from jaxrl.rules.schedules import saturating_increment
 
 
 class RunningScale(NamedTuple):
@@ -41,7 +41,7 @@ class Moments(NamedTuple):
         return cls(jnp.zeros(size), jnp.ones(size), jnp.zeros((), jnp.int32))
 
     def after(self, batch: Array) -> "Moments":
-        batches = raised(self.batches)
+        batches = saturating_increment(self.batches)
         share, shift = 1 / batches, batch.mean(axis=0) - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(axis=0)
         return Moments(self.mean + share * shift, variance, batches)

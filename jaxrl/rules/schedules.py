@@ -60,6 +60,6 @@ def value_at(rate: Any, count: Any) -> Array:
     return rate.at(count) if is_scheduled(rate) else rate
 
 
-def raised(count: Array, by: Any = 1) -> Array:
+def saturating_increment(count: Array, by: Any = 1) -> Array:
     """A count that stops at 2³¹ − 1 rather than wrapping, so schedules stay monotone."""
     return jnp.minimum(count, _MOST - by) + by

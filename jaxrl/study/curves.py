@@ -1,19 +1,16 @@
 """A metric over a configuration's seeds, at each report. Every point rests on all of the seeds."""
 
 import warnings
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxrl.study import statistics
-
-if TYPE_CHECKING:
-    from jaxrl.study.results import Study
+from jaxrl.study.results import Results
 
 BY_MEDIAN = (*statistics.COSTS, "distance")
 
 
-def summarised(study: "Study", metric: str, rows: np.ndarray) -> statistics.Interval:
+def summarised(study: Results, metric: str, rows: np.ndarray) -> statistics.Interval:
     """The mean and its 95% band, or for losses and errors the median and the quartiles: each [row, report]."""
     values = _of_every_seed(study, metric, rows)
     if metric in BY_MEDIAN:
@@ -24,7 +21,7 @@ def summarised(study: "Study", metric: str, rows: np.ndarray) -> statistics.Inte
     return statistics.band(values, bounds.get(metric, statistics.UNBOUNDED))
 
 
-def _of_every_seed(study: "Study", metric: str, rows: np.ndarray) -> np.ndarray:
+def _of_every_seed(study: Results, metric: str, rows: np.ndarray) -> np.ndarray:
     """[row, seed, report], with NaN throughout a report for which some seed has no value.
 
     The seeds that ended an episode in a window are those with the shorter episodes, and those that have not diverged

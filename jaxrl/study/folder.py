@@ -1,4 +1,4 @@
-"""A study's folder: its manifest, its locks, and its tiles while it is unfinished. `docs/formats.md` describes it."""
+"""A study's folder: its manifest, its locks, and its chunks while it is unfinished. `docs/formats.md` describes it."""
 
 import contextlib
 import hashlib
@@ -20,7 +20,7 @@ from jaxrl.engine.results import Arrays
 from jaxrl.study.migration import FORMAT, migrated
 
 MANIFEST, TABLE, DATA, ARRAYS = "study.json", "table.csv", "data.nc", "arrays.npz"
-_LOCK, _TILES = ".lock", "unfinished"
+_LOCK, _CHUNKS = ".lock", "unfinished"
 _UNREADABLE = FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, KeyError
 Manifest = dict[str, Any]
 Writer = Callable[[Path], object]
@@ -193,12 +193,12 @@ class Folder(Store):
 
     def tidy(self) -> None:
         """Remove the checkpoints, locks and drafts, and nothing else."""
-        tiles, drafts = self.path / _TILES, f".*{files.PARTIAL}"
+        chunks, drafts = self.path / _CHUNKS, f".*{files.PARTIAL}"
         patterns = "[0-9]*-[0-9]*.npz", "[0-9]*-[0-9]*.lock", drafts
-        for path in [*self.path.glob(drafts), *(path for pattern in patterns for path in tiles.glob(pattern))]:
+        for path in [*self.path.glob(drafts), *(path for pattern in patterns for path in chunks.glob(pattern))]:
             path.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
-            tiles.rmdir()
+            chunks.rmdir()
 
     def checked(self, manifest: Manifest, name: str) -> Path:
         """The path of a finished study's file, if that is as it was saved."""
@@ -213,14 +213,14 @@ class Folder(Store):
 
     @contextlib.contextmanager
     def claim(self, name: str) -> Iterator[bool]:
-        with self._locked(self.path / _TILES / f"{name}.lock", wait=False) as claimed:
+        with self._locked(self.path / _CHUNKS / f"{name}.lock", wait=False) as claimed:
             yield claimed and not self.is_complete()
 
     def read(self, name: str) -> Arrays | None:
         try:
-            arrays = load_arrays(self.path / _TILES / f"{name}.npz")
+            arrays = load_arrays(self.path / _CHUNKS / f"{name}.npz")
         except _UNREADABLE:
-            return None  # A damaged tile is simply run again.
+            return None  # A damaged chunk is simply run again.
         if arrays.pop("release", None) != identity.of_release():
             message = f"The checkpoints in {self.path} are from another release of jaxrl, so their runs start again."
             warnings.warn(message, stacklevel=1)
@@ -228,5 +228,5 @@ class Folder(Store):
         return arrays
 
     def write(self, name: str, arrays: Arrays) -> None:
-        with files.replacing(self.path / _TILES / f"{name}.npz") as draft:
+        with files.replacing(self.path / _CHUNKS / f"{name}.npz") as draft:
             _save_arrays(arrays | {"release": np.array(identity.of_release())}, draft)

@@ -12,7 +12,7 @@ from jaxrl.core.protocols import emptied
 from jaxrl.core.spaces import SpacesOnly
 from jaxrl.core.user_code import is_ours
 from jaxrl.engine import identity, loop
-from jaxrl.engine.results import Procedure
+from jaxrl.engine.results import RunOptions
 from jaxrl.study import encoding
 from jaxrl.study.encoding import Absent, Decoder
 from jaxrl.study.space import Configuration, SearchSpace, configurations
@@ -40,7 +40,7 @@ class Plan:
     base: Configuration
     space: SearchSpace
     labels: SearchSpace
-    procedure: Procedure
+    run_options: RunOptions
     code: Code = dataclasses.field(default_factory=dict)
     float64: bool = dataclasses.field(default_factory=lambda: bool(jax.config.read("jax_enable_x64")))
     stored: Stored | None = None
@@ -64,7 +64,7 @@ class Plan:
                 agent, env, spaces = self._loaded(self.stored, position, group)
             same_spaces = (env.observation_space, env.action_space) == (spaces.observation_space, spaces.action_space)
             shapes = loop.learned_shapes(agent, env if same_spaces else spaces)
-            self._recalled[position] = agent, env, spaces, shapes if self.procedure.keep_buffers else emptied(shapes)
+            self._recalled[position] = agent, env, spaces, shapes if self.run_options.keep_buffers else emptied(shapes)
         return self._recalled[position]
 
     def _loaded(self, stored: Stored, position: int, group: int) -> tuple[Any, Any, SpacesOnly]:

@@ -1,7 +1,7 @@
 """Pictures of a study. Each function gives Matplotlib's axes, to change or to save."""
 
 import collections
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,9 +10,7 @@ from matplotlib.ticker import EngFormatter
 
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.study.curves import summarised
-
-if TYPE_CHECKING:
-    from jaxrl.study.results import Study
+from jaxrl.study.results import Results
 
 _MOST_NAMED, _MOST_DRAWN, _MOST_TICKS, _MOST_ANNOTATED = 10, 300, 12, 100
 
@@ -28,7 +26,7 @@ def new_axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def _label(study: "Study", config: int) -> str:
+def _label(study: Results, config: int) -> str:
     return ", ".join(f"{name}={plain(study.summary[name][config])}" for name in study.varied)
 
 
@@ -45,11 +43,11 @@ def _legend(ax: Axes, hidden: int) -> None:
         ax.legend(frameon=False, title=title, title_fontsize="small", **below if count > 6 else {"fontsize": "small"})
 
 
-def curves(study: "Study", metric: str = "online_return", ax: Axes | None = None) -> Axes:
+def curves(study: Results, metric: str = "online_return", ax: Axes | None = None) -> Axes:
     """Means with 95% bands, or for losses and errors medians with quartiles. The best ten are named."""
     if metric not in study.curves:
         raise unknown("metric", metric, study.curves)
-    ax, marks, ranking = new_axes(ax), study.procedure.budget.marks, study.ranking
+    ax, marks, ranking = new_axes(ax), study.run_options.budget.marks, study.ranking
     others = ranking[_MOST_NAMED :: 1 + len(ranking) // _MOST_DRAWN]
     shown = np.concatenate([np.sort(ranking[:_MOST_NAMED]), others])
     centre, low, high = summarised(study, metric, shown)
@@ -66,13 +64,13 @@ def curves(study: "Study", metric: str = "online_return", ax: Axes | None = None
             label=_label(study, config) + diverged,
         )
         ax.fill_between(marks[known], low[row, known], high[row, known], color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.set(xlabel=f"{study.procedure.budget.unit}s", ylabel=plain(metric.replace("_", " ")))
+    ax.set(xlabel=f"{study.run_options.budget.unit}s", ylabel=plain(metric.replace("_", " ")))
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     _legend(ax, len(ranking) - _MOST_NAMED)
     return ax
 
 
-def _column(study: "Study", name: str, allowed: list[str]) -> list[Any]:
+def _column(study: Results, name: str, allowed: list[str]) -> list[Any]:
     if name not in allowed:
         raise unknown("column", name, allowed)
     return list(study.summary[name])
@@ -86,7 +84,7 @@ def _spans_decades(values: list[Any]) -> bool:
     )
 
 
-def sensitivity(study: "Study", field: str, metric: str = "return", ax: Axes | None = None) -> Axes:
+def sensitivity(study: Results, field: str, metric: str = "return", ax: Axes | None = None) -> Axes:
     """A column of the table along one field: a line for each setting of the other axes, or points for a sample."""
     ax, along = new_axes(ax), _column(study, field, study.space.names)
     scores = np.array(_column(study, metric, list(study.summary)), float)
@@ -127,7 +125,7 @@ def sensitivity(study: "Study", field: str, metric: str = "return", ax: Axes | N
     return ax
 
 
-def heatmap(study: "Study", x: str, y: str, metric: str = "return", ax: Axes | None = None) -> Axes:
+def heatmap(study: Results, x: str, y: str, metric: str = "return", ax: Axes | None = None) -> Axes:
     """A column of the table over two fields. Where others vary too, each cell shows its best configuration.
 
     If those others include the task, it shows the mean over the tasks of each one's best.

@@ -5,7 +5,6 @@ import html
 import io
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,12 +12,10 @@ from matplotlib.figure import Figure
 from jaxrl.core import display, files
 from jaxrl.core.errors import InputError
 from jaxrl.study import plots
-from jaxrl.study.digest import digest
 from jaxrl.study.folder import Folder
+from jaxrl.study.overview import overview
+from jaxrl.study.results import Results
 from jaxrl.study.space import describe
-
-if TYPE_CHECKING:
-    from jaxrl.study.results import Study
 
 _MOST_FIELDS = 6
 _HEAD = (
@@ -42,7 +39,7 @@ def _picture(description: str, draw: Callable[..., object]) -> str:
     return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{encoded}">'
 
 
-def page(study: "Study") -> str:
+def page(study: Results) -> str:
     base, varied = study.plan.base, study.varied[:_MOST_FIELDS]
     names = [
         " / ".join(dict.fromkeys(map(str, study.summary[part])))
@@ -50,7 +47,7 @@ def page(study: "Study") -> str:
         else describe(getattr(base, part))
         for part in ("agent", "env")
     ]
-    columns, notes = digest(study)
+    columns, notes = overview(study)
     metrics = [name for name in ("online_return", "policy_loss", "rms_error", "distance") if study.has_curve(name)]
     pictures = [
         _picture(f"{name} while learning", lambda ax, name=name: plots.curves(study, name, ax)) for name in metrics
@@ -68,7 +65,7 @@ def page(study: "Study") -> str:
     )
 
 
-def write(study: "Study", folder: Path, target: Path) -> None:
+def write(study: Results, folder: Path, target: Path) -> None:
     """It replaces only a page of the study that is saved in `folder`."""
     mark = f"<!-- study {Folder(folder).manifest()['identity']} -->".encode()
     if target.is_file() and (old := target.read_bytes()):

@@ -1,22 +1,19 @@
-"""A study: every run's results, labelled."""
+"""Every run's results, labelled."""
 
 import dataclasses
 import functools
-import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxrl.core import display
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.engine.policy import Policy
-from jaxrl.engine.results import Arrays, Procedure, restored
+from jaxrl.engine.results import Arrays, RunOptions, restored
 from jaxrl.study import selection, statistics
-from jaxrl.study.digest import digest
 from jaxrl.study.encoding import leaf_names
 from jaxrl.study.plan import Plan
 from jaxrl.study.run import Run
-from jaxrl.study.selection import Contest
+from jaxrl.study.selection import Comparison
 from jaxrl.study.space import SearchSpace, label_of
 from jaxrl.study.statistics import COSTS
 from jaxrl.study.tasks import Tasks, codes, numbered
@@ -24,7 +21,6 @@ from jaxrl.study.tasks import Tasks, codes, numbered
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
-    from matplotlib.axes import Axes
 
 COLUMNS = ("runs", "diverged", "steps", "backend", "best", "tied", "return", "return_low", "return_high", "seeds_agree")
 RESERVED = {
@@ -34,7 +30,7 @@ RESERVED = {
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Retrial:
+class FreshRuns:
     """The runs of a search's winner on seeds that the search never saw. `seeds` and `scores` are [seed]."""
 
     row: int
@@ -43,7 +39,7 @@ class Retrial:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Results:
     """The results of a sweep.
 
     Attributes:
@@ -63,15 +59,15 @@ class Study:
     learned: list[Arrays]
     tasks: Tasks
     bounds: np.ndarray
-    retrial: Retrial | None = None
+    fresh_runs: FreshRuns | None = None
 
     @property
     def space(self) -> SearchSpace:
         return self.plan.labels
 
     @property
-    def procedure(self) -> Procedure:
-        return self.plan.procedure
+    def run_options(self) -> RunOptions:
+        return self.plan.run_options
 
     @property
     def varied(self) -> list[str]:
@@ -91,7 +87,7 @@ class Study:
     def has_curve(self, name: str) -> bool:
         return name in self.curves and bool(np.isfinite(self.curves[name][..., :-1]).any())
 
-    def under(self, plan: Plan) -> "Study":
+    def under(self, plan: Plan) -> "Results":
         return dataclasses.replace(self, plan=plan)
 
     @functools.cached_property
@@ -142,15 +138,15 @@ class Study:
         """The configurations: the best of each task, then the second best of each, and so on."""
         return selection.ranking(self.summary["return"], self.summary["diverged"], self.tasks.numbers)
 
-    def contest(self, wanted: dict[str, Any]) -> Contest:
+    def comparison(self, wanted: dict[str, Any]) -> Comparison:
         """Among the configurations with these values."""
         rows = self._matching(wanted)
         if not len(rows):
             raise InputError(f"No configuration has {wanted}.")
         tasks = numbered([self.tasks.numbers[rows]], len(rows))
         # A search looked for the highest return, wherever it was to be found.
-        if tasks.max() == 0 or (self.retrial is not None and not wanted):
-            return Contest.within_task(self.scores, self.diverged, rows)
+        if tasks.max() == 0 or (self.fresh_runs is not None and not wanted):
+            return Comparison.within_task(self.scores, self.diverged, rows)
         values = {name: codes(self.summary[name])[rows] for name in self.varied}
         within = [each for each in values.values() if numbered([tasks, each], len(rows)).max() > tasks.max()]
         if not within and any(np.ptp(each) for name, each in values.items() if name not in self.tasks.axes):
@@ -158,7 +154,7 @@ class Study:
                 "No two of these configurations have the same task, so none is better than another. "
                 f"Name a task by its {', '.join(self.tasks.axes)}."
             )
-        found = Contest.across_tasks(self.scores[rows], self.diverged[rows], tasks, numbered(within, len(rows)))
+        found = Comparison.across_tasks(self.scores[rows], self.diverged[rows], tasks, numbered(within, len(rows)))
         return dataclasses.replace(found, rows=rows[found.rows])
 
     def best_return(self, settings: dict[str, Any] | None = None, /, **more: Any) -> tuple[float, float, float]:
@@ -166,15 +162,15 @@ class Study:
 
         A sweep's winner is chosen on some seeds and scored on the others. A search's has been run on fresh ones.
         """
-        return self.return_of_winner(self.contest((settings or {}) | more))
+        return self.return_of_winner(self.comparison((settings or {}) | more))
 
-    def return_of_winner(self, contest: Contest) -> tuple[float, float, float]:
-        if self.retrial is None:
-            return contest.winners_return(self.scores, self.bounds)
-        if contest.winner() != self.retrial.row:
+    def return_of_winner(self, comparison: Comparison) -> tuple[float, float, float]:
+        if self.fresh_runs is None:
+            return comparison.winners_return(self.scores, self.bounds)
+        if comparison.winner() != self.fresh_runs.row:
             # All the seeds guided the search, so none of them can give a fair score.
             return np.nan, np.nan, np.nan
-        found = statistics.interval(self.retrial.scores[None], bounds=self.bounds[self.retrial.row])
+        found = statistics.interval(self.fresh_runs.scores[None], bounds=self.bounds[self.fresh_runs.row])
         return float(found[0][0]), float(found[1][0]), float(found[2][0])
 
     def chance_of_beating(self, first: dict[str, Any], second: dict[str, Any]) -> float:
@@ -193,7 +189,7 @@ class Study:
         """Every run's curves and final scores, labelled by axis, seed, and step or episode."""
         import xarray as xr
 
-        space, budget = self.space, self.procedure.budget
+        space, budget = self.space, self.run_options.budget
         axes = [axis.name for axis in space.axes]
 
         def labelled(array: Any) -> tuple[list[str], np.ndarray]:
@@ -209,7 +205,7 @@ class Study:
         }
         return xr.Dataset(
             {name: labelled(array) for name, array in arrays.items()},
-            {**coordinates, "seed": np.asarray(self.procedure.seeds), budget.unit: budget.marks},
+            {**coordinates, "seed": np.asarray(self.run_options.seeds), budget.unit: budget.marks},
         )
 
     def best(self, settings: dict[str, Any] | None = None, /, **more: Any) -> Run:
@@ -218,7 +214,7 @@ class Study:
         Values such as `slip=0.2` name a task. Over several tasks, it takes the settings that do best across them, and
         the run is from the first task.
         """
-        config = self.contest((settings or {}) | more).winner()
+        config = self.comparison((settings or {}) | more).winner()
         if config is None:
             raise InputError("Every run diverged, so none is best." if self.complete else "No run has finished.")
         return self.run_at(config, int(np.nanargmax(self.finals["return"][config])))
@@ -242,9 +238,11 @@ class Study:
 
     def run(self, settings: dict[str, Any] | None = None, /, seed: int | None = None, **more: Any) -> Run:
         """The run of a seed, by default the first, in the one configuration with these values."""
-        if seed is not None and seed not in self.procedure.seeds:
-            raise InputError(f"Seed {seed} is not among this study's seeds, {self.procedure.seeds}.")
-        return self.run_at(self._find((settings or {}) | more), 0 if seed is None else self.procedure.seeds.index(seed))
+        if seed is not None and seed not in self.run_options.seeds:
+            raise InputError(f"Seed {seed} is not among this study's seeds, {self.run_options.seeds}.")
+        return self.run_at(
+            self._find((settings or {}) | more), 0 if seed is None else self.run_options.seeds.index(seed)
+        )
 
     def run_at(self, config: int, seed: int) -> Run:
         """The run at a row of the table and a place among the seeds."""
@@ -255,31 +253,14 @@ class Study:
         names = leaf_names(shapes)
         if set(names) != self.learned[group].keys():
             raise InputError(f"The state of {type(agent).__name__} has changed since the study was saved.")
-        leaves = [self.learned[group][name][row * len(self.procedure.seeds) + seed] for name in names]
+        leaves = [self.learned[group][name][row * len(self.run_options.seeds) + seed] for name in names]
         policy = Policy(agent, restored(shapes, leaves), spaces.observation_space, spaces.action_space)
         settings = {name: self.summary[name][config] for name in self.space.names}
         score, diverged = float(self.finals["return"][config, seed]), bool(self.diverged[config, seed])
-        return Run(settings, self.procedure.seeds[seed], score, diverged, env, policy)
-
-    def plot(self, metric: str = "online_return", ax: "Axes | None" = None) -> "Axes":
-        """Learning curves, a line and a band for each configuration. `jaxrl.plots` has the other pictures."""
-        from jaxrl.study import plots
-
-        if metric == "online_return" and not self.has_curve(metric):
-            metric = next(filter(self.has_curve, ("distance", "policy_loss")), metric)
-        return plots.curves(self, metric, ax)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a folder that `jaxrl.load`, pandas and xarray can read."""
-        from jaxrl.study import storage
-
-        storage.save(self, path)
+        return Run(settings, self.run_options.seeds[seed], score, diverged, env, policy)
 
     def __repr__(self) -> str:
         return self.table().to_string(index=False, max_rows=30)
-
-    def _repr_html_(self) -> str:
-        return display.table(*digest(self))
 
 
 def _column(values: list[Any]) -> np.ndarray:

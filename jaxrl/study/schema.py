@@ -9,13 +9,13 @@ from collections.abc import Mapping
 
 from jaxrl import agents, apprenticeship, approximators, envs
 from jaxrl.agents import (
+    action_values,
     active_adp,
     actor_critic,
     bayes,
-    control,
     direct,
     dqn,
-    given,
+    fixed_policy,
     model,
     pegasus,
     ppo,
@@ -24,7 +24,7 @@ from jaxrl.agents import (
     sarsa,
     td,
 )
-from jaxrl.apprenticeship import cloning, entropy, lessons, matching, rewards
+from jaxrl.apprenticeship import cloning, demonstrations, entropy, matching, rewards
 from jaxrl.approximators import linear, networks, policies, tables
 from jaxrl.core import mdp, protocols, spaces
 from jaxrl.engine import policy
@@ -101,11 +101,11 @@ _COMPONENTS = [
     _record("Tiles", approximators.Tiles, "tilings tiles"),
     _record("MLP", approximators.MLP, "width depth activation rescale"),
     _record("Network", approximators.Network, "make"),
-    _record("GivenPolicy", given.GivenPolicy, "table source"),
-    _record("LearnedPolicy", given.Learned, "policy"),
+    _record("GivenPolicy", fixed_policy.FixedPolicy, "table source"),
+    _record("LearnedPolicy", fixed_policy.Learned, "policy"),
     _record("Policy", policy.Policy, "agent learned observations actions"),
-    _record("Uniform", random.Uniform, "actions"),
-    _record("Lessons", lessons.Lessons, "episode age obs action next_obs episodes"),
+    _record("Uniform", random.UniformPolicy, "actions"),
+    _record("Lessons", demonstrations.Demonstrations, "episode age obs action next_obs episodes"),
     _record("States", rewards.States),
     _record("Blocks", rewards.Blocks, "side"),
     _record("Quadratic", rewards.Quadratic),
@@ -158,10 +158,10 @@ _STATES = [
     ),
     _record("MaxEntropyState", entropy.State, "expert descent values actions distance converged iteration"),
     _record("Model", model.Model, "successors counts rewards discounts"),
-    _record("ActionValues", control.ActionValues, "estimate actions copies"),
+    _record("ActionValues", action_values.ActionValues, "estimate actions copies"),
     _record("Learner", reinforce.Learner, "parameters trace gradient scale"),
     _record("Estimate", approximators.Estimate, "function counts"),
-    _record("StochasticPolicy", policies.StochasticPolicy, "function log_spread actions"),
+    _record("StochasticPolicy", policies.StochasticPolicy, "function log_spread=log_std actions"),
     _record("Lookup", tables.Lookup, "weights index regions"),
     _record("StateIndex", tables.StateIndex),
     _record("BoxIndex", tables.BoxIndex, "cuts"),
@@ -171,12 +171,12 @@ _STATES = [
     _record("NetworkFunction", networks.NetworkFunction, "weights apply space rescale"),
     _record("Perceptron", networks.Perceptron, "activation"),
     _record("LinenModule", networks.LinenModule, "make inputs outputs"),
-    _record("Descent", optimiser.Descent, "parameters moments"),
+    _record("Descent", optimiser.OptimiserState, "parameters moments"),
     _record("Replay", replay.Replay, "rows written filled spaces"),
     _record("RunningScale", scales.RunningScale, "total weight"),
     _record("Moments", scales.Moments, "mean variance batches"),
-    _record("Bulk", protocols.Bulk, "data"),
-    _record("Spare", protocols.Spare, "data"),
+    _record("Bulk", protocols.Buffer, "data"),
+    _record("Spare", protocols.TrainingOnly, "data"),
 ]
 BY_NAME = {record.name: record for record in (*_AGENTS, *_COMPONENTS, *_ENVIRONMENTS, *_STATES)}
 BY_CLASS = {record.kind: record for record in BY_NAME.values()}

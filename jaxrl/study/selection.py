@@ -37,7 +37,7 @@ def best_and_tied(
 
 
 @dataclasses.dataclass(frozen=True)
-class Contest:
+class Comparison:
     """Candidates that are compared on the same seeds.
 
     Attributes:
@@ -51,13 +51,13 @@ class Contest:
     rows: np.ndarray
 
     @classmethod
-    def within_task(cls, scores: np.ndarray, diverged: np.ndarray, rows: np.ndarray) -> "Contest":
+    def within_task(cls, scores: np.ndarray, diverged: np.ndarray, rows: np.ndarray) -> "Comparison":
         return cls(scores[rows], diverged[rows], rows)
 
     @classmethod
     def across_tasks(
         cls, scores: np.ndarray, diverged: np.ndarray, tasks: np.ndarray, settings: np.ndarray
-    ) -> "Contest":
+    ) -> "Comparison":
         """Of the settings that have a score in the most tasks. Each stands for its first row.
 
         A merit is the mean over the tasks of the score, scaled so that each task's runs go from 0 to 1.

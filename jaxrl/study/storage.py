@@ -9,7 +9,7 @@ import platform
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,17 +18,15 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.files import as_plain_text
 from jaxrl.engine import identity
 from jaxrl.engine.budget import Budget
-from jaxrl.engine.results import Arrays, Procedure, section
+from jaxrl.engine.results import Arrays, RunOptions, section
 from jaxrl.study import tasks
 from jaxrl.study.encoding import Decoder, Encoder
 from jaxrl.study.folder import ARRAYS, DATA, TABLE, Folder, Writer, load_arrays
 from jaxrl.study.migration import migrated
 from jaxrl.study.plan import Plan, Stored
+from jaxrl.study.results import FreshRuns, Results
 from jaxrl.study.space import Axis, Configuration, SearchSpace
 from jaxrl.study.statistics import UNBOUNDED
-
-if TYPE_CHECKING:
-    from jaxrl.study.results import Study
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 # NetCDF 3 counts a variable's bytes in an int32.
@@ -39,14 +37,18 @@ _STORED_AS = {"finished": (np.int8, bool), "steps": (float, np.int64), "diverged
 
 def description(plan: Plan, encode: Encoder) -> dict[str, Any]:
     """Everything that decides the results. Two studies are the same if this is."""
-    procedure, seeds = plan.procedure, plan.procedure.seeds
+    run_options, seeds = plan.run_options, plan.run_options.seeds
     return {
         "seeds": {"range": [seeds.start, seeds.stop, seeds.step]} if isinstance(seeds, range) else list(seeds),
-        "budget": {"unit": procedure.budget.unit, "total": procedure.budget.total, "reports": procedure.budget.reports},
-        "backend": procedure.backend,
-        "evaluation_episodes": procedure.evaluation_episodes,
-        "watch": list(procedure.watch),
-        "keep_buffers": procedure.keep_buffers,
+        "budget": {
+            "unit": run_options.budget.unit,
+            "total": run_options.budget.total,
+            "reports": run_options.budget.reports,
+        },
+        "backend": run_options.backend,
+        "evaluation_episodes": run_options.evaluation_episodes,
+        "watch": list(run_options.watch),
+        "keep_buffers": run_options.keep_buffers,
         "axes": [{"name": axis.name, "columns": encode(dict(axis.columns))} for axis in plan.labels.axes],
         "values": encode([dict(axis.columns) for axis in plan.space.axes]),
         "agent": encode(plan.base.agent),
@@ -89,10 +91,10 @@ def _stored_name(name: str, number: int, kind: str) -> str:
     return name if _PLAIN_NAME.fullmatch(name) else f"{kind}_{number}"
 
 
-def _write_netcdf(study: "Study", path: Path) -> None:
+def _write_netcdf(study: Results, path: Path) -> None:
     import xarray as xr
 
-    budget = study.procedure.budget
+    budget = study.run_options.budget
     dims = "configuration", "seed", budget.unit
     arrays = study.curves | study.finals
     arrays |= {name: arrays[name].astype(kind) for name, (kind, _) in _STORED_AS.items()}
@@ -106,7 +108,7 @@ def _write_netcdf(study: "Study", path: Path) -> None:
     }
     coordinates = {
         **settings,
-        "seed": np.asarray(study.procedure.seeds, float),
+        "seed": np.asarray(study.run_options.seeds, float),
         budget.unit: budget.marks.astype(float),
     }
     fits_netcdf_3 = max(array.nbytes for array in arrays.values()) <= _MOST_IN_NETCDF_3
@@ -132,11 +134,11 @@ def _plain(values: list[Any]) -> np.ndarray:
     )
 
 
-def table_writer(study: "Study") -> Writer:
+def table_writer(study: Results) -> Writer:
     return lambda path: path.write_bytes(as_csv(study.summary))
 
 
-def save(study: "Study", path: str | os.PathLike[str]) -> None:
+def save(study: Results, path: str | os.PathLike[str]) -> None:
     if not study.complete:
         raise InputError("This study was interrupted. Give sweep an `out` folder to keep and resume an unfinished one.")
     folder, stored, encode = Folder(path), study.plan.stored, Encoder()
@@ -151,12 +153,12 @@ def save(study: "Study", path: str | os.PathLike[str]) -> None:
         return
     arrays = {f"given/{name}": array for name, array in given.items()}
     arrays |= {"places": study.places, "tasks": study.tasks.numbers, "bounds": study.bounds}
-    if study.retrial is not None:
-        retrial = study.retrial
+    if study.fresh_runs is not None:
+        fresh_runs = study.fresh_runs
         arrays |= {
-            "retrial/row": np.array(retrial.row),
-            "retrial/seeds": retrial.seeds,
-            "retrial/scores": retrial.scores,
+            "retrial/row": np.array(fresh_runs.row),
+            "retrial/seeds": fresh_runs.seeds,
+            "retrial/scores": fresh_runs.scores,
         }
     for group, leaves in enumerate(study.learned):
         arrays |= {f"learned/{group}/{name}": leaf for name, leaf in leaves.items()}
@@ -169,7 +171,7 @@ def _plan(manifest: dict[str, Any], decode: Decoder) -> Plan:
     stored = migrated(manifest)
     labels = SearchSpace(tuple(Axis(axis["name"], decode(axis["columns"])) for axis in stored["axes"]))
     values = zip(labels.axes, decode(stored["values"]), strict=True)
-    procedure = Procedure(
+    run_options = RunOptions(
         seeds=range(*stored["seeds"]["range"]) if isinstance(stored["seeds"], dict) else tuple(stored["seeds"]),
         budget=Budget(stored["budget"]["unit"], stored["budget"]["total"], stored["budget"]["reports"]),
         backend=stored["backend"],
@@ -181,16 +183,14 @@ def _plan(manifest: dict[str, Any], decode: Decoder) -> Plan:
         Configuration(decode(stored["agent"]), decode(stored["env"])),
         SearchSpace(tuple(Axis(axis.name, columns) for axis, columns in values)),
         labels,
-        procedure,
+        run_options,
         stored["code"],
         stored["float64"],
         Stored(stored, manifest, decode),
     )
 
 
-def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> "Study":
-    from jaxrl.study.results import Retrial, Study
-
+def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> Results:
     folder = Folder(path)
     manifest = folder.manifest()
     if "files" not in manifest:
@@ -199,13 +199,13 @@ def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> "Study":
     plan = _plan(manifest, Decoder(section(arrays, "given"), using))
     values = _read_netcdf(folder.checked(manifest, DATA))
     curves, finals = ({name: array for name, array in values.items() if array.ndim == ndim} for ndim in (3, 2))
-    places, retrial = arrays["places"], section(arrays, "retrial")
+    places, fresh_runs = arrays["places"], section(arrays, "retrial")
     if manifest["format"] == 1:
         # It kept neither of these.
         found, bounds = tasks.find(plan.base, plan.space), np.tile(UNBOUNDED, (len(places), 1))
     else:
         found, bounds = tasks.Tasks(arrays["tasks"], tuple(manifest["task_axes"])), arrays["bounds"]
-    return Study(
+    return Results(
         plan,
         curves,
         finals,
@@ -214,5 +214,5 @@ def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> "Study":
         [section(arrays, f"learned/{group}") for group in range(len(manifest["backends"]))],
         found,
         bounds,
-        Retrial(int(retrial["row"]), retrial["seeds"], retrial["scores"]) if retrial else None,
+        FreshRuns(int(fresh_runs["row"]), fresh_runs["seeds"], fresh_runs["scores"]) if fresh_runs else None,
     )

@@ -22,7 +22,7 @@ from jaxrl.study import progress, storage, tasks
 from jaxrl.study.encoding import Encoder, leaf_names
 from jaxrl.study.folder import TABLE, Folder
 from jaxrl.study.plan import Plan
-from jaxrl.study.results import RESERVED, Study
+from jaxrl.study.results import RESERVED, Results
 from jaxrl.study.space import configurations
 from jaxrl.study.statistics import UNBOUNDED, needs_bounds
 
@@ -49,19 +49,19 @@ def _check_names(axes: Sequence[str], measures: Sequence[str]) -> None:
         raise InputError(f"{name} is also the name of a result. Write it as agent.{name} or env.{name}.")
 
 
-def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, show_progress: bool) -> Study:
-    procedure, runs = plan.procedure, math.prod(plan.space.shape) * len(plan.procedure.seeds)
-    backends.check_name(procedure.backend)
+def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, show_progress: bool) -> Results:
+    run_options, runs = plan.run_options, math.prod(plan.space.shape) * len(plan.run_options.seeds)
+    backends.check_name(run_options.backend)
     _check_names(plan.space.names, [])
     if out is None and jax.process_count() > 1:
         raise InputError("A study over several processes needs `out`: a folder that they all see.")
-    memory.check_results_fit(runs, runs * 8 * procedure.budget.reports)
+    memory.check_results_fit(runs, runs * 8 * run_options.budget.reports)
     configs = configurations(plan.base, plan.space)
     if has_user_code((plan.base, plan.space)):
         checks.check_environments([config.env for config in configs])
     pairs = [(loop.prepared(config.agent, config.env), config.env) for config in configs]
     groups = group(pairs)
-    jobs = [Job([pairs[position] for position in positions], procedure, chunk) for positions in groups]
+    jobs = [Job([pairs[position] for position in positions], run_options, chunk) for positions in groups]
     _check_names(plan.space.names, [name for job in jobs for name in job.measures])
     room = memory.Memory(jobs, with_checkpoints=out is not None)
     code = {str(number): job.code for number, job in enumerate(jobs) if any(job.code.values())}
@@ -70,7 +70,7 @@ def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, sho
     folder = None if out is None else Folder(out)
     if folder is not None:
         manifest = folder.open(storage.description(plan, Encoder()), storage.notes([job.width for job in jobs]))
-        # Tiles that are already there keep their width, whatever this machine would choose.
+        # Chunks that are already there keep their width, whatever this machine would choose.
         for job, width in zip(jobs, manifest["tile_widths"], strict=False):
             job.width = width
     with progress.bar(runs, show_progress) as advance:
@@ -81,7 +81,7 @@ def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, sho
         study = storage.load(folder.path).under(plan)
         folder.restore(TABLE, storage.table_writer(study))
         return study
-    study = _gathered(plan, groups, jobs, [dict(tiles) for tiles in pool.results])
+    study = _gathered(plan, groups, jobs, [dict(chunks) for chunks in pool.results])
     if not uninterrupted and not study.complete:
         advice = "Give `out` to be able to resume." if folder is None else "Run it again to resume."
         warnings.warn(
@@ -94,9 +94,9 @@ def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, sho
 
 def _gathered(
     plan: Plan, groups: Sequence[list[int]], jobs: Sequence[Job], results: Sequence[dict[int, Arrays]]
-) -> Study:
+) -> Results:
     """With blanks for the runs that have no result, and for a curve that a group does not have."""
-    seeds, count = len(plan.procedure.seeds), sum(map(len, groups))
+    seeds, count = len(plan.run_options.seeds), sum(map(len, groups))
     examples = {
         "return": np.zeros(0),
         "steps": np.zeros(0, int),
@@ -105,16 +105,16 @@ def _gathered(
     }
     merged = {f"finals/{name}": blank(like, (count * seeds,), name) for name, like in examples.items()}
     merged["curves/online_return"] = np.full(
-        (count * seeds, plan.procedure.budget.reports),
+        (count * seeds, plan.run_options.budget.reports),
         np.nan,
         float if jax.config.read("jax_enable_x64") else np.float32,
     )
     places, ran, learned = np.zeros((count, 2), np.int32), [("", "it did not start")] * count, list[Arrays]()
     bounds = np.tile(UNBOUNDED, (count, 1))
-    for number, (positions, tiles) in enumerate(zip(groups, results, strict=True)):
+    for number, (positions, chunks) in enumerate(zip(groups, results, strict=True)):
         places[positions] = np.column_stack([np.full(len(positions), number), np.arange(len(positions))])
         rows, own = (np.array(positions)[:, None] * seeds + np.arange(seeds)).ravel(), dict[str, np.ndarray]()
-        for first, arrays in tiles.items():
+        for first, arrays in chunks.items():
             for name, array in arrays.items():
                 if name != "backend":
                     some = slice(first, first + len(array))
@@ -124,11 +124,11 @@ def _gathered(
                     if name not in into:
                         into[name] = blank(array, (total, *array.shape[1:]), name)
                     into[name][where] = array
-        learned.append(dict(zip(leaf_names(jobs[number].kept), section(own, "learned").values(), strict=bool(tiles))))
-        if needs_bounds(seeds) and tiles:
+        learned.append(dict(zip(leaf_names(jobs[number].kept), section(own, "learned").values(), strict=bool(chunks))))
+        if needs_bounds(seeds) and chunks:
             bounds[positions] = scoring.return_bounds([env for _, env in jobs[number].pairs])
-        for position in positions if tiles else ():
-            ran[position] = tuple(next(iter(tiles.values()))["backend"].tolist())  # type: ignore[assignment]
+        for position in positions if chunks else ():
+            ran[position] = tuple(next(iter(chunks.values()))["backend"].tolist())  # type: ignore[assignment]
     shaped = {name: array.reshape(count, seeds, *array.shape[1:]) for name, array in sorted(merged.items())}
     found = tasks.find(plan.base, plan.space, identity.of_environment)
-    return Study(plan, section(shaped, "curves"), section(shaped, "finals"), ran, places, learned, found, bounds)
+    return Results(plan, section(shaped, "curves"), section(shaped, "finals"), ran, places, learned, found, bounds)

@@ -9,8 +9,8 @@ from typing import Any
 
 from jaxrl.core import paths
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.interop import names
-from jaxrl.interop.reading import read_text
+from jaxrl.formats.reading import read_text
+from jaxrl.registry import names
 from jaxrl.study import sampling
 from jaxrl.study.space import SearchSpace
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.agents.random import Uniform
+from jaxrl.agents.random import UniformPolicy
 from jaxrl.core import fields
 from jaxrl.core.distributions import Categorical, as_distribution, tabulated
 from jaxrl.core.errors import InputError, unknown
@@ -24,7 +24,7 @@ NAMES = ("optimal", "random")
 
 
 @struct
-class GivenPolicy:
+class FixedPolicy:
     """π as `table`, of actions [state] or probabilities [state, action], or else as `source`.
 
     `source` is a function of the observation, or until `fitted` a name or pairs of state and action labels.
@@ -43,14 +43,14 @@ class GivenPolicy:
     def __str__(self) -> str:
         return self.source if isinstance(self.source, str) else "given"
 
-    def fitted(self, env: Any) -> "GivenPolicy":
+    def fitted(self, env: Any) -> "FixedPolicy":
         """The policy in a form that can be called, after checking it against the environment."""
         if self.source == "random":
-            return GivenPolicy(source=Uniform(env.action_space))
+            return FixedPolicy(source=UniformPolicy(env.action_space))
         if self.source == "optimal":
             if not is_finite(env):
                 raise InputError(f"{type(env).__name__} has no exact optimal policy. Give one, or use policy=random.")
-            return GivenPolicy(solve(env).policy if is_traced(env) else _optimal(_Problem(env)))
+            return FixedPolicy(solve(env).policy if is_traced(env) else _optimal(_Problem(env)))
         if isinstance(self.source, Learned):
             learned = self.source.policy
             for kind, own, theirs in (
@@ -67,7 +67,7 @@ class GivenPolicy:
         table = _from_labels(self.source, env) if self.table is None else self.table
         if not is_traced(table):
             _check(np.asarray(table), states, actions)
-        return GivenPolicy(table)
+        return FixedPolicy(table)
 
 
 @struct
@@ -123,23 +123,23 @@ class Learned:
         return self.policy.distribution(obs)
 
 
-def _convert(policy: Any) -> GivenPolicy:
-    if isinstance(policy, GivenPolicy):
+def _convert(policy: Any) -> FixedPolicy:
+    if isinstance(policy, FixedPolicy):
         return policy
     if isinstance(policy, str) and policy.lower() not in NAMES:
         raise unknown("policy", policy, NAMES)
     if hasattr(policy, "distribution"):
-        return GivenPolicy(source=Learned(policy))
+        return FixedPolicy(source=Learned(policy))
     if isinstance(policy, Solution):
-        return GivenPolicy(policy.policy)
+        return FixedPolicy(policy.policy)
     if isinstance(policy, Mapping):
-        return GivenPolicy(source=tuple((as_label(state), str(action)) for state, action in policy.items()))
+        return FixedPolicy(source=tuple((as_label(state), str(action)) for state, action in policy.items()))
     if isinstance(policy, str) or callable(policy):
-        return GivenPolicy(source=policy.lower() if isinstance(policy, str) else policy)
+        return FixedPolicy(source=policy.lower() if isinstance(policy, str) else policy)
     table = policy if isinstance(policy, jax.Array) else np.asarray(policy)
     if table.ndim == 0 or not jnp.issubdtype(table.dtype, jnp.number):
         raise TypeError
-    return GivenPolicy(table.astype(float) if table.ndim == 2 else table)
+    return FixedPolicy(table.astype(float) if table.ndim == 2 else table)
 
 
 _POLICY = fields.Converted(
@@ -152,7 +152,7 @@ def optional_policy_field(meaning: str) -> Any:
 
 
 def policy_field() -> Any:
-    return fields.field(GivenPolicy(source="optimal"), "π, the policy to follow.", _POLICY)
+    return fields.field(FixedPolicy(source="optimal"), "π, the policy to follow.", _POLICY)
 
 
 def prepare(agent: Any, env: Any) -> Any:
@@ -165,7 +165,7 @@ def act(agent: Any, key: Array, state: Any, obs: Array) -> Array:
     return agent.policy(state, obs).sample(key)
 
 
-def fitted(policy: Any, env: Any) -> GivenPolicy:
+def fitted(policy: Any, env: Any) -> FixedPolicy:
     return _POLICY.accept("policy", policy).fitted(env)
 
 
@@ -176,7 +176,7 @@ def as_table(policy: Any, env: Any) -> Any:
     if callable_.table is not None:
         return callable_.table
     table = tabulated(functools.partial(callable_, None), env.observation_space.size)
-    return GivenPolicy(table).fitted(env).table
+    return FixedPolicy(table).fitted(env).table
 
 
 def as_tables(policy: Any, envs: Sequence[Any]) -> list[Any]:

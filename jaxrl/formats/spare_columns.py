@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from jaxrl.core.errors import InputError
-from jaxrl.interop.sheets import Sheet, column_name
+from jaxrl.formats.sheets import Sheet, column_name
 
 _ENDINGS = "terminated terminal termination term done isdone end ends ended final isfinal finished absorbing".split()  # noqa: SIM905
 

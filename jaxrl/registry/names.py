@@ -9,10 +9,12 @@ from typing import Any
 import jax
 
 from jaxrl import agents, envs
+from jaxrl.bridges import from_gymnasium
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.core.values import check_values
+from jaxrl.core.field_values import check_values
 from jaxrl.envs.from_gymnax import Gymnax
-from jaxrl.interop import from_gymnasium, maps, modules, reading, transitions
+from jaxrl.formats import maps, reading, transitions
+from jaxrl.registry import modules
 
 _ENVIRONMENT = ("reset", "step", "observe", "observation_space", "action_space", "discount", "time_limit")
 _AGENT = ("init", "act", "update", "policy")

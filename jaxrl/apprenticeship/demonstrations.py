@@ -23,7 +23,7 @@ def iterations_field(meaning: str, default: int | None = 30) -> Any:
 
 
 @struct
-class Lessons:
+class Demonstrations:
     """Arrays are [step], as in `Trials`. `age` is the time from the start of the episode."""
 
     episode: Any
@@ -34,8 +34,8 @@ class Lessons:
     episodes: int = fields.static()
 
     @classmethod
-    def of(cls, trials: Any) -> "Lessons":
-        if isinstance(trials, Lessons):
+    def of(cls, trials: Any) -> "Demonstrations":
+        if isinstance(trials, Demonstrations):
             return trials
         if not isinstance(trials, Trials):
             raise InputError("Give demonstrations as jaxrl.trials(env, source) or jaxrl.rollout(...) returns them.")

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents import Random
+from jaxrl.checker.tracers import explaining_tracers
 from jaxrl.core import fields, paths
 from jaxrl.core.batches import Batch, group
 from jaxrl.core.distributions import checked_sample
@@ -14,10 +15,9 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Transition, is_finite
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.structs import fingerprint
-from jaxrl.engine import identity, loop, single, tiles
+from jaxrl.engine import chunks, identity, loop, train
 from jaxrl.engine.checks import check_environments
 from jaxrl.envs.shaping import unshaped
-from jaxrl.interop.tracers import explaining_tracers
 from jaxrl.kernels import program
 from jaxrl.kernels.graph import Unsupported
 from jaxrl.planning.solution import model_of
@@ -42,7 +42,7 @@ def _check_fields(tree: Any) -> None:
 
 
 def _fusion(agent: Any, env: Any) -> str:
-    setups = tiles.setups_of(Batch.of([(agent, env)]), np.zeros((1, 2), np.uint32), None)
+    setups = chunks.setups_of(Batch.of([(agent, env)]), np.zeros((1, 2), np.uint32), None)
     try:
         jax.eval_shape(
             lambda setups: program.build(loop.step, setups.tree, setups.stacked, setups.map(loop.start)).runs, setups
@@ -134,7 +134,7 @@ def check_agent(agent: Any, env: Any) -> str:
 
     def trained() -> Any:
         steps = max(_STEPS, 4 * loop.steps_per_update(agent))
-        return single.train(jax.random.key(0), agent, env, steps, None, 1, False)
+        return train.train(jax.random.key(0), agent, env, steps, None, 1, False)
 
     with explaining_tracers():
         identity.of_run(agent, env)
@@ -152,5 +152,7 @@ def check_agent(agent: Any, env: Any) -> str:
         )
         obs = env.observe(env.reset(jax.random.key(0)))
         action = checked_sample(agent.policy(run.state, jnp.asarray(obs)), jax.random.key(0))
-    _require(env.action_space.admit(action, obs)[1], f"policy() gave {action}, which is not an available action.")
+    _require(
+        env.action_space.clip_and_check(action, obs)[1], f"policy() gave {action}, which is not an available action."
+    )
     return _fusion(agent, env)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from jaxrl.core.errors import InputError
 from jaxrl.envs.grid import GridWorld
 from jaxrl.envs.layout import MOST_CELLS
-from jaxrl.interop import numerals
-from jaxrl.interop.reading import refuse_setting
+from jaxrl.formats import numerals
+from jaxrl.formats.reading import refuse_setting
 
 _OPEN, _WALL, _START = (".", "_", "f"), ("#", "w"), ("s",)
 _EXITS = {"+": 1.0, "g": 1.0, "-": -1.0, "h": 0.0}

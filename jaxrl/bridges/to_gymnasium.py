@@ -51,7 +51,7 @@ def _step(env: Any, words: Array, episodes: Any, actions: Array, restart: Array)
             action = jnp.where(unavailable, jnp.argmax(space.allowed(obs)), action)
         later, (step, _, _) = loop.respond(env, key, episode, action)
         later, goes_on = trees.where(restart, loop.begin(env, key), later), ~restart
-        legal = space.admit(action, obs)[1] | restart
+        legal = space.clip_and_check(action, obs)[1] | restart
         return (words, later), (
             env.observe(later.state),
             jnp.where(goes_on, step.reward, 0),

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl.core.errors import InputError
-from jaxrl.interop.sheets import TEXT, Sheet, column_name
+from jaxrl.formats.sheets import TEXT, Sheet, column_name
 
 MOST_BYTES = 512 * 2**20
 _TITLE_LINES = 50

@@ -1,4 +1,4 @@
-"""Advancing one tile: a batch of runs that share a compiled program and fit the device together."""
+"""Advancing one chunk: a batch of runs that share a compiled program and fit the device together."""
 
 import dataclasses
 import functools
@@ -16,7 +16,7 @@ from jaxrl.core.distributions import tabulated
 from jaxrl.core.errors import InputError
 from jaxrl.engine import loop, scoring
 from jaxrl.engine.backends import Backend
-from jaxrl.engine.following import follower
+from jaxrl.engine.evaluation import follower
 from jaxrl.engine.loop import Carry, Setup, Tally
 from jaxrl.engine.scoring import Reference
 
@@ -27,7 +27,7 @@ _LEAST_STEPS = 16
 
 
 @dataclasses.dataclass
-class Pacer:
+class SegmentTimer:
     """Cuts work into segments of a comfortable length. Where it cuts changes no result."""
 
     backend: Backend

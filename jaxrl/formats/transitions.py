@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxrl.core.errors import InputError
 from jaxrl.envs.tabular import Tabular
-from jaxrl.interop import spare_columns, spellings
-from jaxrl.interop.reading import has_header, read_sheet
-from jaxrl.interop.sheets import Sheet
+from jaxrl.formats import spare_columns, spellings
+from jaxrl.formats.reading import has_header, read_sheet
+from jaxrl.formats.sheets import Sheet
 
 _COLUMNS = "state", "action", "next_state", "probability", "reward"
 _SETTINGS = {

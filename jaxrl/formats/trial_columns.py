@@ -8,8 +8,8 @@ import numpy as np
 from jaxrl.core.errors import InputError
 from jaxrl.core.spaces import Box, Discrete, Space
 from jaxrl.core.trials import UNKNOWN
-from jaxrl.interop import spare_columns, spellings
-from jaxrl.interop.sheets import Sheet, column_name
+from jaxrl.formats import spare_columns, spellings
+from jaxrl.formats.sheets import Sheet, column_name
 
 _OWN = "episode", "step", "state", "action", "reward", "next_state", "terminated", "truncated"
 _CLOCKS = "t", "time", "timestep", "steps", "frame"

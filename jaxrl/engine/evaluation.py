@@ -15,7 +15,7 @@ _MOST_ABREAST, _STEPS_AT_ONCE = 32, 32
 
 
 @struct
-class Following:
+class Evaluator:
     agent: Any
     learned: Any
 
@@ -30,10 +30,10 @@ class Following:
 
 
 @struct
-class Abreast:
+class BatchedEvaluator:
     """Follows in several environments at once. Its state is the episodes that each has ended, [environment]."""
 
-    following: Following
+    following: Evaluator
     environments: int = fields.static()
     episodes_each: int = fields.static()
 
@@ -55,9 +55,9 @@ class Abreast:
         return ended & (state[None] + jnp.cumsum(ended, axis=0) <= self.episodes_each)
 
 
-def follower(agent: Any, learned: Any, episodes: int) -> Following | Abreast:
+def follower(agent: Any, learned: Any, episodes: int) -> Evaluator | BatchedEvaluator:
     """A network takes a batch of observations in little more time than one."""
     if not has_network(learned):
-        return Following(agent, learned)
+        return Evaluator(agent, learned)
     environments = max(count for count in range(1, _MOST_ABREAST + 1) if episodes % count == 0)
-    return Abreast(Following(agent, learned), environments, episodes // environments)
+    return BatchedEvaluator(Evaluator(agent, learned), environments, episodes // environments)

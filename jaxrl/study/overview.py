@@ -1,16 +1,14 @@
 """A study as people read it, in a terminal, a notebook or a report."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxrl.core import display
-from jaxrl.study.selection import Contest
+from jaxrl.study.results import Results
+from jaxrl.study.selection import Comparison
 from jaxrl.study.statistics import COSTS
-
-if TYPE_CHECKING:
-    from jaxrl.study.results import Study
 
 _MOST_TASKS = 10
 
@@ -26,30 +24,30 @@ def _ends(low: float, high: float) -> str:
     return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
-def held_out_returns(study: "Study", most: int | None = None) -> dict[int, tuple[float, float, float]]:
+def held_out_returns(study: Results, most: int | None = None) -> dict[int, tuple[float, float, float]]:
     """The fair score of the best row of each task, or of the first `most`."""
-    if study.retrial is not None:
-        return {study.retrial.row: study.best_return()}
+    if study.fresh_runs is not None:
+        return {study.fresh_runs.row: study.best_return()}
     summary, found = study.summary, {}
     for rows in study.tasks.rows()[:most]:
         for row in rows[summary["best"][rows]].tolist():
             if len(rows) == 1:
                 found[row] = summary["return"][row], summary["return_low"][row], summary["return_high"][row]
             else:
-                found[row] = study.return_of_winner(Contest.within_task(study.scores, study.diverged, rows))
+                found[row] = study.return_of_winner(Comparison.within_task(study.scores, study.diverged, rows))
     return found
 
 
-def _winners(study: "Study") -> Iterator[str]:
-    seeds = "seeds that did not choose it" if study.retrial is None else "fresh seeds"
+def _winners(study: Results) -> Iterator[str]:
+    seeds = "seeds that did not choose it" if study.fresh_runs is None else "fresh seeds"
     for row, (estimate, low, high) in held_out_returns(study, _MOST_TASKS).items():
         task = ", ".join(f"{name}={study.summary[name][row]}" for name in study.tasks.axes if name in study.varied)
-        if np.isfinite(low) or study.retrial is not None:
+        if np.isfinite(low) or study.fresh_runs is not None:
             ends = f" ({_ends(low, high)})" if np.isfinite(low) else ""
             yield f"On {seeds}, the best{f' with {task}' if task else ''} returns {estimate:.4g}{ends}."
 
 
-def digest(study: "Study") -> tuple[dict[str, Any], list[str]]:
+def overview(study: Results) -> tuple[dict[str, Any], list[str]]:
     """A shorter table, best first if it is long, and the sentences that go with it."""
     summary, count = study.summary, len(study.backends)
     rows = study.ranking if count > display.MOST_ROWS else np.arange(count)
@@ -58,7 +56,7 @@ def digest(study: "Study") -> tuple[dict[str, Any], list[str]]:
     columns["95% interval"] = [_interval(summary, row) for row in rows.tolist()]
     columns |= {name: np.round(summary[name][rows], 4) for name in (*COSTS, "diverged") if name in summary}
     steps = " to ".join(dict.fromkeys(f"{extreme(summary['steps']):,}" for extreme in (np.min, np.max)))
-    notes = [f"{study.diverged.size:,} runs ({len(study.procedure.seeds):,} a row) of {steps} steps."]
+    notes = [f"{study.diverged.size:,} runs ({len(study.run_options.seeds):,} a row) of {steps} steps."]
     if not study.complete:
         notes.append(f"Interrupted: {summary['runs'].sum():,} of them finished.")
     if study.diverged.any():

@@ -10,9 +10,9 @@ from jaxrl.core.errors import InputError, missing_extra
 from jaxrl.engine import identity
 from jaxrl.engine.results import blank
 from jaxrl.study import tasks
-from jaxrl.study.results import Retrial, Study
+from jaxrl.study.results import FreshRuns, Results
 from jaxrl.study.sampling import Range
-from jaxrl.study.selection import Contest
+from jaxrl.study.selection import Comparison
 from jaxrl.study.space import Axis, SearchSpace, listed
 from jaxrl.study.sweep import SEEDS
 
@@ -35,14 +35,14 @@ def _told(advisor: Any, trial: Any, score: float) -> bool:
     return True
 
 
-def search(run: Callable[..., Study], ranges: Mapping[str, Any], trials: int, batch: int, sampler: Any) -> Study:
+def search(run: Callable[..., Results], ranges: Mapping[str, Any], trials: int, batch: int, sampler: Any) -> Results:
     """`run` sweeps a space, and may be given other `seeds`."""
     with missing_extra("optuna"):
         import optuna
 
     if not ranges:
         raise InputError("A search needs at least one field.")
-    verbosity, parts = optuna.logging.get_verbosity(), list[Study]()
+    verbosity, parts = optuna.logging.get_verbosity(), list[Results]()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
         advisor = optuna.create_study(
@@ -61,26 +61,26 @@ def search(run: Callable[..., Study], ranges: Mapping[str, Any], trials: int, ba
                 break
     finally:
         optuna.logging.set_verbosity(verbosity)
-    return _with_retrial(_joined(parts), run, parts[0].scores.size)
+    return _with_fresh_runs(_joined(parts), run, parts[0].scores.size)
 
 
-def _with_retrial(study: Study, run: Callable[..., Study], count: int) -> Study:
+def _with_fresh_runs(study: Results, run: Callable[..., Results], count: int) -> Results:
     """Every seed guided the search, so the winner is run on new ones: the next after the highest.
 
     `count` is the runs of one batch, so that the same compiled program serves.
     """
-    row = Contest.within_task(study.scores, study.diverged, np.arange(len(study.places))).winner()
+    row = Comparison.within_task(study.scores, study.diverged, np.arange(len(study.places))).winner()
     if row is None:
         return study
-    used = np.asarray(study.procedure.seeds, np.int64)
+    used = np.asarray(study.run_options.seeds, np.int64)
     following = (used.max() + 1 + np.arange(count + len(used))) % SEEDS
     seeds = following[~np.isin(following, used)][:count]
     return dataclasses.replace(
-        study, retrial=Retrial(row, seeds, run(study.plan.space.only(row), seeds=seeds).scores[0])
+        study, fresh_runs=FreshRuns(row, seeds, run(study.plan.space.only(row), seeds=seeds).scores[0])
     )
 
 
-def _joined(parts: Sequence[Study]) -> Study:
+def _joined(parts: Sequence[Results]) -> Results:
 
     def stacked(mappings: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         examples = {name: array for mapping in mappings for name, array in mapping.items()}
@@ -106,7 +106,7 @@ def _joined(parts: Sequence[Study]) -> Study:
     }
     labels = {name: [value for part in parts for value in part.summary[name]] for name in columns[0]}
     plan = dataclasses.replace(parts[0].plan, space=space, labels=SearchSpace((Axis("trial", labels),)), code=code)
-    return Study(
+    return Results(
         plan,
         stacked([part.curves for part in parts]),
         stacked([part.finals for part in parts]),

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.files import as_plain_text
-from jaxrl.interop import numerals, spellings
+from jaxrl.formats import numerals, spellings
 
 TEXT = np.dtypes.StringDType()
 _FLAGS = {

@@ -20,10 +20,10 @@ from jaxrl.core.trials import UNKNOWN, Trials
 from jaxrl.engine import loop
 from jaxrl.envs import GridWorld, Tabular
 from jaxrl.envs.shaping import Shaped, unshaped
-from jaxrl.interop import trial_columns
-from jaxrl.interop.reading import read_sheet
-from jaxrl.interop.sheets import Sheet
-from jaxrl.interop.trial_columns import action_columns
+from jaxrl.formats import trial_columns
+from jaxrl.formats.reading import read_sheet
+from jaxrl.formats.sheets import Sheet
+from jaxrl.formats.trial_columns import action_columns
 from jaxrl.planning.solution import model_of
 
 _UNSHAPED = "unshaped_reward"

@@ -1,0 +1,1 @@
+"""Reading and writing users' files: maps, tables of transitions and recorded trials."""

@@ -1,1 +1,0 @@
-"""Ways in and out: names, files and other libraries."""

@@ -1,0 +1,1 @@
+"""Finding agents and environments by name."""

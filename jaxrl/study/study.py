@@ -1,0 +1,36 @@
+"""What a sweep gives the user: its results, with the ways to draw and save them."""
+
+import dataclasses
+import os
+from typing import TYPE_CHECKING
+
+from jaxrl.core import display
+from jaxrl.study import storage
+from jaxrl.study.overview import overview
+from jaxrl.study.results import Results
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Study(Results):
+    """The results of a sweep."""
+
+    @classmethod
+    def of(cls, results: Results) -> "Study":
+        return cls(**{spec.name: getattr(results, spec.name) for spec in dataclasses.fields(results)})
+
+    def plot(self, metric: str = "online_return", ax: "Axes | None" = None) -> "Axes":
+        """Learning curves, a line and a band for each configuration. `jaxrl.plots` has the other pictures."""
+        from jaxrl.study import plots
+
+        if metric == "online_return" and not self.has_curve(metric):
+            metric = next(filter(self.has_curve, ("distance", "policy_loss")), metric)
+        return plots.curves(self, metric, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a folder that `jaxrl.load`, pandas and xarray can read."""
+        storage.save(self, path)
+
+    def _repr_html_(self) -> str:
+        return display.table(*overview(self))
