@@ -5,8 +5,9 @@ import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,20 +15,36 @@ from jaxrl.core.errors import InputError
 from jaxrl.formats.sheets import TEXT, Sheet, column_name
 
 MOST_BYTES = 512 * 2**20
-_TITLE_LINES = 50
+# The header must be among this many lines at the top of the file.
+_MOST_LINES_TO_HEADER = 50
 # With more rows alive at once, Python's garbage collector takes most of the time.
 _ROWS_AT_ONCE = 256
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"[-+]?\d[\d.,/]*")
+# A line such as "discount = 0.9".
 _SETTING = re.compile(r'[\s"]*(discount|gamma|γ|slip|step.?reward|time.?limit|start)[\s"]*[,;:=\t]\s*[^\s,;]', re.I)
-_BARE_CELL = re.compile(r"(?:^|(?<=,))[ ]*(\(\d+, ?\d+\))[ ]*(?=,|$)")
+# A label such as (1,2) that fills a cell and has no quotes round it.
+_UNQUOTED_GRID_LABEL = re.compile(r"(?:^|(?<=,))[ ]*(\(\d+, ?\d+\))[ ]*(?=,|$)")
 
 
 class NoHeader(InputError):
-    pass
+    """No line near the top of the file names any of the required columns."""
+
+
+class _Header(NamedTuple):
+    """`lines` are the file's lines down to and including the header. `cells` are the header's, as written."""
+
+    lines: list[str]
+    cells: list[str]
+    separator: str
+
+
+# A row's cells, with the number of the line on which the row ends.
+_NumberedRow = tuple[int, list[str]]
 
 
 def read_text(path: str | Path) -> str:
+    """A UTF-8 file, without any byte order mark, and with each accented letter in one form."""
     try:
         if Path(path).stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB.")
@@ -39,113 +56,151 @@ def read_text(path: str | Path) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def refuse_setting(title: str, place: str) -> None:
-    """A title is passed over, so it may not look as if it set a field."""
-    if found := _SETTING.match(title):
+def refuse_setting(title: str, location: str) -> None:
+    """Refuse a title such as "discount = 0.9": titles are ignored, and its writer would expect it to count."""
+    if match := _SETTING.match(title):
         raise InputError(
-            f"{place} would be ignored. Give {found[1]} as a field, as in discount=0.9, "
+            f"{location} would be ignored. Give {match[1]} as a field, as in discount=0.9, "
             "and remove the line or begin it with #."
         )
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _split_line(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def _likeliest_header(lines: Iterable[str], required: Sequence[str]) -> tuple[list[str], list[str], str]:
-    """The first line with the most of the required names: the lines up to it, its cells, and their separator."""
-    read: list[str] = []
-    most, best = 0, (list[str](), list[str](), ",")
-    for line in itertools.islice(lines, _TITLE_LINES):
-        read.append(line)
+def _count_required(cells: Sequence[str], required: Sequence[str]) -> int:
+    """How many of the required names are among the cells."""
+    return len(set(map(column_name, required)) & set(map(column_name, cells)))
+
+
+def _likeliest_header(lines: Iterable[str], required: Sequence[str]) -> _Header | None:
+    """The first line with the most of the required names. It takes no more of `lines` once one has them all."""
+    lines_read: list[str] = []
+    best_header = None
+    best_count = 0
+    for line in itertools.islice(lines, _MOST_LINES_TO_HEADER):
+        lines_read.append(line)
         for separator in _SEPARATORS:
-            cells = _cells(line, separator)
-            found = len(set(map(column_name, required)) & set(map(column_name, cells)))
-            if found > most:
-                most, best = found, (read.copy(), cells, separator)
-        if most == len(required):
+            cells = _split_line(line, separator)
+            count = _count_required(cells, required)
+            if count > best_count:
+                best_header = _Header(lines_read.copy(), cells, separator)
+                best_count = count
+        if best_count == len(required):
             break
-    return best
+    return best_header
 
 
 def has_header(text: str, required: Sequence[str], least: int) -> bool:
-    """Whether a line near the top has `least` of these names."""
-    cells = _likeliest_header(text[: csv.field_size_limit()].splitlines(), required)[1]
-    return len(set(map(column_name, required)) & set(map(column_name, cells))) >= least
+    """Whether a line near the top has at least `least` of the required names."""
+    header = _likeliest_header(text[: csv.field_size_limit()].splitlines(), required)
+    return header is not None and _count_required(header.cells, required) >= least
 
 
-def _header(path: str | Path, lines: Iterable[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The number of the header's line, the separator, and the names."""
-    read, cells, separator = _likeliest_header(lines, required)
-    names = list(map(column_name, cells))
-    if not read:
+def _read_header(path: str | Path, lines: Iterator[str], required: Sequence[str]) -> _Header:
+    """Take lines up to the header, which must have all the required columns."""
+    header = _likeliest_header(lines, required)
+    if header is None:
         raise NoHeader(f"{path} has no header line with the columns {', '.join(required)}.")
+    names = list(map(column_name, header.cells))
     if missing := [name for name in required if column_name(name) not in names]:
         raise InputError(
-            f"{path}, line {len(read)}: the header has no column {', '.join(missing)}. It has: {', '.join(cells)}."
+            f"{path}, line {len(header.lines)}: the header has no column {', '.join(missing)}. "
+            f"It has: {', '.join(header.cells)}."
         )
-    for number, line in enumerate(read[:-1], 1):
-        above = [cell.strip() for cell in _cells(_quoted(line, separator), separator)]
-        filled = dict(zip(names, above, strict=False))
-        has_every_column = len(above) >= len(names) - 1 and all(filled.get(column_name(name)) for name in required)
-        refuse_setting(line, f"{path}, line {number}")
-        looks_like_a_row = len(above) == len(names) or any(map(_NUMBER.fullmatch, above))
+    _check_titles(path, header, required)
+    return header
+
+
+def _check_titles(path: str | Path, header: _Header, required: Sequence[str]) -> None:
+    """The lines above the header are ignored, so none may look like a setting or a row of data."""
+    names = list(map(column_name, header.cells))
+    for line_number, line in enumerate(header.lines[:-1], 1):
+        cells = [cell.strip() for cell in _split_line(_quote_grid_labels(line, header.separator), header.separator)]
+        refuse_setting(line, f"{path}, line {line_number}")
+        by_name = dict(zip(names, cells, strict=False))
+        has_every_column = len(cells) >= len(names) - 1 and all(by_name.get(column_name(name)) for name in required)
+        looks_like_a_row = len(cells) == len(names) or any(map(_NUMBER.fullmatch, cells))
         if has_every_column and looks_like_a_row and not line.startswith("#"):
             raise InputError(
-                f"{path}, line {number} seems to be a row, but the header is below it, on line {len(read)}."
+                f"{path}, line {line_number} seems to be a row, but the header is below it, "
+                f"on line {len(header.lines)}."
             )
-    return len(read), separator, [name or f"unnamed:{place}" for place, name in enumerate(names)]
 
 
-def _quoted(line: str, separator: str) -> str:
+def _column_names(path: str | Path, header: _Header) -> list[str]:
+    names = [column_name(cell) or f"unnamed:{index}" for index, cell in enumerate(header.cells)]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{path}, line {len(header.lines)}: the column {repeated[0]!r} appears twice.")
+    return names
+
+
+def _quote_grid_labels(line: str, separator: str) -> str:
     """A grid's labels hold a comma, and people do not quote them."""
-    return _BARE_CELL.sub(r'"\1"', line) if separator == "," and "(" in line else line
+    return _UNQUOTED_GRID_LABEL.sub(r'"\1"', line) if separator == "," and "(" in line else line
 
 
 def read_sheet(path: str | Path, required: Sequence[str]) -> Sheet:
     """A CSV file whose header, under any title, has the `required` columns."""
     lines = io.StringIO(read_text(path))
     try:
-        header_line, separator, names = _header(path, lines, required)
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"{path}, line {header_line}: the column {repeated[0]!r} appears twice.")
-        quoted = (_quoted(line, separator) if "(" in line else line for line in lines)
-        reader = csv.reader(quoted, delimiter=separator, skipinitialspace=True)
-        blocks, numbers, width, last_line = [], [], len(names), header_line
-        while rows := [(header_line + reader.line_num, row) for row in itertools.islice(reader, _ROWS_AT_ONCE)]:
-            for number, row in rows:
-                if len(row) > width and "".join(row[width:]).strip():
-                    raise InputError(
-                        f"{path}, line {number}: {len(row)} cells, but the header has {width}. "
-                        f"Quote any cell that holds {separator!r}."
-                    )
-            kept = [(number, row) for number, row in rows if not _is_comment(row)]
-            if rows[-1][0] - last_line > len(rows):
-                _refuse_swallowed_rows(path, rows, separator, width)
-            last_line = rows[-1][0]
-            cells = np.array([row if len(row) == width else (row + [""] * width)[:width] for _, row in kept], TEXT)
-            blocks.append(np.strings.strip(cells.reshape(-1, width)))
-            numbers.append(np.array([number for number, _ in kept], int))
+        header = _read_header(path, lines, required)
+        names = _column_names(path, header)
+        cells, line_numbers = _read_body(path, lines, header)
     except csv.Error as error:
         raise InputError(f"{path} is not a readable table: {error}. Is a quote left open?") from None
-    if not any(np.any(block != "") for block in blocks):
+    is_filled = np.any(cells != "", axis=1)
+    if not is_filled.any():
         raise InputError(f"{path} has a header but no rows.")
-    cells = np.concatenate(blocks)
-    filled = np.any(cells != "", axis=1)
-    line_numbers = np.concatenate(numbers)[filled]
-    columns = {name: cells[filled, at] for at, name in enumerate(names)}
-    return Sheet(
-        columns, lambda row: f"{path}, line {line_numbers[row]}", str(path), has_decimal_point=separator != ";"
-    )
+    line_numbers = line_numbers[is_filled]
+    columns = {name: cells[is_filled, index] for index, name in enumerate(names)}
+    # Spreadsheets separate cells with semicolons in the locales that have a decimal comma.
+    has_decimal_point = header.separator != ";"
+    return Sheet(columns, lambda row: f"{path}, line {line_numbers[row]}", str(path), has_decimal_point)
 
 
-def _refuse_swallowed_rows(path: str | Path, rows: list[tuple[int, list[str]]], separator: str, width: int) -> None:
-    """A quoted note may run over several lines, but so does a cell whose quote was left open."""
-    for number, row in rows:
-        later_lines = [line for cell in row for line in cell.split("\n")[1:]]
-        if any(line.count(separator) >= width - 2 > 0 for line in later_lines):
+def _read_body(path: str | Path, lines: Iterator[str], header: _Header) -> tuple[np.ndarray, np.ndarray]:
+    """The cells under the header, [row, column], and their line numbers, [row]. Comments are left out."""
+    separator = header.separator
+    width = len(header.cells)
+    header_line = len(header.lines)
+    # Testing for a bracket here saves a call for each line.
+    quoted_lines = (_quote_grid_labels(line, separator) if "(" in line else line for line in lines)
+    reader = csv.reader(quoted_lines, delimiter=separator, skipinitialspace=True)
+    cell_blocks = [np.empty((0, width), TEXT)]
+    line_number_blocks = [np.empty(0, int)]
+    block_start = header_line
+    while rows := [(header_line + reader.line_num, row) for row in itertools.islice(reader, _ROWS_AT_ONCE)]:
+        _refuse_extra_cells(path, rows, separator, width)
+        block_end = header_line + reader.line_num
+        has_multiline_cell = block_end - block_start > len(rows)
+        if has_multiline_cell:
+            _refuse_unclosed_quote(path, rows, separator, width)
+        block_start = block_end
+        data_rows = [(line_number, row) for line_number, row in rows if not _is_comment(row)]
+        padded = [row if len(row) == width else (row + [""] * width)[:width] for _, row in data_rows]
+        cell_blocks.append(np.strings.strip(np.array(padded, TEXT).reshape(-1, width)))
+        line_number_blocks.append(np.array([line_number for line_number, _ in data_rows], int))
+    return np.concatenate(cell_blocks), np.concatenate(line_number_blocks)
+
+
+def _refuse_extra_cells(path: str | Path, rows: list[_NumberedRow], separator: str, width: int) -> None:
+    for line_number, row in rows:
+        if len(row) > width and "".join(row[width:]).strip():
             raise InputError(
-                f"{path}, line {number}: a cell that ends here holds whole rows. Is a quote left open above?"
+                f"{path}, line {line_number}: {len(row)} cells, but the header has {width}. "
+                f"Quote any cell that holds {separator!r}."
+            )
+
+
+def _refuse_unclosed_quote(path: str | Path, rows: list[_NumberedRow], separator: str, width: int) -> None:
+    """A quoted note may run over several lines. If those lines look like rows, a quote was probably left open."""
+    for line_number, row in rows:
+        later_lines = [line for cell in row for line in cell.split("\n")[1:]]
+        if width > 2 and any(line.count(separator) >= width - 2 for line in later_lines):
+            raise InputError(
+                f"{path}, line {line_number}: a cell that ends here holds whole rows. Is a quote left open above?"
             )
 
 
