@@ -1,4 +1,8 @@
-"""Choosing the best configuration, and scoring it without the luck that got it chosen."""
+"""Choosing the best configuration, and estimating its score without selection bias.
+
+Scores and `diverged` are [configuration, seed] unless stated. A task is an environment with its fields. `tasks` gives
+each configuration's, numbered from 0, and only scores on the same task can be compared directly.
+"""
 
 import dataclasses
 
@@ -7,18 +11,25 @@ from scipy import special
 
 from jaxrl.study import statistics
 
-_FOLDS, _PARTITIONS, _MOST_BLOCKS = 4, 50, 64
+# Cross-validation over the seeds is repeated with this many random partitions into folds.
+_FOLDS = 4
+_PARTITIONS = 50
+# Seeds are held out in blocks, so that a million seeds cost no more than this many.
+_MOST_SEED_BLOCKS = 64
+# Limits the memory of the means for every candidate in every split.
 _MEANS_AT_ONCE = 2**23
 
 
 def ranking(scores: np.ndarray, diverged: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-    """The configurations, by their places within their tasks: every task's best, then every second best, and so on.
+    """The configurations, by their ranks within their tasks: every task's best, then every second best, and so on.
 
-    A place goes by fewest diverged runs and then by best score, with those that have no score last.
+    Rank goes by fewest diverged runs and then by best score, with those that have no score last. Here all three
+    arguments are [configuration].
     """
     by_task = np.lexsort((-scores, diverged, ~np.isfinite(scores), tasks))
-    places = np.arange(len(tasks)) - np.searchsorted(tasks[by_task], tasks[by_task])
-    return by_task[np.argsort(places, kind="stable")]
+    task_starts = np.searchsorted(tasks[by_task], tasks[by_task])
+    ranks = np.arange(len(tasks)) - task_starts
+    return by_task[np.argsort(ranks, kind="stable")]
 
 
 def best_and_tied(
@@ -26,14 +37,18 @@ def best_and_tied(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Whether each configuration is its task's best, and whether it may be as good.
 
-    That is a paired test over the seeds, at 5% over all of a task's comparisons.
+    That is a one-sided paired t-test over the seeds, at 5% with Bonferroni's correction for a task's comparisons.
+    `estimates` and `diverged` are [configuration].
     """
-    sizes = np.bincount(tasks)
-    leaders = ranking(estimates, diverged, tasks)[: len(sizes)][tasks]
-    is_best = (leaders == np.arange(len(tasks))) & np.isfinite(estimates)
-    behind, error, count = statistics.mean_and_error(scores[leaders] - scores)
-    margin = special.stdtrit(count - 1, 1 - 0.05 / np.maximum(sizes[tasks] - 1, 1)) * error
-    return is_best, (count > 0) & ~(behind > margin + statistics.ROUNDING * np.abs(estimates))
+    task_sizes = np.bincount(tasks)
+    best_of_task = ranking(estimates, diverged, tasks)[: len(task_sizes)]
+    best_rows = best_of_task[tasks]
+    is_best = (best_rows == np.arange(len(tasks))) & np.isfinite(estimates)
+    shortfall, error, count = statistics.mean_and_error(scores[best_rows] - scores)
+    comparisons = np.maximum(task_sizes[tasks] - 1, 1)
+    margin = special.stdtrit(count - 1, 1 - 0.05 / comparisons) * error
+    is_worse = shortfall > margin + statistics.ROUNDING * np.abs(estimates)
+    return is_best, (count > 0) & ~is_worse
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,120 +56,161 @@ class Comparison:
     """Candidates that are compared on the same seeds.
 
     Attributes:
-        merits: what they are compared by, [candidate, seed].
+        selection_scores: what the winner is chosen by, [candidate, seed]. Across tasks these are normalised.
         diverged: how many runs diverged, [candidate, seed].
-        rows: the row of the table that stands for each, [candidate].
+        rows: the configuration that stands for each, [candidate].
     """
 
-    merits: np.ndarray
+    selection_scores: np.ndarray
     diverged: np.ndarray
     rows: np.ndarray
 
     @classmethod
     def within_task(cls, scores: np.ndarray, diverged: np.ndarray, rows: np.ndarray) -> "Comparison":
+        """Of the configurations `rows`, by their scores."""
         return cls(scores[rows], diverged[rows], rows)
 
     @classmethod
     def across_tasks(
         cls, scores: np.ndarray, diverged: np.ndarray, tasks: np.ndarray, settings: np.ndarray
     ) -> "Comparison":
-        """Of the settings that have a score in the most tasks. Each stands for its first row.
+        """Of hyperparameter settings, by the mean of their normalised scores over the tasks.
 
-        A merit is the mean over the tasks of the score, scaled so that each task's runs go from 0 to 1.
+        `settings` numbers each configuration's. The candidates are those that have a score in the most tasks, and each
+        is represented by its first configuration with a score.
         """
-        lowest, highest = np.full((2, tasks.max() + 1), np.nan)
-        np.fmin.at(lowest, tasks, np.fmin.reduce(scores, axis=1))
-        np.fmax.at(highest, tasks, np.fmax.reduce(scores, axis=1))
-        spread = highest - lowest
-        differs = spread > statistics.ROUNDING * np.abs(highest)
-        scaled = (scores - lowest[tasks, None]) / np.where(differs, spread, np.inf)[tasks, None]
-        totals, counts, failures = np.zeros((3, settings.max() + 1, scores.shape[1]))
-        for sums, terms in (totals, np.nan_to_num(scaled)), (counts, ~np.isnan(scaled)), (failures, diverged):
-            np.add.at(sums, settings, terms)
-        scored_pairs = np.unique(np.column_stack([settings, tasks])[~np.isnan(scores).all(axis=1)], axis=0)
-        coverage = np.bincount(scored_pairs[:, 0], minlength=len(totals))
-        kept = coverage == coverage.max()
-        merits = np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
-        scored_first = np.argsort(np.isnan(scores).all(axis=1), kind="stable")
-        rows = scored_first[np.unique(settings[scored_first], return_index=True)[1]]
-        return cls(merits[kept], failures[kept], rows[kept])
+        normalised = _normalise_within_tasks(scores, tasks)
+        totals = _sum_by_setting(np.nan_to_num(normalised), settings)
+        counts = _sum_by_setting(~np.isnan(normalised), settings)
+        means = np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
+        divergences = _sum_by_setting(diverged, settings)
+
+        has_no_score = np.isnan(scores).all(axis=1)
+        scored_settings, _ = np.unique(np.column_stack([settings, tasks])[~has_no_score], axis=0).T
+        tasks_scored = np.bincount(scored_settings, minlength=len(totals))
+        is_candidate = tasks_scored == tasks_scored.max()
+
+        scored_first = np.argsort(has_no_score, kind="stable")
+        _, first_of_setting = np.unique(settings[scored_first], return_index=True)
+        rows = scored_first[first_of_setting]
+        return cls(means[is_candidate], divergences[is_candidate], rows[is_candidate])
 
     def winner(self) -> int | None:
-        """Its row, or None if no candidate has a score."""
-        merits = statistics.estimate(self.merits)
-        best = ranking(merits, self.diverged.sum(axis=1), np.zeros(len(merits), int))[0]
-        return int(self.rows[best]) if np.isfinite(merits[best]) else None
+        """The best candidate's row, or None if no candidate has a score."""
+        means = statistics.row_means(self.selection_scores)
+        best = ranking(means, self.diverged.sum(axis=1), tasks=np.zeros(len(means), int))[0]
+        return int(self.rows[best]) if np.isfinite(means[best]) else None
 
     def winners_return(self, scores: np.ndarray, bounds: np.ndarray) -> tuple[float, float, float]:
-        """The mean score that the winner can be expected to have, and a 95% interval for it.
+        """The mean score that the winner can be expected to have, and a 95% interval for it, by cross-validation.
 
         Many times over, a quarter of the seeds is scored on the candidate that wins on the rest. The interval is that
         of the candidates so chosen, widened by the variance that comes from choosing. If they are always the same one,
-        both are its row's.
+        both are its row's. `bounds` are the least and the most that each mean can be, [configuration, 2].
         """
-        winner, seeds = self.winner(), scores.shape[1]
+        winner = self.winner()
+        seeds = scores.shape[1]
         if winner is None or (seeds == 1 and len(self.rows) > 1):
             return np.nan, np.nan, np.nan
-        held_out, chosen = self._splits()
-        rows, which = np.unique(chosen, return_inverse=True)
-        totals, counts = (np.sum(_blocks(each)[which] * held_out) for each in _totals_and_counts(scores[rows]))
-        if not counts:
+        held_out, split_winners = self._cross_validate()
+        chosen_rows, choice_of_split = np.unique(split_winners, return_inverse=True)
+        block_totals, block_counts = _block_totals_and_counts(scores[chosen_rows])
+        total = np.sum(block_totals[choice_of_split] * held_out)
+        count = np.sum(block_counts[choice_of_split] * held_out)
+        if not count:
             return np.nan, np.nan, np.nan
-        estimate, shares = totals / counts, np.bincount(which) / len(which)
-        low, high = _interval(estimate, scores[rows], shares, scores[winner], bounds[rows])
+        estimate = total / count
+        frequencies = np.bincount(choice_of_split) / len(choice_of_split)
+        low, high = _winners_interval(estimate, scores[chosen_rows], frequencies, scores[winner], bounds[chosen_rows])
         return float(estimate), float(low), float(high)
 
-    def _splits(self) -> tuple[np.ndarray, np.ndarray]:
-        """The blocks of seeds that each split holds out, [split, block], and the row that wins without them."""
-        totals, counts = map(_blocks, _totals_and_counts(self.merits))
-        failures, blocks = _blocks(self.diverged), totals.shape[1]
+    def _cross_validate(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each split holds out each block of seeds, [split, block], and the row that wins without them."""
+        totals, counts = _block_totals_and_counts(self.selection_scores)
+        divergences = _block_sums(self.diverged)
+        candidates, blocks = totals.shape
         folds = min(_FOLDS, blocks)
         rng = np.random.default_rng(0)
-        partitions = rng.permuted(np.tile(np.arange(blocks) % folds, (_PARTITIONS, 1)), axis=1)
-        held_out = (partitions[:, None] == np.arange(folds)[:, None]).reshape(-1, blocks)
+        fold_of_block = rng.permuted(np.tile(np.arange(blocks) % folds, (_PARTITIONS, 1)), axis=1)
+        held_out = (fold_of_block[:, None] == np.arange(folds)[:, None]).reshape(-1, blocks)
 
-        def winners(kept: np.ndarray) -> np.ndarray:
-            """Ties are broken at random."""
-            scored = counts @ kept.T
-            failed = np.where(scored > 0, failures @ kept.T, np.inf)
-            means = totals @ kept.T / np.maximum(scored, 1)
-            means = np.where(failed == failed.min(axis=0), means, -np.inf)
-            return np.argmax((means == means.max(axis=0)) * (1 + rng.random(means.shape)), axis=0)
+        def winners(included: np.ndarray) -> np.ndarray:
+            """For each split, the best candidate on its included blocks. Ties are broken at random."""
+            scored_runs = counts @ included.T  # [candidate, split]
+            diverged_runs = np.where(scored_runs > 0, divergences @ included.T, np.inf)
+            means = totals @ included.T / np.maximum(scored_runs, 1)
+            means = np.where(diverged_runs == diverged_runs.min(axis=0), means, -np.inf)
+            is_best = means == means.max(axis=0)
+            return np.argmax(is_best * (1 + rng.random(means.shape)), axis=0)
 
-        pieces = np.array_split(1.0 - held_out, min(len(held_out), 1 + len(held_out) * len(totals) // _MEANS_AT_ONCE))
-        return held_out, self.rows[np.concatenate(list(map(winners, pieces)))]
+        splits = len(held_out)
+        piece_count = min(splits, 1 + splits * candidates // _MEANS_AT_ONCE)
+        pieces = np.array_split(1.0 - held_out, piece_count)
+        return held_out, self.rows[np.concatenate([winners(included) for included in pieces])]
 
 
-def _interval(
-    estimate: float, chosen: np.ndarray, shares: np.ndarray, winners: np.ndarray, bounds: np.ndarray
+def _normalise_within_tasks(scores: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+    """(score − lowest) / (highest − lowest) over each task's runs, or 0 where they all score the same."""
+    lowest, highest = np.full((2, tasks.max() + 1), np.nan)
+    np.fmin.at(lowest, tasks, np.fmin.reduce(scores, axis=1))
+    np.fmax.at(highest, tasks, np.fmax.reduce(scores, axis=1))
+    spread = highest - lowest
+    scores_differ = spread > statistics.ROUNDING * np.abs(highest)
+    return (scores - lowest[tasks, None]) / np.where(scores_differ, spread, np.inf)[tasks, None]
+
+
+def _sum_by_setting(values: np.ndarray, settings: np.ndarray) -> np.ndarray:
+    """From [configuration, seed] to [setting, seed]."""
+    sums = np.zeros((settings.max() + 1, values.shape[1]))
+    np.add.at(sums, settings, values)
+    return sums
+
+
+def _winners_interval(
+    estimate: float, chosen_scores: np.ndarray, frequencies: np.ndarray, winner_scores: np.ndarray, bounds: np.ndarray
 ) -> tuple[float, float]:
-    """From the scores of the candidates that were chosen, [candidate, seed], how often each was, and the winner's."""
-    if statistics.all_agree(chosen.reshape(1, -1))[0]:
+    """The 95% interval round a cross-validated estimate.
+
+    Args:
+        chosen_scores: of the candidates that won in some split, [candidate, seed].
+        frequencies: the share of the splits that each won, [candidate].
+        winner_scores: of the candidate that wins on all the seeds, [seed].
+        bounds: the least and the most that each one's mean can be, [candidate, 2].
+    """
+    pooled_scores = chosen_scores.reshape(1, -1)
+    if statistics.all_agree(pooled_scores)[0]:
         return np.nan, np.nan
-    _, error, count = statistics.mean_and_error(chosen - winners)
-    from_choosing = shares @ np.nan_to_num(special.stdtrit(count - 1, 0.975) * error) ** 2 / 2
-    if statistics.is_two_valued(chosen).any() and statistics.is_two_valued(chosen.reshape(1, -1))[0]:
-        # As in the other case, the variance doubles if the choice always falls on another than the winner.
-        seeds = np.sum(~np.isnan(winners)) / (1 + shares @ (error > 0))
-        return statistics.binomial_interval(estimate, seeds, np.nanmin(chosen), np.nanmax(chosen))
-    means, low, high = statistics.interval(chosen, bounds=bounds)
-    known = np.isfinite(low)
-    if not known.any():
+    _, difference_error, count = statistics.mean_and_error(chosen_scores - winner_scores)
+    if statistics.is_two_valued(chosen_scores).any() and statistics.is_two_valued(pooled_scores)[0]:
+        # As with the selection term below, the variance doubles if the splits never choose the overall winner.
+        effective_seeds = np.sum(~np.isnan(winner_scores)) / (1 + frequencies @ (difference_error > 0))
+        return statistics.binomial_interval(
+            estimate, effective_seeds, np.nanmin(chosen_scores), np.nanmax(chosen_scores)
+        )
+    means, low, high = statistics.interval(chosen_scores, bounds=bounds)
+    has_interval = np.isfinite(low)
+    if not has_interval.any():
         return np.nan, np.nan
-    below, above = (np.average((end - means)[known] ** 2, weights=shares[known]) for end in (low, high))
-    least, most = statistics.possible_means(chosen, bounds)
+    # Half-widths add in squares, as standard deviations do.
+    squared_below = np.average((low - means)[has_interval] ** 2, weights=frequencies[has_interval])
+    squared_above = np.average((high - means)[has_interval] ** 2, weights=frequencies[has_interval])
+    difference_half_width = np.nan_to_num(special.stdtrit(count - 1, 0.975) * difference_error)
+    selection_term = frequencies @ difference_half_width**2 / 2
+    least, most = statistics.possible_means(chosen_scores, bounds)
     return (
-        max(estimate - np.sqrt(below + from_choosing), np.nanmin(least)),
-        min(estimate + np.sqrt(above + from_choosing), np.nanmax(most)),
+        max(estimate - np.sqrt(squared_below + selection_term), np.nanmin(least)),
+        min(estimate + np.sqrt(squared_above + selection_term), np.nanmax(most)),
     )
 
 
-def _totals_and_counts(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.nan_to_num(scores), ~np.isnan(scores)
+def _block_totals_and_counts(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sum and the number of the scores that are not NaN, each [row, block]."""
+    return _block_sums(np.nan_to_num(scores)), _block_sums(~np.isnan(scores))
 
 
-def _blocks(values: np.ndarray) -> np.ndarray:
-    """Sums over runs of consecutive seeds, [row, block], so that a million seeds cost no more than a few."""
+def _block_sums(values: np.ndarray) -> np.ndarray:
+    """Sums over blocks of consecutive seeds: from [row, seed] to [row, block]."""
     seeds = values.shape[1]
-    blocks = min(seeds, _MOST_BLOCKS)
-    return np.add.reduceat(values, np.arange(blocks) * seeds // blocks, axis=1, dtype=float)
+    blocks = min(seeds, _MOST_SEED_BLOCKS)
+    block_starts = np.arange(blocks) * seeds // blocks
+    return np.add.reduceat(values, block_starts, axis=1, dtype=float)
