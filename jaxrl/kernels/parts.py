@@ -1,4 +1,4 @@
-"""Parts of a step for which a kernel may stand in, where the step as a whole cannot be one."""
+"""Parts of a step that a kernel may replace, where the step as a whole cannot be one kernel."""
 
 import contextlib
 import dataclasses
@@ -14,34 +14,37 @@ Function = Callable[..., Any]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Choice:
-    stand_ins: Mapping[Function, Function]
+class _Replacements:
+    """The function to call in place of each part, and the parts for which that has succeeded so far."""
+
+    by_part: Mapping[Function, Function]
     used: set[Function]
 
 
-# `jit`'s cache sees this context. So a trace made with stand-ins never serves without them, nor the other way round.
-_in_force = jax.make_user_context()
+# This context is part of `jit`'s cache key. So a trace made with replacements is never reused without them, nor the
+# other way round.
+_active_replacements = jax.make_user_context()
 
 
-def replaceable(plain: Function) -> Function:
-    """`plain`, unless a stand-in for it is in force and does not raise `Unsupported`."""
+def replaceable(default: Function) -> Function:
+    """A part: it calls `default`, unless it has an active replacement that does not raise `Unsupported`."""
 
-    @functools.wraps(plain)
+    @functools.wraps(default)
     def part(*arguments: Any) -> Any:
-        choice = _in_force.value
-        if choice is not None and part in choice.stand_ins:
+        replacements = _active_replacements.value
+        if replacements is not None and part in replacements.by_part:
             with contextlib.suppress(Unsupported):
-                result = choice.stand_ins[part](*arguments)
-                choice.used.add(part)
+                result = replacements.by_part[part](*arguments)
+                replacements.used.add(part)
                 return result
-        return plain(*arguments)
+        return default(*arguments)
 
     return part
 
 
 @contextlib.contextmanager
-def replacing(stand_ins: Mapping[Function, Function]) -> Iterator[set[Function]]:
-    """Put these stand-ins in force, and no others. The set gains each part that one is used for."""
-    choice = _Choice(stand_ins, set())
-    with _in_force(choice if stand_ins else None):
-        yield choice.used
+def replacing(by_part: Mapping[Function, Function]) -> Iterator[set[Function]]:
+    """Make these replacements active, and no others. Yields a set that gains each part that is in fact replaced."""
+    replacements = _Replacements(by_part, used=set())
+    with _active_replacements(replacements if by_part else None):
+        yield replacements.used
