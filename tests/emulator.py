@@ -195,7 +195,7 @@ def install(monkeypatch):
 
     monkeypatch.setattr(mosaic_core, "_run_serde_pass", keep)
     monkeypatch.setattr(plgpu, "kernel", kernel)
-    monkeypatch.setattr(intrinsics, "_unbounded", lambda table: table)
+    monkeypatch.setattr(intrinsics, "_hide_from_alias_analysis", lambda table: table)
 
 
 def emulation(main, module):

@@ -11,7 +11,7 @@ from jax import lax
 from jaxrl.core import keys
 from jaxrl.kernels import parts, xla
 from jaxrl.kernels.graph import Unsupported
-from jaxrl.kernels.program import build, ordered
+from jaxrl.kernels.program import build, topological_order
 
 RUNS = 131
 LOOKUP = np.arange(300, dtype=np.float32) ** 0.5
@@ -137,7 +137,7 @@ def test_a_step_on_a_table_does_not_grow_with_it():
         p, *carry = inputs(rows)
         program = build(lambda p, c: (c[0], c[1], WRITES["either of two"](p, *c)), p, (True,), tuple(carry))
         assert not program.rewrites
-        return len(ordered(program.roots))
+        return len(topological_order(program.roots))
 
     assert operations(30) == operations(3000)
 

@@ -1,8 +1,8 @@
-"""Repeating a step in GPU kernels. Each public function is a `program.Repeat`."""
+"""Repeating a step in GPU kernels. Each public function applies a step `count` times, as a `program.Repeat`."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,8 @@ def repeat_whole(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any,
 
 def repeat_in_parts(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
     """`vmap` over the step, with a kernel for each rollout and for each batch's pass through a perceptron."""
-    return _repeat_with({perceptron: tensor_cores.perceptron, rollout: _rollout}, step, params, per_run, carry, count)
+    replacements: dict[parts.Function, parts.Function] = {perceptron: tensor_cores.perceptron, rollout: _rollout}
+    return _repeat_with(replacements, step, params, per_run, carry, count)
 
 
 def repeat_with_rollouts(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
@@ -34,8 +35,9 @@ def repeat_with_rollouts(step: Step, params: Any, per_run: tuple[bool, ...], car
     return _repeat_with({rollout: _rollout}, step, params, per_run, carry, count)
 
 
-def _repeat_with(stand_ins: Mapping[parts.Function, parts.Function], *arguments: Any) -> Any:
-    with parts.replacing(stand_ins) as used:
+def _repeat_with(replacements: Mapping[parts.Function, parts.Function], *arguments: Any) -> Any:
+    """`xla.repeat_vmapped(*arguments)` with kernels in place of some parts, of which at least one must be used."""
+    with parts.replacing(replacements) as used:
         result = xla.repeat_vmapped(*arguments)
     if not used:
         raise Unsupported("no rollout or network that a kernel takes")
@@ -43,7 +45,7 @@ def _repeat_with(stand_ins: Mapping[parts.Function, parts.Function], *arguments:
 
 
 def _rollout(step: RolloutStep, params: Any, states: Any, length: int) -> tuple[Any, Any]:
-    """Stands in for `rollouts.rollout` under the `vmap` over runs."""
+    """Replaces `rollouts.rollout`. Under the `vmap` over runs, the rollouts of all runs become one kernel."""
     if length < _SHORTEST_ROLLOUT:
         raise Unsupported("a short rollout")
 
@@ -53,34 +55,57 @@ def _rollout(step: RolloutStep, params: Any, states: Any, length: int) -> tuple[
             return rollout(step, params, states, length)
 
     @of_one_run.def_vmap
-    def _(runs: int, batched: list[Any], params: Any, states: Any) -> tuple[Any, Any]:
-        result = _rollouts(step, params, tuple(jax.tree.leaves(batched[0])), states, length)
+    def of_all_runs(runs: int, is_batched: list[Any], params: Any, states: Any) -> tuple[Any, Any]:
+        params_are_batched, _ = is_batched
+        result = _rollout_kernel(step, params, tuple(jax.tree.leaves(params_are_batched)), states, length)
         return result, jax.tree.map(lambda _: True, result)
 
     return of_one_run(params, states)
 
 
-def _rollouts(step: RolloutStep, params: Any, per_run: tuple[bool, ...], states: Any, length: int) -> tuple[Any, Any]:
-    """As one kernel, with a lane for each copy of each run. `states` are [run, copy, ...]."""
-    runs, copies = jax.tree.leaves(states)[0].shape[:2]
-    flagged = list(zip(jax.tree.leaves(params), per_run, strict=True))
-    of_lanes = with_leaves(params, [jnp.repeat(leaf, copies, axis=0) if flag else leaf for leaf, flag in flagged])
-    states = jax.tree.map(lambda leaf: leaf.reshape(runs * copies, *leaf.shape[2:]), states)
-    places = jnp.tile(jnp.arange(copies, dtype=jnp.int32), runs)
-    axes = with_leaves(params, [0 if flag else None for flag in per_run])
-    with parts.replacing({}):
-        record = jax.eval_shape(jax.vmap(step, (axes, 0, 0)), of_lanes, states, places)[1]
-    blank = jax.tree.map(lambda leaf: jnp.zeros((runs * copies, length, *leaf.shape[1:]), leaf.dtype), record)
+class _RolloutCarry(NamedTuple):
+    """What one copy keeps between the steps of its rollout."""
 
-    def recording(params: Any, carry: tuple[Any, Array, Array, Any]) -> tuple[Any, Array, Array, Any]:
-        state, time, place, records = carry
-        state, record = step(params, state, place)
-        records = jax.tree.map(lambda rows, row: rows.at[time].set(row, mode="clip"), records, record)
-        return state, time + 1, place + copies, records
+    state: Any
+    time: Array
+    call_number: Array  # time · copies + copy
+    records: Any  # [time, ...]
+
+
+def _rollout_kernel(
+    step: RolloutStep, params: Any, per_run: tuple[bool, ...], states: Any, length: int
+) -> tuple[Any, Any]:
+    """The rollouts of all runs as one kernel, with a lane for each copy of each run.
+
+    Takes `states`, [run, copy, ...]. Gives the last states, and the records, [run, time, copy, ...].
+    """
+    runs, copies = jax.tree.leaves(states)[0].shape[:2]
+    lanes = runs * copies
+    leaves_and_flags = zip(jax.tree.leaves(params), per_run, strict=True)
+    lane_leaves = [jnp.repeat(leaf, copies, axis=0) if flag else leaf for leaf, flag in leaves_and_flags]
+    lane_params = with_leaves(params, lane_leaves)
+    lane_states = jax.tree.map(lambda leaf: leaf.reshape(lanes, *leaf.shape[2:]), states)
+    call_numbers = jnp.tile(jnp.arange(copies, dtype=jnp.int32), runs)
+    param_axes = with_leaves(params, [0 if flag else None for flag in per_run])
+    with parts.replacing({}):
+        _, record_shapes = jax.eval_shape(jax.vmap(step, (param_axes, 0, 0)), lane_params, lane_states, call_numbers)
+    empty_records = jax.tree.map(lambda leaf: jnp.zeros((lanes, length, *leaf.shape[1:]), leaf.dtype), record_shapes)
+
+    def step_and_record(params: Any, carry: _RolloutCarry) -> _RolloutCarry:
+        state, record = step(params, carry.state, carry.call_number)
+        records = jax.tree.map(lambda rows, row: rows.at[carry.time].set(row, mode="clip"), carry.records, record)
+        return _RolloutCarry(state, carry.time + 1, carry.call_number + copies, records)
 
     with parts.replacing({perceptron: warp_perceptron.perceptron}) as used:
         rules = {warp_perceptron.PERCEPTRON: functools.partial(warp_perceptron.expand, copies)}
-        program = build(recording, of_lanes, per_run, (states, jnp.zeros_like(places), places, blank), rules)
-    states, _, _, records = mosaic.run(program, jnp.int32(length), warp_perceptron.TEAM if used else 1)
-    states, records = jax.tree.map(lambda leaf: leaf.reshape(runs, copies, *leaf.shape[1:]), (states, records))
+        first = _RolloutCarry(lane_states, jnp.zeros_like(call_numbers), call_numbers, empty_records)
+        program = build(step_and_record, lane_params, per_run, first, rules)
+    threads_per_lane = warp_perceptron.WARP_SIZE if used else 1
+    last = mosaic.run(program, jnp.int32(length), threads_per_lane)
+
+    def split_lanes(leaf: Array) -> Array:
+        return leaf.reshape(runs, copies, *leaf.shape[1:])
+
+    states = jax.tree.map(split_lanes, last.state)
+    records = jax.tree.map(split_lanes, last.records)
     return states, jax.tree.map(lambda leaf: leaf.swapaxes(1, 2), records)

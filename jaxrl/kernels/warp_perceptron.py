@@ -1,11 +1,13 @@
-"""A perceptron inside a lane program, shared out among a team of threads.
+"""A multilayer perceptron inside a lane program, shared out among the threads of a warp.
 
-One thread would take too long over a network. So each lane gets a whole warp, whose members all run the lane's
-step alike, except that member m computes hidden units m, m + 32, and so on.
+A lane is normally one thread, which would take too long over a network. So each lane gets a whole warp. Its threads
+all run the lane's step alike, except that thread t computes hidden units t, t + 32, and so on.
 """
 
 import functools
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,75 +15,122 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
 
-from jaxrl.kernels.graph import INDEX, Node, Unsupported
+from jaxrl.kernels.graph import INDEX, Node, Range, Unsupported
 from jaxrl.kernels.interpreter import Interpreter
 from jaxrl.kernels.perceptrons import ACTIVATIONS, Layers
 from jaxrl.kernels.values import Invariant, Value
 
-TEAM = 32
-_MOST_INPUTS, _MOST_UNITS, _MOST_OUTPUTS = 64, 128, 32
+WARP_SIZE = 32
+_MOST_INPUTS = 64
+_MOST_UNITS = 128
+_MOST_OUTPUTS = 32
 
-PERCEPTRON = Primitive("team_perceptron")
-PERCEPTRON.def_abstract_eval(lambda inputs, *leaves, activation: leaves[-1])
+# Its operands are one row of inputs, then each layer's weights and biases. Its result is shaped like the last biases.
+PERCEPTRON = Primitive("warp_perceptron")
+PERCEPTRON.def_abstract_eval(lambda inputs, *parameters, activation: parameters[-1])
 
 
 def perceptron(activation: str, layers: Layers, inputs: Array) -> Array:
-    """Stands in for `perceptrons.perceptron` on one row, as an operation that only `expand` can evaluate."""
-    *hidden, outputs = (len(biases) for _, biases in layers)
-    narrow = inputs.size <= _MOST_INPUTS and outputs <= _MOST_OUTPUTS
-    if len(inputs) > 1 or not narrow or any(units % TEAM or units > _MOST_UNITS for units in hidden):
-        raise Unsupported("a network that a team cannot share")
+    """Replaces `perceptrons.perceptron` on a batch of one row, with a primitive that only `expand` can evaluate."""
+    *hidden_sizes, output_size = (len(biases) for _, biases in layers)
+    ends_fit = inputs.size <= _MOST_INPUTS and output_size <= _MOST_OUTPUTS
+    hidden_layers_fit = all(units % WARP_SIZE == 0 and units <= _MOST_UNITS for units in hidden_sizes)
+    if len(inputs) > 1 or not ends_fit or not hidden_layers_fit:
+        raise Unsupported("a network that a warp cannot share")
     return PERCEPTRON.bind(inputs[0], *jax.tree.leaves(layers), activation=activation)[None]
 
 
-def expand(copies: int, interpreter: Interpreter, inputs: Value, *leaves: Any, activation: str) -> np.ndarray:
-    """The outputs as nodes. Each `copies` consecutive lanes have the same weights, which are stored once."""
-    if not all(isinstance(leaf, Invariant) and leaf.per_run for leaf in leaves):
+class _Layer(NamedTuple):
+    """A layer's sizes, and where its weights, [input, unit], and biases, [unit], begin among its run's parameters."""
+
+    inputs: int
+    units: int
+    weights_start: int
+    biases_start: int
+
+
+def _layout(parameters: Sequence[Invariant]) -> list[_Layer]:
+    """The layers, when their weights and biases are flattened and laid end to end."""
+    layers = []
+    start = 0
+    for weights, biases in zip(parameters[::2], parameters[1::2], strict=True):
+        inputs, units = weights.shape
+        biases_start = start + inputs * units
+        layers.append(_Layer(inputs, units, start, biases_start))
+        start = biases_start + math.prod(biases.shape)
+    return layers
+
+
+def expand(copies: int, interpreter: Interpreter, inputs: Value, *operands: Value, activation: str) -> np.ndarray:
+    """The interpreter's rule for `PERCEPTRON`: its outputs as graph nodes, [output].
+
+    Each `copies` consecutive lanes belong to one run. They have the same parameters, which are stored once.
+    """
+    parameters = [operand for operand in operands if isinstance(operand, Invariant) and operand.per_run]
+    if len(parameters) < len(operands):
         raise Unsupported("a network whose weights are not the run's own")
-    memory, graph = interpreter.memory, interpreter.graph
-    lanes = len(leaves[0].array)
-    packed = jnp.concatenate([leaf.array[::copies].reshape(lanes // copies, -1) for leaf in leaves], axis=1)
-    if packed.size >= 2**31:
+    memory = interpreter.memory
+    graph = interpreter.graph
+    add = functools.partial(graph.apply, "add")
+    multiply = functools.partial(graph.apply, "mul")
+
+    lanes = len(parameters[0].array)
+    runs = lanes // copies
+    by_run = jnp.concatenate([parameter.array[::copies].reshape(runs, -1) for parameter in parameters], axis=1)
+    if by_run.size >= 2**31:
         raise Unsupported("more weights than an int32 can number")
-    weights = memory.indexed(Invariant(packed.ravel(), False))
-    own = memory.cells(Invariant(jnp.arange(lanes, dtype=INDEX) // copies * packed.shape[1], True)).item()
-    add, multiply = (functools.partial(graph.apply, op) for op in ("add", "mul"))
-    member = graph.node("member", (), INDEX, within=(0, TEAM - 1))
-    starts = np.cumsum([0, *(np.prod(leaf.shape) for leaf in leaves)]).tolist()
+    dtype = by_run.dtype
+    # One flat table holds the parameters of all runs, and each lane knows where those of its run begin.
+    all_parameters = memory.lazy(Invariant(by_run.ravel(), per_run=False))
+    run_starts = jnp.arange(lanes, dtype=INDEX) // copies * by_run.shape[1]
+    run_start = memory.nodes(Invariant(run_starts, per_run=True)).item()
+    thread = graph.node("thread_in_warp", (), INDEX, bounds=Range(0, WARP_SIZE - 1))
 
-    def entry(leaf: int, varying: Node | int, fixed: int) -> Node:
-        return memory.read(weights, add(add(own, varying), starts[leaf] + fixed))
+    def address(dynamic_offset: Node | int, static_offset: int) -> Node:
+        return add(add(run_start, dynamic_offset), static_offset)
 
-    def activated(sums: list[Node]) -> list[Node]:
-        function = jax.make_jaxpr(ACTIVATIONS[activation])(jax.ShapeDtypeStruct((len(sums),), packed.dtype))
-        return list(memory.cells(interpreter.run(function, [np.array(sums, object)])[0]))
+    def load(dynamic_offset: Node | int, static_offset: int) -> Node:
+        return memory.read(all_parameters, address(dynamic_offset, static_offset))
 
-    def first_layer(unit: int) -> Node:
-        rows, units = leaves[0].shape
+    def activate(sums: list[Node]) -> list[Node]:
+        jaxpr = jax.make_jaxpr(ACTIVATIONS[activation])(jax.ShapeDtypeStruct((len(sums),), dtype))
+        (activations,) = interpreter.run(jaxpr, [np.array(sums, object)])
+        return list(memory.nodes(activations))
+
+    def first_layer_sum(layer: _Layer, first_unit: int) -> Node:
+        """Σᵢ xᵢ · W[i, first_unit + thread]. Every thread has all the inputs."""
         if inputs.shape == ():
-            row = graph.clamp(graph.convert(memory.cells(inputs).item(), INDEX), 0, rows - 1)
-            return entry(0, add(member, multiply(row, units)), unit)
-        values = (graph.convert(value, packed.dtype) for value in memory.cells(inputs))
-        return functools.reduce(
-            add, (multiply(value, entry(0, member, row * units + unit)) for row, value in enumerate(values))
-        )
+            # A scalar input stands for a one-hot vector, so it picks a row of the weights.
+            hot_row = graph.clamp(graph.convert(memory.nodes(inputs).item(), INDEX), 0, layer.inputs - 1)
+            return load(add(thread, multiply(hot_row, layer.units)), layer.weights_start + first_unit)
+        terms = []
+        for row, value in enumerate(memory.nodes(inputs)):
+            weight = load(thread, layer.weights_start + row * layer.units + first_unit)
+            terms.append(multiply(graph.convert(value, dtype), weight))
+        return functools.reduce(add, terms)
 
-    def middle_layer(leaf: int, held: list[Node], unit: int) -> Node:
-        top = add(add(own, member), starts[leaf] + unit)
-        return graph.node("team_dot", (top, *held), packed.dtype, (weights.base, leaves[leaf].shape[1]))
+    def middle_layer_sum(layer: _Layer, first_unit: int, hidden: list[Node]) -> Node:
+        """Σᵢ hᵢ · W[i, first_unit + thread], where each hᵢ is fetched from the thread that computed it."""
+        column_start = address(thread, layer.weights_start + first_unit)
+        return graph.node("warp_dot", (column_start, *hidden), dtype, (all_parameters.base, layer.units))
 
-    def last_layer(held: list[Node], output: int) -> Node:
-        leaf, outputs = len(leaves) - 2, leaves[-1].shape[0]
-        terms = (
-            multiply(value, entry(leaf, multiply(member, outputs), slot * TEAM * outputs + output))
-            for slot, value in enumerate(held)
-        )
-        return add(graph.node("team_sum", (functools.reduce(add, terms),), packed.dtype), entry(leaf + 1, 0, output))
+    def output_unit(layer: _Layer, unit: int, hidden: list[Node]) -> Node:
+        """Σᵢ hᵢ · W[i, unit] + b[unit]. Each thread sums over its hidden units, and the warp adds those sums."""
+        terms = []
+        for slot, value in enumerate(hidden):
+            first_row = slot * WARP_SIZE
+            weight = load(multiply(thread, layer.units), layer.weights_start + first_row * layer.units + unit)
+            terms.append(multiply(value, weight))
+        total = graph.node("warp_sum", (functools.reduce(add, terms),), dtype)
+        return add(total, load(0, layer.biases_start + unit))
 
-    held: list[Node] = []
-    for leaf in range(0, len(leaves) - 2, 2):
-        layer = functools.partial(middle_layer, leaf, held) if leaf else first_layer
-        held = activated(
-            [add(layer(unit), entry(leaf + 1, member, unit)) for unit in range(0, leaves[leaf].shape[1], TEAM)]
-        )
-    return np.array([last_layer(held, output) for output in range(leaves[-1].shape[0])], object)
+    *hidden_layers, output_layer = _layout(parameters)
+    # This thread's activations in the latest layer: those of units thread, thread + 32, and so on.
+    hidden: list[Node] = []
+    for depth, layer in enumerate(hidden_layers):
+        sums = []
+        for first_unit in range(0, layer.units, WARP_SIZE):
+            total = first_layer_sum(layer, first_unit) if depth == 0 else middle_layer_sum(layer, first_unit, hidden)
+            sums.append(add(total, load(thread, layer.biases_start + first_unit)))
+        hidden = activate(sums)
+    return np.array([output_unit(output_layer, unit, hidden) for unit in range(output_layer.units)], object)
