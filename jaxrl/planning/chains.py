@@ -1,4 +1,4 @@
-"""The Markov chain that a policy leaves, and its exact utilities.
+"""The Markov chain that a policy induces in an MDP, and its exact utilities.
 
 At discount 1 a policy may never end. Its utility is then 0 if the loop it stays in pays nothing, ±∞ if the loop
 gains or loses on average, and NaN if rewards of both signs cancel, since their sum then has no limit.
@@ -6,7 +6,7 @@ gains or loses on average, and NaN if rewards of both signs cancel, since their 
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +17,23 @@ from jaxrl.core.arrays import last_sum, weighted_sum
 from jaxrl.core.mdp import MDP
 from jaxrl.core.structs import struct
 
+# A chain of up to this many states is solved as a dense matrix, on the device.
 MOST_DENSE = 32
+# A sum or a maximum of up to this many terms is written out term by term.
 MOST_UNROLLED = 32
+# `occupancy` stops counting once less discounted probability than this remains.
+_NEGLIGIBLE_MASS = 1e-5
 
 
 @struct
 class Backups:
-    """U ↦ reward + Σ weight · U(successor), for each state or for each state and action.
+    """Bellman backups, U ↦ reward + Σ weight · U(successor), for each state or for each state and action.
 
     Attributes:
         successors: [..., outcome].
         weights: probability times discount, 0 where the episode ends, [..., outcome].
-        leak: 1 − Σ weights, summed from its parts so that a small one is exact, [...].
+        leak: 1 − Σ weights, the weight lost to discounting and to the episode's end, [...]. It is summed from its
+            parts and not found by subtraction, so that a small one is exact.
         reward: the expected reward, [...].
     """
 
@@ -39,56 +44,76 @@ class Backups:
 
     @classmethod
     def of(cls, mdp: MDP, discount: Array | float | None = None) -> "Backups":
-        kept = mdp.kept(mdp.discount if discount is None else discount)
-        leak = jnp.where(mdp.available, last_sum(mdp.probabilities * (1 - kept)), 1)
-        return cls(mdp.successors, mdp.probabilities * kept, leak, weighted_sum(mdp.probabilities, mdp.rewards))
+        """The backups of each state and action, under the MDP's own discount unless another is given."""
+        discounts = mdp.kept(mdp.discount if discount is None else discount)
+        leak = jnp.where(mdp.available, last_sum(mdp.probabilities * (1 - discounts)), 1)
+        return cls(mdp.successors, mdp.probabilities * discounts, leak, weighted_sum(mdp.probabilities, mdp.rewards))
 
-    def ahead(self, values: Array) -> Array:
-        return weighted_sum(self.weights, take(values, self.successors))
+    def expected_next(self, values: Array) -> Array:
+        """Σ weight · U(successor), [...], from U, [state]."""
+        return weighted_sum(self.weights, _values_at(values, self.successors))
 
-    def finite_ahead(self) -> Callable[[Array], Array]:
-        """`ahead` for finite values, made once to be called in a loop."""
+    def unrolled_expected_next(self) -> Callable[[Array], Array]:
+        """A faster `expected_next`, for finite values only. Make it once, outside the loop that calls it."""
         if self.weights.shape[-1] > MOST_UNROLLED:
-            return self.ahead
+            return self.expected_next
         # With an array for each outcome, a call is one vectorised pass with no inner loop.
         outcomes = list(zip(jnp.unstack(self.weights, axis=-1), jnp.unstack(self.successors, axis=-1), strict=True))
-        return lambda values: functools.reduce(jnp.add, (weight * take(values, at) for weight, at in outcomes))
+
+        def expected_next(values: Array) -> Array:
+            terms = (weights * _values_at(values, successors) for weights, successors in outcomes)
+            return functools.reduce(jnp.add, terms)
+
+        return expected_next
 
     def __call__(self, values: Array) -> Array:
-        return self.reward + self.ahead(values)
+        return self.reward + self.expected_next(values)
 
     def following(self, policy: Array) -> "Backups":
         """The chain of a policy given as actions, [state], or as probabilities, [state, action]."""
-        inner = len(self.reward) - len(policy)
+        # The policy covers only the states that an agent sees. Any inner states come after those, and take action 0.
+        states = len(self.reward)
+        inner_states = states - len(policy)
         if policy.ndim == 1:
-            policy = jnp.pad(policy, (0, inner))
-            return jax.tree.map(lambda array: array[jnp.arange(len(policy)), policy], self)
-        policy = jnp.concatenate([policy, jnp.tile(jnp.eye(1, policy.shape[1]), (inner, 1))])
+            actions = jnp.pad(policy, (0, inner_states))
+            return jax.tree.map(lambda array: array[jnp.arange(states), actions], self)
+        always_first_action = jnp.eye(1, policy.shape[1])
+        policy = jnp.concatenate([policy, jnp.tile(always_first_action, (inner_states, 1))])
         policy = policy / jnp.sum(policy, axis=1, keepdims=True)
-        successors, weights = (
-            each.reshape(len(policy), -1) for each in (self.successors, policy[..., None] * self.weights)
+        # Each outcome of each action becomes an outcome of the state.
+        weights = policy[..., None] * self.weights
+        return Backups(
+            successors=self.successors.reshape(states, -1),
+            weights=weights.reshape(states, -1),
+            leak=weighted_sum(policy, self.leak),
+            reward=weighted_sum(policy, self.reward),
         )
-        return Backups(successors, weights, weighted_sum(policy, self.leak), weighted_sum(policy, self.reward))
 
 
-def take(values: Array, states: Array) -> Array:
+def _values_at(values: Array, states: Array) -> Array:
+    """values[states], without the checks on the indices."""
     return values.at[states].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def endless_value(total: Array, magnitude: Array) -> Array:
-    """The utility inside a closed loop, from the expected Σ r and Σ |r| of one round of it."""
+def closed_loop_utility(total: Array, magnitude: Array) -> Array:
+    """The utility inside a loop that is never left, from the expected Σ r and Σ |r| of one round of it.
+
+    It takes JAX or NumPy arrays, and gives the same kind.
+    """
     cancels = abs(total) <= np.finfo(total.dtype).eps ** 0.75 * magnitude
     xp = total.__array_namespace__()
-    return xp.where(magnitude == 0, 0, xp.where(cancels, np.nan, xp.where(total > 0, np.inf, -np.inf)))
+    pays_nothing = magnitude == 0
+    infinity = xp.where(total > 0, np.inf, -np.inf)
+    return xp.where(pays_nothing, 0, xp.where(cancels, np.nan, infinity))
 
 
 def utilities(chain: Backups) -> Array:
     """The solution of U = r + W U, [state]: by elimination on the device if small, else by sparse LU on the host."""
     if len(chain.reward) <= MOST_DENSE:
-        return _eliminate(chain.successors, chain.weights, chain.leak, chain.reward)
+        return _dense_utilities(chain.successors, chain.weights, chain.leak, chain.reward)
     from jaxrl.planning.sparse import utilities_on_host
 
-    return utilities_on_host(chain, endless_value)
+    return utilities_on_host(chain.successors, chain.weights, chain.leak, chain.reward, closed_loop_utility)
 
 
 def _batch_last(function: Callable[..., Array]) -> Any:
@@ -96,87 +121,134 @@ def _batch_last(function: Callable[..., Array]) -> Any:
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
-    def _(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
-        full = (
-            array if flag else jnp.broadcast_to(array, (size, *array.shape))
-            for array, flag in zip(arrays, batched, strict=True)
-        )
-        return jnp.moveaxis(wrapped(*(jnp.moveaxis(array, 0, -1) for array in full)), -1, 0), True
+    def _(size: int, is_batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        arguments = []
+        for array, has_batch_axis in zip(arrays, is_batched, strict=True):
+            if not has_batch_axis:
+                array = jnp.broadcast_to(array, (size, *array.shape))
+            arguments.append(jnp.moveaxis(array, 0, -1))
+        return jnp.moveaxis(wrapped(*arguments), -1, 0), True
 
     return wrapped
 
 
-def _dense(successors: Array, weights: Array) -> Array:
-    """W, [state, successor, ...]."""
-    states = lax.broadcasted_iota(successors.dtype, (len(weights), len(weights), *weights.shape[2:]), 1)
-    pairs = zip(jnp.unstack(successors, axis=1), jnp.unstack(weights, axis=1), strict=True)
-    return functools.reduce(jnp.add, (jnp.where(to[:, None] == states, weight[:, None], 0) for to, weight in pairs))
+def _weight_matrix(successors: Array, weights: Array) -> Array:
+    """W, [state, successor, ...], from arrays of [state, outcome, ...]."""
+    states = len(weights)
+    columns = lax.broadcasted_iota(successors.dtype, (states, states, *weights.shape[2:]), 1)
+    outcomes = zip(jnp.unstack(successors, axis=1), jnp.unstack(weights, axis=1), strict=True)
+    terms = (jnp.where(successor[:, None] == columns, weight[:, None], 0) for successor, weight in outcomes)
+    return functools.reduce(jnp.add, terms)
+
+
+class _Elimination(NamedTuple):
+    matrix: Array  # [state, column, ...]
+    pivot_row: Array  # that of the next state to eliminate, [column, ...]
 
 
 @_batch_last
-def _eliminate(successors: Array, weights: Array, leak: Array, reward: Array) -> Array:
-    """Remove the states one by one, rerouting the paths through each (Grassmann, Taksar and Heyman, 1985).
+def _dense_utilities(successors: Array, weights: Array, leak: Array, reward: Array) -> Array:
+    """Eliminate the states one by one, rerouting the paths through each (Grassmann, Taksar and Heyman, 1985).
+
+    The matrix has a row for each state, and the columns [W | leak | r | abs(r)]. Once every state is eliminated, the
+    column of rewards holds the utilities.
 
     Each pivot is a sum of weights and never a difference, so a policy that takes 10¹² steps to end loses no
     accuracy, and a closed loop shows as a pivot of exactly 0.
     """
-    count = len(reward)
-    rows = jnp.concatenate([_dense(successors, weights), jnp.stack([leak, reward, jnp.abs(reward)], axis=1)], axis=1)
-    row_numbers, columns = (lax.broadcasted_iota(jnp.int32, rows.shape, axis) for axis in (0, 1))
+    states = len(reward)
+    leak_column = states
+    reward_column = states + 1
+    magnitude_column = states + 2
+    weight_matrix = _weight_matrix(successors, weights)
+    matrix = jnp.concatenate([weight_matrix, jnp.stack([leak, reward, jnp.abs(reward)], axis=1)], axis=1)
+    rows = lax.broadcasted_iota(jnp.int32, matrix.shape, 0)
+    columns = lax.broadcasted_iota(jnp.int32, matrix.shape, 1)
 
-    def exits_of(state: Array | int, rows: Array) -> Array:
-        """Where the paths from a state lead once they leave it for good."""
-        row = jnp.where(columns[0] == state, 0, rows[state])
-        pivot, forever = functools.reduce(jnp.add, row[: count + 1])[None], endless_value(row[-2], row[-1])[None]
-        closed = jnp.where(
-            columns[0] <= count, columns[0] == count, jnp.where(columns[0] == count + 1, forever, abs(forever))
+    def pivot_row_of(state: Array | int, matrix: Array) -> Array:
+        """The state's row without its self-loop: where its paths lead once they leave it, and what they earn first."""
+        row = jnp.where(columns[0] == state, 0, matrix[state])
+        pivot = functools.reduce(jnp.add, row[: leak_column + 1])[None]
+        loop_utility = closed_loop_utility(row[reward_column], row[magnitude_column])[None]
+        # A state that is never left is treated as one that ends at once and pays the loop's utility.
+        closed_loop_row = jnp.where(
+            columns[0] <= leak_column,
+            columns[0] == leak_column,
+            jnp.where(columns[0] == reward_column, loop_utility, abs(loop_utility)),
         )
-        return jnp.where(pivot == 0, closed, row / pivot)
+        return jnp.where(pivot == 0, closed_loop_row, row / pivot)
 
-    def remove(state: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows, row, through = carry[0], carry[1][None], carry[0][:, state, None]
-        rerouted = jnp.where(columns == state, 0, rows) + jnp.where(through > 0, through * row, 0)
-        rows = jnp.where(row_numbers == state, row, rerouted)
-        # The row is carried into the next round, or XLA would work it out again for every entry that uses it.
-        return rows, exits_of(state + 1, rows)
+    def eliminate(state: Array, last: _Elimination) -> _Elimination:
+        pivot_row = last.pivot_row[None]
+        weights_into_state = last.matrix[:, state, None]
+        direct_paths = jnp.where(columns == state, 0, last.matrix)
+        # The `where` keeps 0 · ∞ out of the rows that never reach the state.
+        matrix = direct_paths + jnp.where(weights_into_state > 0, weights_into_state * pivot_row, 0)
+        matrix = jnp.where(rows == state, pivot_row, matrix)
+        # The pivot row is carried into the next round, or XLA would work it out again for every entry that uses it.
+        return _Elimination(matrix, pivot_row_of(state + 1, matrix))
 
-    return lax.fori_loop(0, count, remove, (rows, exits_of(0, rows)))[0][:, -2]
+    last = lax.fori_loop(0, states, eliminate, _Elimination(matrix, pivot_row_of(0, matrix)))
+    return last.matrix[:, reward_column]
 
 
 @_batch_last
-def _visits(successors: Array, weights: Array, start: Array) -> Array:
+def _dense_occupancy(successors: Array, weights: Array, start: Array) -> Array:
     """Gauss–Jordan elimination of (I − Wᵀ) d = start, which needs no pivoting."""
-    rows = jnp.concatenate([-_dense(successors, weights).swapaxes(0, 1), start[:, None]], axis=1)
-    row_numbers, columns = (lax.broadcasted_iota(jnp.int32, rows.shape, axis) for axis in (0, 1))
+    matrix = jnp.concatenate([-_weight_matrix(successors, weights).swapaxes(0, 1), start[:, None]], axis=1)
+    rows = lax.broadcasted_iota(jnp.int32, matrix.shape, 0)
+    columns = lax.broadcasted_iota(jnp.int32, matrix.shape, 1)
+    identity = rows == columns
 
-    def clear(state: Array, rows: Array) -> Array:
-        row = (rows[state] / rows[state, state][None])[None]
-        return jnp.where(row_numbers == state, row, rows - rows[:, state, None] * row)
+    def eliminate(state: Array, matrix: Array) -> Array:
+        pivot_row = (matrix[state] / matrix[state, state][None])[None]
+        return jnp.where(rows == state, pivot_row, matrix - matrix[:, state, None] * pivot_row)
 
-    return lax.fori_loop(0, len(start), clear, rows + (row_numbers == columns))[:, -1]
+    return lax.fori_loop(0, len(start), eliminate, matrix + identity)[:, -1]
+
+
+class _Reached(NamedTuple):
+    """The states reached before and after the latest step, each [state]."""
+
+    before: Array
+    after: Array
 
 
 def reachable(chain: Backups, start: Array) -> Array:
-    """The states with a path of positive weight from `start`, both [state]."""
-    successors, weights = (each.reshape(len(start), -1) for each in (chain.successors, chain.weights))
+    """The states with a path of positive weight from `start`. Both are flags, [state]."""
+    successors = chain.successors.reshape(len(start), -1)
+    weights = chain.weights.reshape(len(start), -1)
 
-    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        _, seen = state
-        return seen, seen.at[successors].max(seen[:, None] & (weights > 0))
+    def is_growing(reached: _Reached) -> Array:
+        return jnp.any(reached.before != reached.after)
 
-    return lax.while_loop(lambda state: jnp.any(state[0] != state[1]), spread, (jnp.zeros_like(start), start))[1]
+    def add_successors(reached: _Reached) -> _Reached:
+        so_far = reached.after
+        return _Reached(so_far, so_far.at[successors].max(so_far[:, None] & (weights > 0)))
+
+    return lax.while_loop(is_growing, add_successors, _Reached(jnp.zeros_like(start), start)).after
+
+
+class _Visits(NamedTuple):
+    current: Array  # the discounted probability of being in each state at this time step, [state]
+    total: Array  # its sum over all earlier time steps, [state]
 
 
 def occupancy(chain: Backups, start: Array) -> Array:
-    """The discounted visits to each state, d = start + Wᵀ d, counting from t = 0. The chain must leak."""
+    """The discounted visits to each state, d = start + Wᵀ d, counting from t = 0.
+
+    The sum must converge: the chain must be discounted, or sure to end.
+    """
     if len(start) <= MOST_DENSE:
-        return _visits(chain.successors, chain.weights, start)
+        return _dense_occupancy(chain.successors, chain.weights, start)
 
-    def advance(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        present, total = state
-        later = (
-            jnp.zeros_like(present).at[chain.successors].add(present[:, None] * chain.weights, mode="promise_in_bounds")
-        )
-        return later, total + present
+    def unfinished(visits: _Visits) -> Array:
+        return visits.current.sum() > _NEGLIGIBLE_MASS
 
-    return lax.while_loop(lambda state: state[0].sum() > 1e-5, advance, (start, jnp.zeros_like(start)))[1]
+    def advance(visits: _Visits) -> _Visits:
+        zeros = jnp.zeros_like(visits.current)
+        flows = visits.current[:, None] * chain.weights
+        arrivals = zeros.at[chain.successors].add(flows, mode="promise_in_bounds")
+        return _Visits(arrivals, visits.total + visits.current)
+
+    return lax.while_loop(unfinished, advance, _Visits(start, jnp.zeros_like(start))).total

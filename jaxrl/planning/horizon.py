@@ -12,10 +12,12 @@ from jaxrl.planning import chains
 from jaxrl.planning.chains import Backups
 from jaxrl.planning.iteration import bellman_operator
 
+# Relative to the largest return.
 _TOLERANCE = 1e-10
 _STEPS_BETWEEN_CHECKS = 16
-# Under a longer limit, it pays to find the states that play no part.
+# Under a longer time limit, it pays to leave out the states that the policy never reaches, which may converge slowly.
 LONG_LIMIT = 10_000
+# `return_bounds` extrapolates after this many sweeps.
 _MOST_SWEEPS = 1000
 
 
@@ -23,81 +25,95 @@ class _Progress(NamedTuple):
     steps: Array
     totals: Array  # the expected sum of the first `steps` rewards, [state]
     increment: Array  # what the last of those steps added, [state]
-    settled: Array
+    converged: Array  # whether every later step will add the same
 
 
-def _start(totals: Array) -> _Progress:
-    return _Progress(jnp.zeros((), jnp.int32), totals, totals, jnp.zeros((), bool))
+def _no_progress(zeros: Array) -> _Progress:
+    return _Progress(jnp.zeros((), jnp.int32), zeros, zeros, jnp.zeros((), bool))
 
 
-def _totals(rewards: Array, ahead: Callable[[Array], Array], limit: Array) -> Array:
-    """V after `limit` rounds of V ← rewards + ahead(V), from 0, where `ahead` is linear and enlarges nothing.
+def _finite_horizon_values(rewards: Array, expected_next: Callable[[Array], Array], limit: Array) -> Array:
+    """V, [state], after `limit` rounds of V ← rewards + expected_next(V), from 0.
 
-    If one more round would change the increment by at most δ, then repeating it for the n rounds that remain is off
-    by at most δ n². So the work ends early once episodes have ended or the chain has mixed.
+    `expected_next` must be linear and a non-expansion. Then if one more round would change the increment by at most
+    δ, repeating that increment for the n rounds that remain is off by at most δ n². So the work ends early once
+    episodes have ended or the chain has mixed.
     """
 
     def advance(last: _Progress) -> _Progress:
         count = jnp.minimum(_STEPS_BETWEEN_CHECKS, limit - last.steps).astype(jnp.int32)
-        before = lax.fori_loop(1, count, lambda _, totals: rewards + ahead(totals), last.totals)
-        totals = rewards + ahead(before)
+        before = lax.fori_loop(1, count, lambda _, totals: rewards + expected_next(totals), last.totals)
+        totals = rewards + expected_next(before)
         increment = totals - before
-        size = jnp.max(jnp.abs(totals))
+        scale = jnp.max(jnp.abs(totals))
         remaining = (limit - last.steps - count).astype(totals.dtype)
-        is_steady = jnp.max(jnp.abs(ahead(increment) - increment)) * remaining**2 <= _TOLERANCE * size
-        is_rounding = jnp.max(jnp.abs(increment)) <= 4 * jnp.finfo(totals.dtype).eps * size
+        is_steady = jnp.max(jnp.abs(expected_next(increment) - increment)) * remaining**2 <= _TOLERANCE * scale
+        # An increment that is only rounding error must not be multiplied by the rounds that remain.
+        is_rounding = jnp.max(jnp.abs(increment)) <= 4 * jnp.finfo(totals.dtype).eps * scale
         return _Progress(last.steps + count, totals, jnp.where(is_rounding, 0, increment), is_steady | is_rounding)
 
-    last = lax.while_loop(lambda last: (last.steps < limit) & ~last.settled, advance, _start(jnp.zeros_like(rewards)))
+    def unfinished(last: _Progress) -> Array:
+        return (last.steps < limit) & ~last.converged
+
+    last = lax.while_loop(unfinished, advance, _no_progress(jnp.zeros_like(rewards)))
     return last.totals + (limit - last.steps) * last.increment
 
 
 def expected_return(mdp: MDP, policy: Array, limit: Array, may_be_long: bool) -> Array:
     """The expected sum of the rewards of an episode that is cut short after `limit` steps.
 
-    `policy` is actions, [state], or their probabilities, [state, action]. If the limit is known not to pass
-    `LONG_LIMIT`, there is less to compile.
+    `policy` is actions, [state], or their probabilities, [state, action]. `may_be_long` is false if the limit is known
+    not to pass `LONG_LIMIT`, and there is then less to compile.
     """
     backups = Backups.of(mdp, 1.0)
     chain = backups.following(policy)
-    counted = jnp.ones(len(mdp.start), bool)
+    is_counted = jnp.ones(len(mdp.start), bool)
     if may_be_long:
         is_long = limit > LONG_LIMIT
-        counted = chains.reachable(chain, (mdp.start > 0) & is_long) | ~is_long
-    rewards = jnp.where(counted, chain.reward, 0)
+        is_counted = chains.reachable(chain, (mdp.start > 0) & is_long) | ~is_long
+    rewards = jnp.where(is_counted, chain.reward, 0)
 
-    def through(kept: Array | bool) -> Callable[[Array], Array]:
-        """V ↦ Σ P(s′ | s) V(s′) over the transitions that are kept."""
-        weights = jnp.where(kept & counted[:, None, None], backups.weights, 0)
-        return dataclasses.replace(backups, weights=weights).following(policy).finite_ahead()
+    def expectation_over(transitions: Array | bool) -> Callable[[Array], Array]:
+        """V ↦ Σ P(s′ | s) V(s′), over only the flagged transitions, [state, action, outcome]."""
+        weights = jnp.where(transitions & is_counted[:, None, None], backups.weights, 0)
+        return dataclasses.replace(backups, weights=weights).following(policy).unrolled_expected_next()
 
     if mdp.instant is None:
-        return mdp.start_value(_totals(rewards, through(True), limit))
+        return mdp.start_value(_finite_horizon_values(rewards, expectation_over(True), limit))
     instant = mdp.instant
 
-    def totals_in_time(rewards: Array, kept: Array | bool) -> Array:
-        at_once = through(kept & instant)
-        later = through(kept & ~instant)
+    def values_within_limit(rewards: Array, transitions: Array | bool) -> Array:
+        """As `_finite_horizon_values` over the flagged transitions, of which the instant ones use up no time."""
+        after_instant = expectation_over(transitions & instant)
+        after_timed = expectation_over(transitions & ~instant)
 
-        def with_instant_moves(values: Array) -> Array:
-            return lax.fori_loop(0, mdp.depth, lambda _, found: values + at_once(found), values)
+        def add_instant_moves(values: Array) -> Array:
+            """`values`, summed along the at most `mdp.depth` instant transitions that follow each state."""
+            return lax.fori_loop(0, mdp.depth, lambda _, total: values + after_instant(total), values)
 
-        return _totals(with_instant_moves(rewards), lambda values: with_instant_moves(later(values)), limit)
+        def expected_next(values: Array) -> Array:
+            return add_instant_moves(after_timed(values))
 
-    # The limit is applied only at states that the agent sees. So a step that begins in time counts in full.
-    is_seen = jnp.arange(len(rewards)) < len(policy)
-    step_rewards = totals_in_time(rewards, mdp.successors >= len(policy))
-    return mdp.start_value(totals_in_time(jnp.where(is_seen, step_rewards, 0), True))
+        return _finite_horizon_values(add_instant_moves(rewards), expected_next, limit)
+
+    # The limit is applied only at states that the agent sees, so an agent's step that begins in time counts in full.
+    # All that it earns on its way through inner states is therefore credited to the state where it begins.
+    visible_states = len(policy)
+    is_visible = jnp.arange(len(rewards)) < visible_states
+    enters_inner_state = mdp.successors >= visible_states
+    step_rewards = values_within_limit(rewards, enters_inner_state)
+    return mdp.start_value(values_within_limit(jnp.where(is_visible, step_rewards, 0), True))
 
 
 def return_bounds(mdp: MDP, limit: Array) -> Array:
-    """No policy's expected return is below the first of these two numbers or above the second."""
+    """[lower, upper]: every policy's expected return within `limit` steps lies between them."""
     if mdp.instant is not None:
         return jnp.array([-jnp.inf, jnp.inf])
 
-    def extreme(sign: Array) -> Array:
-        signed = dataclasses.replace(mdp, rewards=sign * mdp.rewards)
-        operator = bellman_operator(signed, Backups.of(signed, 1.0))
+    def bound(sign: Array) -> Array:
+        """The upper bound for a sign of 1, and the lower for −1, by value iteration on sign · reward."""
+        signed_mdp = dataclasses.replace(mdp, rewards=sign * mdp.rewards)
+        operator = bellman_operator(signed_mdp, Backups.of(signed_mdp, 1.0))
 
         def sweep(last: _Progress) -> _Progress:
             totals = operator(last.totals)
@@ -106,10 +122,10 @@ def return_bounds(mdp: MDP, limit: Array) -> Array:
             return _Progress(last.steps + 1, totals, increment, is_steady)
 
         def unfinished(last: _Progress) -> Array:
-            return (last.steps < jnp.minimum(limit, _MOST_SWEEPS)) & ~last.settled
+            return (last.steps < jnp.minimum(limit, _MOST_SWEEPS)) & ~last.converged
 
-        last = lax.while_loop(unfinished, sweep, _start(jnp.zeros(len(mdp.start))))
+        last = lax.while_loop(unfinished, sweep, _no_progress(jnp.zeros(len(mdp.start))))
         # No later sweep can add more to any state than the last one added to some state.
         return sign * (mdp.start_value(last.totals) + (limit - last.steps) * jnp.max(last.increment, initial=0))
 
-    return lax.map(extreme, jnp.array([-1.0, 1.0]))
+    return lax.map(bound, jnp.array([-1.0, 1.0]))
