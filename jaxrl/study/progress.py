@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-_QUIET_SECONDS, _REFRESH_SECONDS = 0.7, 0.25
+# Work that ends sooner than this shows no bar.
+_DELAY_SECONDS = 0.7
+_REFRESH_SECONDS = 0.25
 
 
 @contextlib.contextmanager
-def _in_terminal(progress: Progress, runs: int) -> Iterator[Callable[[], None]]:
+def _terminal_display(progress: Progress) -> Iterator[Callable[[], None]]:
+    """Gives a function that draws the bar, and removes the bar at the end."""
+
     def draw() -> None:
         progress.start()
         progress.refresh()
@@ -24,40 +28,45 @@ def _in_terminal(progress: Progress, runs: int) -> Iterator[Callable[[], None]]:
 
 
 @contextlib.contextmanager
-def _in_notebook(progress: Progress, runs: int) -> Iterator[Callable[[], None]]:
-    """Rich would need ipywidgets here."""
+def _notebook_display(progress: Progress, runs: int) -> Iterator[Callable[[], None]]:
+    """The same with an HTML element, because Rich's own bar needs ipywidgets in a notebook."""
     from IPython.display import HTML, display
 
     handle = display(HTML(""), display_id=True)
+
+    def draw() -> None:
+        share_done = progress.tasks[0].completed / runs
+        handle.update(HTML(f'{runs:,} runs <progress value="{share_done}"></progress>'))
+
     try:
-        yield lambda: handle.update(
-            HTML(f'{runs:,} runs <progress value="{progress.tasks[0].completed / runs}"></progress>')
-        )
+        yield draw
     finally:
         handle.update(HTML(""))
 
 
 @contextlib.contextmanager
 def bar(runs: int, wanted: bool) -> Iterator[Callable[[float], None]]:
-    """Gives a function to tell of each piece of work done, in runs. It draws only in a terminal or a notebook."""
+    """Gives a function that advances the bar by a number of runs. It draws only in a terminal or a notebook."""
     console = Console(stderr=True)
     if not (wanted and (console.is_terminal or console.is_jupyter)):
         yield lambda done: None
         return
     columns = f"{runs:,} runs", BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     progress = Progress(*columns, console=console, transient=True, redirect_stdout=False, auto_refresh=False)
-    task, ended = progress.add_task("", total=runs), threading.Event()
+    task_id = progress.add_task("", total=runs)
+    work_ended = threading.Event()
 
     def keep_drawing(draw: Callable[[], None]) -> None:
-        ended.wait(_QUIET_SECONDS)
-        while not ended.wait(_REFRESH_SECONDS):
+        work_ended.wait(_DELAY_SECONDS)
+        while not work_ended.wait(_REFRESH_SECONDS):
             draw()
 
-    with (_in_notebook if console.is_jupyter else _in_terminal)(progress, runs) as draw:
-        painter = threading.Thread(target=keep_drawing, args=(draw,))
-        painter.start()
+    display = _notebook_display(progress, runs) if console.is_jupyter else _terminal_display(progress)
+    with display as draw:
+        drawing_thread = threading.Thread(target=keep_drawing, args=(draw,))
+        drawing_thread.start()
         try:
-            yield lambda done: progress.advance(task, done)
+            yield lambda done: progress.advance(task_id, done)
         finally:
-            ended.set()
-            painter.join()
+            work_ended.set()
+            drawing_thread.join()

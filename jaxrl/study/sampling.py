@@ -24,17 +24,24 @@ class Range:
     whole: bool = False
 
     def __post_init__(self) -> None:
-        low, high = fields.Number().accept("low", self.low), fields.Number().accept("high", self.high)
+        low = fields.Number().accept("low", self.low)
+        high = fields.Number().accept("high", self.high)
         fields.Flag().accept("log", self.log)
         if fields.Flag().accept("whole", self.whole) and (low % 1 or high % 1):
             raise InputError(f"A range of whole numbers needs whole ends, not {low:g} and {high:g}.")
         if low > high or (self.log and low <= 0):
             raise InputError(f"A range needs low ≤ high, and a log range needs low > 0, not {low:g} to {high:g}.")
 
-    def at(self, share: float) -> float:
-        high = self.high + self.whole
-        value = self.low * (high / self.low) ** share if self.log else self.low + share * (high - self.low)
-        return math.floor(value) if self.whole else min(max(float(f"{value:.6g}"), self.low), self.high)
+    def quantile(self, probability: float) -> float:
+        """The value with this share of the range below it, for a share in [0, 1)."""
+        low = self.low
+        # Whole numbers are rounded down, so `high` needs an interval above it to be as likely as the others.
+        high = self.high + 1 if self.whole else self.high
+        value = low * (high / low) ** probability if self.log else low + probability * (high - low)
+        if self.whole:
+            return math.floor(value)
+        rounded = float(f"{value:.6g}")  # Short enough to read in a table, and to type again.
+        return min(max(rounded, self.low), self.high)
 
 
 def grid(axes: Mapping[str, Any]) -> SearchSpace:
@@ -44,11 +51,10 @@ def grid(axes: Mapping[str, Any]) -> SearchSpace:
 
 def paired(columns: Mapping[str, Any]) -> SearchSpace:
     """The first value of each field, then the second of each, and so on."""
-    values = {name: listed(name, each) for name, each in columns.items()}
-    if len({len(each) for each in values.values()}) != 1:
-        raise InputError(
-            f"Paired fields need equally many values, not { {name: len(each) for name, each in values.items()} }."
-        )
+    values = {name: listed(name, column) for name, column in columns.items()}
+    lengths = {name: len(column) for name, column in values.items()}
+    if len(set(lengths.values())) != 1:
+        raise InputError(f"Paired fields need equally many values, not {lengths}.")
     return SearchSpace((Axis("_and_".join(values), values),))
 
 
@@ -56,21 +62,22 @@ def sample(ranges: Mapping[str, Any], count: int, method: str = "sobol", seed: i
     """`count` points, by "sobol" or "random". Each field has a `Range`, or a list of values to choose from."""
     from scipy.stats import qmc
 
-    count, method = (
-        count_of("count", count, MOST_CONFIGURATIONS),
-        fields.OneOf(("sobol", "random")).accept("method", method),
-    )
+    count = count_of("count", count, MOST_CONFIGURATIONS)
+    method = fields.OneOf(("sobol", "random")).accept("method", method)
     if not ranges:
         raise InputError("A sample needs at least one field.")
     rng = np.random.default_rng(fields.Number(0, whole=True).accept("seed", seed))
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # Sobol points are best balanced in powers of 2, and still good otherwise.
-        points = (
-            qmc.Sobol(len(ranges), rng=rng).random(count) if method == "sobol" else rng.random((count, len(ranges)))
-        )
-    columns = {}
-    for (name, given), shares in zip(ranges.items(), points.T.tolist(), strict=True):
-        options = [] if isinstance(given, Range) else listed(name, given)
-        columns[name] = [options[int(share * len(options))] if options else given.at(share) for share in shares]
+    if method == "sobol":
+        # SciPy warns unless the count is a power of 2. Sobol points are best balanced then, and still good otherwise.
+        with warnings.catch_warnings(action="ignore"):
+            points = qmc.Sobol(len(ranges), rng=rng).random(count)
+    else:
+        points = rng.random((count, len(ranges)))
+    columns: dict[str, list[Any]] = {}
+    for (name, domain), coordinates in zip(ranges.items(), points.T.tolist(), strict=True):
+        if isinstance(domain, Range):
+            columns[name] = [domain.quantile(coordinate) for coordinate in coordinates]
+        else:
+            options = listed(name, domain)
+            columns[name] = [options[int(coordinate * len(options))] for coordinate in coordinates]
     return SearchSpace((Axis("sample", columns),))
