@@ -1,6 +1,10 @@
-"""Gymnasium environments that publish their transitions."""
+"""Gymnasium environments that publish their transitions.
+
+Those have a table `P`, in which `P[state][action]` lists outcomes as (probability, next state, reward, terminated).
+"""
 
 import copy
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -8,10 +12,10 @@ import numpy as np
 from jaxrl.core.errors import InputError, missing_extra
 from jaxrl.envs.tabular import Tabular
 
-_USUAL_LIMIT = 1000
+_DEFAULT_TIME_LIMIT = 1000
 _STEPS_COMPARED = 2000
-# These change nothing that an agent meets.
-_HARMLESS = {
+# These change no observation, reward or ending.
+_HARMLESS_WRAPPERS = {
     "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection",
     "HumanRendering",
 }  # fmt: skip
@@ -24,72 +28,98 @@ def convert(source: Any, **options: Any) -> Tabular:
     if options and not isinstance(source, str):
         raise InputError(f"{', '.join(options)} can go only with an ID. This environment has already been made.")
     try:
-        made = gymnasium.make(source, **options) if isinstance(source, str) else source
+        env = gymnasium.make(source, **options) if isinstance(source, str) else source
     except (gymnasium.error.Error, TypeError, KeyError) as error:
         raise InputError(f"Gymnasium cannot make {source}: {error}") from None
-    inner: Any = made.unwrapped
-    has_table = hasattr(inner, "P") and hasattr(inner, "initial_state_distrib")
-    if not has_table or getattr(inner, "fickle_passenger", False):
+    unwrapped: Any = env.unwrapped
+    has_table = hasattr(unwrapped, "P") and hasattr(unwrapped, "initial_state_distrib")
+    # Taxi's fickle passenger changes destination in step(), which P does not show.
+    if not has_table or getattr(unwrapped, "fickle_passenger", False):
         raise InputError(
             f"{source} has no table of all its transitions (P and initial_state_distrib), and its Python code cannot "
             "be jitted. Use cartpole, gymnax:ID for a JAX port, or write it in JAX and give module:Name."
         )
-    time_limit = _time_limit(made, gymnasium)
-    _check_follows_its_table(inner)
-    rows = [
-        (state, action, after, probability, reward, ended)
-        for state, by_action in inner.P.items()
-        # Gymnasium writes a terminal state as one that leads to itself for nothing.
-        if any(tuple(outcome[1:]) != (state, 0, True) for outcomes in by_action.values() for outcome in outcomes)
-        for action, outcomes in by_action.items()
-        for probability, after, reward, ended in outcomes
-    ]
+    time_limit = _time_limit(env, gymnasium)
+    _check_numbering(unwrapped)
+    _refuse_overridden_methods(unwrapped)
+    _check_steps_match_table(unwrapped)
+    rows = []
+    for state, outcomes_by_action in unwrapped.P.items():
+        if _is_terminal(state, outcomes_by_action):
+            continue
+        for action, outcomes in outcomes_by_action.items():
+            for probability, next_state, reward, terminated in outcomes:
+                rows.append((state, action, next_state, probability, reward, terminated))
     return Tabular.from_rows(
         *zip(*rows, strict=True),
-        states=inner.observation_space.n,
-        actions=inner.action_space.n,
-        start_probabilities=inner.initial_state_distrib,
+        states=unwrapped.observation_space.n,
+        actions=unwrapped.action_space.n,
+        start_probabilities=unwrapped.initial_state_distrib,
         time_limit=time_limit,
     )
 
 
-def _time_limit(made: Any, gymnasium: Any) -> int:
-    """The shortest of the wrappers' limits. The table knows nothing of any other wrapper, so one is refused."""
+def _is_terminal(state: int, outcomes_by_action: dict[int, list[tuple[float, int, float, bool]]]) -> bool:
+    """Gymnasium writes a terminal state as one in which every action stays there, pays nothing and terminates."""
+    return all(
+        next_state == state and reward == 0 and terminated
+        for outcomes in outcomes_by_action.values()
+        for _, next_state, reward, terminated in outcomes
+    )
+
+
+def _time_limit(env: Any, gymnasium: ModuleType) -> int:
+    """The shortest of the wrappers' limits. A wrapper that may change anything else is refused, as P leaves it out."""
     limits = []
-    while isinstance(made, gymnasium.Wrapper):
-        kind = type(made)
-        if kind is gymnasium.wrappers.TimeLimit:
-            limits.append(made._max_episode_steps)
-        elif not (kind.__name__ in _HARMLESS and kind.__module__.startswith("gymnasium.")):
+    while isinstance(env, gymnasium.Wrapper):
+        wrapper = type(env)
+        if wrapper is gymnasium.wrappers.TimeLimit:
+            limits.append(env._max_episode_steps)
+        elif not (wrapper.__name__ in _HARMLESS_WRAPPERS and wrapper.__module__.startswith("gymnasium.")):
             raise InputError(
-                f"The table of transitions leaves out what the wrapper {kind.__name__} does. "
+                f"The table of transitions leaves out what the wrapper {wrapper.__name__} does. "
                 "Give the environment without it, and make the same change in its P."
             )
-        made = made.env
-    return min(limits, default=_USUAL_LIMIT)
+        env = env.env
+    return min(limits, default=_DEFAULT_TIME_LIMIT)
 
 
-def _check_follows_its_table(inner: Any) -> None:
-    name = type(inner).__name__
-    if inner.observation_space.start or inner.action_space.start:
-        raise InputError(f"The states and the actions of {name} must be numbered from 0.")
+def _check_numbering(env: Any) -> None:
+    if env.observation_space.start or env.action_space.start:
+        raise InputError(f"The states and the actions of {type(env).__name__} must be numbered from 0.")
+
+
+def _refuse_overridden_methods(env: Any) -> None:
+    """A subclass of one of Gymnasium's environments inherits its P, which does not show what an override changes."""
+    name = type(env).__name__
     for method in "step", "reset":
-        owners = [kind for kind in type(inner).__mro__ if method in vars(kind)]
-        replaced = method in vars(inner) or not owners[0].__module__.startswith("gymnasium.")
-        if replaced and any(kind.__module__.startswith("gymnasium.envs.") for kind in owners):
+        defining_classes = [cls for cls in type(env).__mro__ if method in vars(cls)]
+        is_overridden = method in vars(env) or not defining_classes[0].__module__.startswith("gymnasium.")
+        if is_overridden and any(cls.__module__.startswith("gymnasium.envs.") for cls in defining_classes):
             raise InputError(f"{name} has a {method}() of its own, which its table of transitions may leave out.")
-    # A copy, so that the user's own is left where it was.
-    played, rng, ended = copy.copy(inner), np.random.default_rng(0), True
-    played.render_mode, played.np_random = None, rng
+
+
+def _check_steps_match_table(env: Any) -> None:
+    """Take random actions, and refuse any start or step that the table says is impossible."""
+    name = type(env).__name__
+    rng = np.random.default_rng(0)
+    # A copy, so that the user's environment stays in the state that it was in.
+    env_copy = copy.copy(env)
+    env_copy.render_mode = None
+    env_copy.np_random = rng
+    terminated = True
     for _ in range(_STEPS_COMPARED):
-        if ended:
-            state = played.reset()[0]
-            if not inner.initial_state_distrib[state] > 0:
+        if terminated:
+            state = env_copy.reset()[0]
+            if not env.initial_state_distrib[state] > 0:
                 raise InputError(f"{name} began in state {state}, which its initial_state_distrib rules out.")
-        action = int(rng.choice(list(inner.P[state])))
-        after, reward, terminated, truncated, _ = played.step(action)
-        listed = [tuple(outcome[1:]) for outcome in inner.P[state][action] if outcome[0] > 0]
-        if truncated or (after, reward, terminated) not in listed:
-            move = "cut an episode short" if truncated else f"went from {state} by {action} to {after} for {reward}"
-            raise InputError(f"{name} {move}, which its table P does not say.")
-        state, ended = after, terminated
+        action = int(rng.choice(list(env.P[state])))
+        next_state, reward, terminated, truncated, _ = env_copy.step(action)
+        if truncated:
+            raise InputError(f"{name} cut an episode short, which its table P does not say.")
+        possible = [tuple(outcome) for probability, *outcome in env.P[state][action] if probability > 0]
+        if (next_state, reward, terminated) not in possible:
+            raise InputError(
+                f"{name} went from {state} by {action} to {next_state} for {reward}, which its table P does not say."
+            )
+        state = next_state

@@ -17,28 +17,31 @@ from jaxrl.engine.policy import Policy
 from jaxrl.planning import Solution
 from jaxrl.planning.candidates import Candidates
 from jaxrl.study.overview import held_out_returns, overview
+from jaxrl.study.run import Run
 from jaxrl.study.space import SearchSpace
 from jaxrl.study.study import Study
 
 Columns = Mapping[str, Sequence[Any]]
 _UNLIMITED_WIDTH = 10_000
+_MOST_CHANGES_LISTED = 4
 
 
-def _plain(value: Any) -> Any:
+def _as_json_types(value: Any) -> Any:
     """JSON's types, with null for what is not finite."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: _as_json_types(item) for name, item in value.items()}
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return list(map(_as_json_types, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
+    """Print a table, or a JSON object for each row. Turn `wrap` off for numbers, which mislead if broken in two."""
     rows = list(zip(*columns.values(), strict=True))
     if as_json:
-        print(json.dumps([_plain(dict(zip(columns, row, strict=True))) for row in rows]))
+        print(json.dumps([_as_json_types(dict(zip(columns, row, strict=True))) for row in rows]))
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, values in columns.items():
@@ -49,7 +52,6 @@ def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
         )
     for row in rows[:MOST_ROWS]:
         table.add_row(*(Text(display.text(cell)) for cell in row))
-    # A number broken across lines would be misread.
     Console(width=None if wrap else _UNLIMITED_WIDTH).print(table)
     if len(rows) > MOST_ROWS:
         print(f"... and {len(rows) - MOST_ROWS:,} more rows. --json gives them all.")
@@ -57,8 +59,9 @@ def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
 
 def show_study(study: Study, as_json: bool) -> None:
     if as_json:
-        held_out = {row: found[0] for row, found in held_out_returns(study).items()}
-        show(study.summary | {"held_out_return": list(map(held_out.get, range(len(study.backends))))}, as_json)
+        estimates = {row: estimate for row, (estimate, _, _) in held_out_returns(study).items()}
+        held_out = [estimates.get(config) for config in range(len(study.backends))]
+        show(study.summary | {"held_out_return": held_out}, as_json)
         return
     columns, notes = overview(study)
     show(columns, as_json, wrap=False)
@@ -66,95 +69,103 @@ def show_study(study: Study, as_json: bool) -> None:
 
 
 def show_solutions(space: SearchSpace, solutions: list[Solution], as_json: bool) -> None:
+    """A row for each configuration. A single solution is also shown state by state."""
     columns = space.labelled().columns()
-    columns["converged"] = [bool(each.converged) for each in solutions]
-    columns["start_value"] = [float(each.start_value) for each in solutions]
+    columns["converged"] = [bool(solution.converged) for solution in solutions]
+    columns["start_value"] = [float(solution.start_value) for solution in solutions]
     if as_json:
-        columns["values"] = [each.values_by_label() for each in solutions]
-        columns["policy"] = [each.policy_by_label() for each in solutions]
+        columns["values"] = [solution.values_by_label() for solution in solutions]
+        columns["policy"] = [solution.policy_by_label() for solution in solutions]
     elif len(solutions) == 1:
-        values, policy = solutions[0].values_by_label(), solutions[0].policy_by_label()
+        values = solutions[0].values_by_label()
+        policy = solutions[0].policy_by_label()
         actions = [policy.get(state, "") for state in values]
         show({"state": list(values), "utility": list(values.values()), "action": actions}, as_json, wrap=False)
         print()
     else:
-        policies = [each.policy_by_label() for each in solutions[:MOST_ROWS]]
-        changes = ["", *map(_changes, policies, policies[1:])]
+        policies = [solution.policy_by_label() for solution in solutions[:MOST_ROWS]]
+        changes = ["", *map(_policy_changes, policies, policies[1:])]
         columns["policy changes from the row above"] = changes + [""] * (len(solutions) - len(changes))
     show(columns, as_json, wrap=False)
-    if not as_json and any(not np.isfinite(each.values).all() for each in solutions):
+    if not as_json and any(not np.isfinite(solution.values).all() for solution in solutions):
         print("\nAt discount 1, a policy that never ends can gain or lose without limit. Try discount=0.99.")
 
 
-def _changes(before: dict[str, str], after: dict[str, str]) -> str:
+def _policy_changes(before: dict[str, str], after: dict[str, str]) -> str:
+    """The states whose action has changed, with the new actions, or only their number if there are many."""
     changed = [f"{state} {action}" for state, action in after.items() if before.get(state) != action]
-    return ", ".join(changed) if len(changed) <= 4 else f"{len(changed):,} states"
+    return ", ".join(changed) if len(changed) <= _MOST_CHANGES_LISTED else f"{len(changed):,} states"
 
 
 def show_safe(space: SearchSpace, models: Candidates, as_json: bool) -> None:
-    found = {"bayesian": models.bayesian(), "robust": models.robust()}
+    """The policies with the best weighted value and the best worst-case value, and their values in each model."""
+    bayesian = models.bayesian()
+    robust = models.robust()
+    solutions = {"bayesian": bayesian, "robust": robust}
     columns = space.labelled().columns() | {"weight": list(models.weights)}
-    columns |= {f"{name}_start_value": list(safe.per_model.start_value) for name, safe in found.items()}
-    policies = {name: safe.policy_by_label() for name, safe in found.items()}
+    for name, solution in solutions.items():
+        columns[f"{name}_start_value"] = list(solution.per_model.start_value)
+    policies = {name: solution.policy_by_label() for name, solution in solutions.items()}
     if as_json:
-        for name, safe in found.items():
-            columns[name] = [{"value": safe.value, "exact": safe.exact, "policy": policies[name]}] * len(models.envs)
+        for name, solution in solutions.items():
+            details = {"value": solution.value, "exact": solution.exact, "policy": policies[name]}
+            columns[name] = [details] * len(models.envs)
+        show(columns, as_json)
+        return
     show(columns, as_json, wrap=False)
-    if not as_json:
-        print()
-        show(
-            {"state": list(policies["robust"])} | {name: list(each.values()) for name, each in policies.items()}, False
-        )
-        search = "Every deterministic policy was tried." if found["robust"].exact else "They come from a local search."
-        print(f"\nWeighted value {found['bayesian'].value:.6g}; worst-case value {found['robust'].value:.6g}. {search}")
+    print()
+    actions = {name: list(policy.values()) for name, policy in policies.items()}
+    show({"state": list(policies["robust"]), **actions}, as_json)
+    method = "Every deterministic policy was tried." if robust.exact else "They come from a local search."
+    print(f"\nWeighted value {bayesian.value:.6g}; worst-case value {robust.value:.6g}. {method}")
+
+
+def _utilities_by_label(policy: Policy) -> dict[str, float]:
+    states = policy.observations
+    return dict(zip(states.labels, policy.utility(range(states.size)).tolist(), strict=True))
 
 
 def show_learned(space: SearchSpace, learned: list[Policy], as_json: bool) -> None:
+    """The estimated utility of each state, with a column for each configuration."""
     settings = space.labelled().columns()
-    states: list[Any] = [policy.observations for policy in learned]
-    values = [
-        dict(zip(seen.labels, policy.utility(range(seen.size)).tolist(), strict=True))
-        for policy, seen in zip(learned, states, strict=True)
-    ]
+    utilities = [_utilities_by_label(policy) for policy in learned]
     if as_json:
-        show(settings | {"values": values}, as_json)
+        show(settings | {"values": utilities}, as_json)
         return
-    titles = [
-        ", ".join(f"{name}={column[at]}" for name, column in settings.items()) or "utility"
-        for at in range(len(learned))
-    ]
-    estimates = {
-        title: [each.get(state, math.nan) for state in values[0]] for title, each in zip(titles, values, strict=True)
-    }
-    show({"state": list(values[0]), **estimates}, as_json, wrap=False)
+    states = list(utilities[0])
+    columns: dict[str, Sequence[Any]] = {"state": states}
+    for config, by_state in enumerate(utilities):
+        title = ", ".join(f"{name}={values[config]}" for name, values in settings.items())
+        columns[title or "utility"] = [by_state.get(state, math.nan) for state in states]
+    show(columns, as_json, wrap=False)
+
+
+def _reward_weights(run: Run) -> dict[str, float]:
+    """The weight of each feature in the reward that inverse reinforcement learning recovered."""
+    features = run.agent.recovered(run.state).labels
+    return dict(zip(features, run.state.weights.tolist(), strict=True))
 
 
 def show_apprentices(study: Study, as_json: bool) -> None:
-    """Scores are over all seeds. The policy and the weights are the first seed's."""
+    """The results of learning from demonstrations. Scores are over all seeds. Policy and weights are the first's."""
     runs = [study.run_at(config, 0) for config in range(len(study.backends))]
-    details: dict[str, list[Any]] = {}
+    omitted = "rms_error", "backend", "steps", "tied", "seeds_agree"
+    scores = {name: values for name, values in study.summary.items() if name not in omitted}
+    details: dict[str, list[dict[str, Any]]] = {}
     if "policy_loss" in study.summary:
         details["policy"] = [{} if run.diverged else run.policy_by_label() for run in runs]
-    scores = {
-        name: values
-        for name, values in study.summary.items()
-        if name not in ("rms_error", "backend", "steps", "tied", "seeds_agree")
-    }
     if "distance" in study.curves:
-        labels = [run.agent.recovered(run.state).labels for run in runs]
-        details["weights"] = [
-            dict(zip(names, run.state.weights.tolist(), strict=True)) for names, run in zip(labels, runs, strict=True)
-        ]
-        scores |= {
-            "distance": np.median(study.curves["distance"][..., -1], axis=1),
-            "converged": np.all(study.curves["converged"][..., -1] == 1, axis=1),
-        }
+        details["weights"] = [_reward_weights(run) for run in runs]
+        scores["distance"] = np.median(study.curves["distance"][..., -1], axis=1)
+        scores["converged"] = np.all(study.curves["converged"][..., -1] == 1, axis=1)
     if as_json:
         show(scores | details, as_json)
         return
-    for name, (first, *others) in details.items():
-        if first and not others:
-            titles = ("state", "action") if name == "policy" else ("feature", "weight")
-            show(dict(zip(titles, (list(first), list(first.values())), strict=True)), as_json, wrap=False)
-            print()
+    if len(runs) == 1:
+        titles = {"policy": ("state", "action"), "weights": ("feature", "weight")}
+        for name, (by_label,) in details.items():
+            if by_label:
+                label_title, value_title = titles[name]
+                show({label_title: list(by_label), value_title: list(by_label.values())}, as_json, wrap=False)
+                print()
     show(scores, as_json, wrap=False)

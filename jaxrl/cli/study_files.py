@@ -14,81 +14,116 @@ from jaxrl.registry import names
 from jaxrl.study import sampling
 from jaxrl.study.space import SearchSpace
 
-_NAMED = "agent", "env"
+# The keys whose values are names, or paths, to look up.
+_AGENT_AND_ENV = "agent", "env"
 _OPTIONS = "agent", "env", "seeds", "steps", "episodes", "reports", "backend", "evaluation_episodes", "watch", "out"
+_SECTIONS = "fields", "paired", "sample"
 
 
-def _plain(key: str) -> str:
+def _normalise_key(key: str) -> str:
     return key.lower().replace("-", "_")
 
 
-def _table(
-    given: Any, name: str, allowed: tuple[str, ...] | None = None, spelt: Callable[[str], str] = _plain
+def _checked_table(
+    value: object, name: str, allowed: tuple[str, ...] | None = None, normalise: Callable[[str], str] = _normalise_key
 ) -> dict[str, Any]:
-    if not isinstance(given, dict):
+    """A TOML table with its keys normalised. They must be among `allowed`, if that is given."""
+    if not isinstance(value, dict):
         raise InputError(f"{name} must be a table, written as [{name}].")
-    table = {spelt(key): value for key, value in given.items()}
-    if len(table) < len(given):
+    table = {normalise(key): item for key, item in value.items()}
+    if len(table) < len(value):
         raise InputError(f"{name} has a key twice, in different spellings.")
-    for key in table.keys() - set(allowed or table):
-        raise unknown(f"key in {name}", key, allowed or ())
+    if allowed and (unknown_keys := table.keys() - set(allowed)):
+        raise unknown(f"key in {name}", next(iter(unknown_keys)), allowed)
     return table
 
 
-def _fields(given: Any, name: str, spelt: Callable[[str], str], prefix: str = "") -> dict[str, Any]:
-    """TOML reads `env.slip` as a table within a table."""
-    found: dict[str, Any] = {}
-    for key, value in _table(given, name, spelt=spelt).items():
-        if isinstance(value, dict) and key not in _NAMED and {"low", "high"} & set(map(_plain, value)):
-            bounds = _table(value, key, ("low", "high", "log", "whole"))
-            if name != "sample" or not {"low", "high"} <= bounds.keys():
-                raise InputError(f"The range of {key} needs both low and high, and belongs under [sample].")
-            value = sampling.Range(**bounds)
-        found |= _fields(value, name, spelt, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return found
+def _flatten_fields(table: object, section: str, normalise: Callable[[str], str], prefix: str = "") -> dict[str, Any]:
+    """A section's values under dotted names, since TOML reads `env.slip` as a table within a table."""
+    fields: dict[str, Any] = {}
+    for key, value in _checked_table(table, section, normalise=normalise).items():
+        if not isinstance(value, dict):
+            fields[prefix + key] = value
+        elif key not in _AGENT_AND_ENV and {"low", "high"} & set(map(_normalise_key, value)):
+            fields[prefix + key] = _parse_range(value, key, section)
+        else:
+            fields |= _flatten_fields(value, section, normalise, f"{prefix}{key}.")
+    return fields
+
+
+def _parse_range(table: dict[str, Any], field: str, section: str) -> sampling.Range:
+    arguments = _checked_table(table, field, ("low", "high", "log", "whole"))
+    if section != "sample" or not {"low", "high"} <= arguments.keys():
+        raise InputError(f"The range of {field} needs both low and high, and belongs under [sample].")
+    return sampling.Range(**arguments)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _field_names(study: dict[str, Any]) -> set[str]:
-    """Those of its agents and environments."""
-    listed = {part: study[part] if isinstance(study[part], list) else [study[part]] for part in _NAMED}
-    things = [*map(names.agent, listed["agent"]), *map(names.environment, listed["env"])]
-    return {path[-1] for thing in things for path, _, _ in paths.walk(thing)}
+    """The names of all the fields of the study's agents and environments, at any depth."""
+    agents = [names.agent(name) for name in _as_list(study["agent"])]
+    envs = [names.environment(name) for name in _as_list(study["env"])]
+    return {path[-1] for root in [*agents, *envs] for path, _, _ in paths.walk(root)}
 
 
-def read(path: str | Path) -> dict[str, Any]:
-    """The arguments of `sweep`. Files that the study names are found from its own folder."""
-    try:
-        study = _table(tomllib.loads(read_text(path)), str(path), (*_OPTIONS, "fields", "paired", "sample"))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Text needs quotes, and a title needs # in front."
-        ) from None
-    for name in {"agent", "env"} - study.keys():
-        raise InputError(f'{path} needs a line such as {name} = "{"q-learning" if name == "agent" else "4x3"}".')
-    folder = Path(path).absolute().parent
+def _relative_to(folder: Path, name: Any) -> Any:
+    """A name, or a list of them, marked so that any file that it refers to is looked for from `folder`."""
+    if isinstance(name, list):
+        return [_relative_to(folder, item) for item in name]
+    return names.Located.within(folder, name) if isinstance(name, str) else name
 
-    def located(name: Any) -> Any:
-        if isinstance(name, list):
-            return list(map(located, name))
-        return names.Located.within(folder, name) if isinstance(name, str) else name
 
-    study |= {part: located(study[part]) for part in _NAMED}
-    known = functools.cache(lambda: _field_names(study))
+def _resolve_names(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    return table | {key: _relative_to(folder, table[key]) for key in _AGENT_AND_ENV if key in table}
 
-    def spelt(key: str) -> str:
+
+def _search_space(study: dict[str, Any], folder: Path) -> SearchSpace:
+    """The product of the sections [fields], [paired] and [sample]."""
+    # This builds the agents and the environments, so it waits until a key needs it.
+    field_names = functools.cache(lambda: _field_names(study))
+
+    def normalise_part(part: str) -> str:
         """A field of the user's may have capitals. Any other key may be written in any case."""
-        return ".".join(part if part == _plain(part) or part in known() else _plain(part) for part in key.split("."))
+        if part == _normalise_key(part) or part in field_names():
+            return part
+        return _normalise_key(part)
+
+    def normalise(key: str) -> str:
+        return ".".join(map(normalise_part, key.split(".")))
 
     def section(name: str) -> dict[str, Any]:
-        found = _fields(study.pop(name, {}), name, spelt)
-        return found | {part: located(found[part]) for part in _NAMED if part in found}
+        return _resolve_names(_flatten_fields(study.get(name, {}), name, normalise), folder)
 
     space = SearchSpace.of(section("fields"))
     if "paired" in study:
         space *= sampling.paired(section("paired"))
     if "sample" in study:
         ranges = section("sample")
-        options: dict[str, Any] = {name: ranges.pop(name) for name in ("count", "method", "seed") if name in ranges}
-        space *= sampling.sample(ranges, options.pop("count", None), **options)
-    out = {"out": folder / os.path.expanduser(str(study["out"]))} if "out" in study else {}
-    return study | {"axes": space} | out
+        count = ranges.pop("count", None)
+        options = {name: ranges.pop(name) for name in ("method", "seed") if name in ranges}
+        space *= sampling.sample(ranges, count, **options)
+    return space
+
+
+def read(path: str | Path) -> dict[str, Any]:
+    """The arguments of `sweep`. Files that the study names are found from its own folder."""
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs quotes, and a title needs # in front."
+        ) from None
+    study = _checked_table(document, str(path), (*_OPTIONS, *_SECTIONS))
+    for key, example in ("agent", "q-learning"), ("env", "4x3"):
+        if key not in study:
+            raise InputError(f'{path} needs a line such as {key} = "{example}".')
+    folder = Path(path).absolute().parent
+    study = _resolve_names(study, folder)
+    arguments = {key: value for key, value in study.items() if key not in _SECTIONS}
+    arguments["axes"] = _search_space(study, folder)
+    if "out" in study:
+        arguments["out"] = folder / os.path.expanduser(str(study["out"]))
+    return arguments

@@ -24,7 +24,7 @@ def by_name(name: str) -> types.ModuleType:
 
 
 def by_path(path: Path) -> types.ModuleType:
-    """That one file as it is now, with the modules beside it, whatever was imported before under the same names."""
+    """Run a file afresh as a module. It imports the modules beside it, even if others of their names are loaded."""
     try:
         source = path.read_bytes()
     except OSError as error:
@@ -47,41 +47,49 @@ def _add_to_path(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _without_bytecode() -> Iterator[None]:
-    """Python takes cached bytecode for current if the file has the same size, and was changed in the same second."""
-    before = sys.dont_write_bytecode
+    """Write no .pyc files. Python would reuse one after an edit in the same second that kept the file's size."""
+    previous = sys.dont_write_bytecode
     sys.dont_write_bytecode = True
     try:
         yield
     finally:
-        sys.dont_write_bytecode = before
+        sys.dont_write_bytecode = previous
 
 
-def _is_offered(folder: Path, name: str) -> bool:
-    """Whether the folder has the top of a module of this name, and that module is the user's."""
-    top = name.partition(".")[0]
-    if top in ("__main__", "jaxrl") or is_library(sys.modules[name]):
+def _could_come_from(folder: Path, name: str) -> bool:
+    """Whether a loaded module is the user's, and the folder has a file or a package of its top-level name."""
+    top_level = name.partition(".")[0]
+    if top_level in ("__main__", "jaxrl") or is_library(sys.modules[name]):
         return False
-    return (folder / f"{top}.py").is_file() or (folder / top).is_dir()
+    return (folder / f"{top_level}.py").is_file() or (folder / top_level).is_dir()
 
 
-def _is_in(folder: Path, name: str) -> bool:
-    return Path(getattr(sys.modules[name], "__file__", None) or "/").is_relative_to(folder)
+def _was_loaded_from(folder: Path, name: str) -> bool:
+    file = getattr(sys.modules[name], "__file__", None) or "/"
+    return Path(file).is_relative_to(folder)
 
 
 @contextlib.contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
-    """The folder comes first, and what is imported from it is not left for a file in another folder to find."""
-    namesakes = [name for name in list(sys.modules) if _is_offered(folder, name) and not _is_in(folder, name)]
-    hidden = {name: sys.modules.pop(name) for name in namesakes}
-    before = set(sys.modules)
+    """Put the folder first on the import path, and keep its modules apart from those of the same names elsewhere.
+
+    Two folders may each have a `helpers.py`. So any that is loaded already is hidden for the while, and afterwards
+    this folder's is renamed in `sys.modules`, where a file in another folder will not find it.
+    """
+    clashing = [
+        name for name in list(sys.modules) if _could_come_from(folder, name) and not _was_loaded_from(folder, name)
+    ]
+    hidden = {name: sys.modules.pop(name) for name in clashing}
+    loaded_before = set(sys.modules)
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
         yield
     finally:
         sys.path.remove(str(folder))
-        # A method may import its neighbour when it is called.
+        # The folder stays at the end of the path, because the user's code may import from it later, inside a method.
         _add_to_path(folder)
-        for name in [name for name in sys.modules.keys() - before if _is_offered(folder, name)]:
+        imported_here = [name for name in sys.modules.keys() - loaded_before if _could_come_from(folder, name)]
+        for name in imported_here:
             sys.modules[FILE_MODULE + name] = sys.modules.pop(name)
         sys.modules.update(hidden)
