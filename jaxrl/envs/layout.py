@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,11 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.spaces import Discrete, as_label
 from jaxrl.core.structs import Constant
 
+# (column, row), from (1, 1) at the bottom left.
 Cell = tuple[int, int]
 Cells = tuple[Cell, ...]
 MOST_CELLS = 2048 * 2048
+# The actions in order, each with its change of column and row.
 HEADINGS = {"up": (0, 1), "down": (0, -1), "left": (-1, 0), "right": (1, 0)}
 
 
@@ -23,9 +24,12 @@ class Layout:
     A move goes one of three ways: straight, or slipping to either side.
 
     Attributes:
-        cells: [state, 2].
-        moves: the state that it leads to, [state, action, way].
-        events: 0, or the place from 1 of the cell entered among the exits and then the hazards, [state, action, way].
+        cells: each state's column and row, [state, 2].
+        moves: the state that a move leads to, [state, action, way]. A hazard sends the agent to the first start.
+        events: the exit or hazard that a move enters, numbered from 1 with the exits first, or 0 for neither,
+            [state, action, way].
+        is_exit: [state].
+        starts: the states that an episode may start in.
     """
 
     states: Discrete
@@ -36,12 +40,14 @@ class Layout:
     starts: Constant
 
 
-def _places(cells: Any) -> tuple[np.ndarray, np.ndarray]:
-    columns, rows = np.moveaxis(np.array(cells, int).reshape(np.shape(cells) if len(cells) else (0, 2)), -1, 0)
+def _grid_index(cells: Cells | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index of these cells, [..., 2], in an array that is [row, column]."""
+    coordinates = np.array(cells, int) if len(cells) else np.empty((0, 2), int)
+    columns, rows = np.moveaxis(coordinates, -1, 0)
     return rows, columns
 
 
-def _check(width: int, height: int, cells_by_role: dict[str, Cells]) -> None:
+def _check_cells(width: int, height: int, cells_by_role: dict[str, Cells]) -> None:
     if width * height > MOST_CELLS:
         raise InputError(f"A grid may have {MOST_CELLS:,} cells, not {width:,} × {height:,}.")
     if not cells_by_role["a start"]:
@@ -49,7 +55,8 @@ def _check(width: int, height: int, cells_by_role: dict[str, Cells]) -> None:
     roles: dict[Cell, str] = {}
     for role, cells in cells_by_role.items():
         for cell in cells:
-            if not (1 <= cell[0] <= width and 1 <= cell[1] <= height):
+            column, row = cell
+            if not (1 <= column <= width and 1 <= row <= height):
                 raise InputError(
                     f"{as_label(cell)}, {role}, is off the grid: cells run from (1,1) to ({width},{height})."
                 )
@@ -59,27 +66,30 @@ def _check(width: int, height: int, cells_by_role: dict[str, Cells]) -> None:
 
 @functools.lru_cache(maxsize=64)
 def lay_out(width: int, height: int, walls: Cells, exits: Cells, hazards: Cells, starts: Cells) -> Layout:
-    _check(width, height, {"a wall": walls, "an exit": exits, "a hazard": hazards, "a start": starts})
+    _check_cells(width, height, {"a wall": walls, "an exit": exits, "a hazard": hazards, "a start": starts})
     # A border of walls makes rows and columns count from 1.
     is_state = np.pad(np.ones((height, width), bool), 1)
-    is_state[_places(walls + hazards)] = False
+    is_state[_grid_index(walls + hazards)] = False
     cells = np.argwhere(is_state)[:, ::-1].astype(np.int32)
     states = np.arange(len(cells), dtype=np.int32)
-    numbers, events = np.full(is_state.shape, -1, np.int32), np.zeros(is_state.shape, np.int32)
-    numbers[is_state] = states
-    numbers[_places(hazards)] = numbers[_places(starts[:1])]
-    events[_places(exits + hazards)] = 1 + np.arange(len(exits + hazards))
-    ways = np.array([[(x, y), (-y, x), (y, -x)] for x, y in HEADINGS.values()], np.int32)
-    entered = _places(cells[:, None, None] + ways)
+
+    # The state that entering each cell leads to, or -1 for a wall.
+    state_grid = np.full(is_state.shape, -1, np.int32)
+    state_grid[is_state] = states
+    state_grid[_grid_index(hazards)] = state_grid[_grid_index(starts[:1])]
+    event_grid = np.zeros(is_state.shape, np.int32)
+    event_grid[_grid_index(exits + hazards)] = 1 + np.arange(len(exits + hazards))
+
+    # Straight on, to the left and to the right, [action, way, 2].
+    offsets = np.array([[(x, y), (-y, x), (y, -x)] for x, y in HEADINGS.values()], np.int32)
+    entered = _grid_index(cells[:, None, None] + offsets)
+    hits_wall = state_grid[entered] < 0
+    labels = tuple(as_label(tuple(cell)) for cell in cells.tolist())
     return Layout(
-        Discrete(
-            len(states),
-            tuple(as_label(tuple(cell)) for cell in cells.tolist()),
-            coordinates=Constant(cells.astype(np.float32)),
-        ),
-        Constant(cells),
-        Constant(np.where(numbers[entered] < 0, states[:, None, None], numbers[entered])),
-        Constant(events[entered]),
-        Constant(events[is_state] > 0),
-        Constant(numbers[_places(starts)]),
+        states=Discrete(len(states), labels, coordinates=Constant(cells.astype(np.float32))),
+        cells=Constant(cells),
+        moves=Constant(np.where(hits_wall, states[:, None, None], state_grid[entered])),
+        events=Constant(event_grid[entered]),
+        is_exit=Constant(event_grid[is_state] > 0),
+        starts=Constant(state_grid[_grid_index(starts)]),
     )

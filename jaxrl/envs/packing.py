@@ -1,4 +1,8 @@
-"""From rows of transitions to a model of fixed width."""
+"""From rows of transitions to a model of fixed width.
+
+A model's arrays are [state, action, outcome], and its width is the length of the last axis. An action with more
+outcomes than that becomes a tree: it leads to added inner states, which take no time and lead on to the outcomes.
+"""
 
 import dataclasses
 import numbers
@@ -16,12 +20,16 @@ from jaxrl.core.spaces import Discrete
 
 MOST_ENTRIES = 50_000_000
 # Thirds typed as 0.333 and sixths as 0.167 are meant to sum to 1.
-_SLACK = 2.5e-3
-_ALWAYS_AFFORDABLE = 1_000_000
+_SUM_TOLERANCE = 2.5e-3
+# A model of up to this size is not worth narrowing.
+_SMALL_MODEL_ENTRIES = 1_000_000
+# The dtype kinds of booleans, integers and floats.
+_NUMERIC_KINDS = "biuf"
+# How an error names a row, given its index.
 Place = Callable[[int], str]
 
 
-def _column(values: Any) -> np.ndarray:
+def _as_column(values: Any) -> np.ndarray:
     array = np.atleast_1d(values)
     if array.dtype == object:
         # Such as fractions, or a column of pandas that once held text.
@@ -31,7 +39,7 @@ def _column(values: Any) -> np.ndarray:
 
 
 class Rows(NamedTuple):
-    """Columns of equal length."""
+    """Transitions, as columns of equal length. Each row is one outcome of an action in a state."""
 
     state: np.ndarray
     action: np.ndarray
@@ -41,41 +49,49 @@ class Rows(NamedTuple):
     terminated: np.ndarray
 
     @classmethod
-    def checked(cls, *given: Any) -> "Rows":
-        *columns, place = given
+    def checked(
+        cls, state: Any, action: Any, next_state: Any, probability: Any, reward: Any, terminated: Any, place: Place
+    ) -> "Rows":
+        """From the user's columns, any of which may be one value for all the rows."""
+        columns = state, action, next_state, probability, reward, terminated
         try:
-            rows = cls(*np.broadcast_arrays(*map(_column, columns)))
+            rows = cls(*np.broadcast_arrays(*map(_as_column, columns)))
         except ValueError:
             raise InputError(f"The columns differ in length: {[np.size(column) for column in columns]}.") from None
         if not len(rows.state):
             raise InputError("There are no transitions.")
         for name, column in zip(rows._fields, rows, strict=True):
-            if column.ndim != 1 or column.dtype.kind not in "biuf":
+            if column.ndim != 1 or column.dtype.kind not in _NUMERIC_KINDS:
                 raise InputError(f"{name} must be a column of numbers, not {column.dtype} of shape {column.shape}.")
-        rules = {
-            name: (np.asarray(column % 1 == 0) & (column >= 0), "a whole number from 0")
-            for name, column in zip(rows._fields[:3], rows, strict=False)
-        }
-        rules["probability"] = (rows.probability >= 0) & (rows.probability <= 1 + _SLACK), "from 0 to 1"
-        rules["reward"] = np.abs(rows.reward) <= np.finfo(np.float32).max, "a finite number"
-        rules["terminated"] = np.isin(rows.terminated, [0, 1]), "true or false"
-        for name, (valid, allowed) in rules.items():
-            if not valid.all():
-                row = int(np.argmin(valid))
-                raise InputError(f"{place(row)}: {name} must be {allowed}, not {getattr(rows, name)[row]}.")
-        return cls(
-            *(column.astype(kind) for column, kind in zip(rows, (int, int, int, float, float, bool), strict=True))
-        )
+        _check_values(rows, place)
+        dtypes = int, int, int, float, float, bool
+        return cls(*(column.astype(dtype) for column, dtype in zip(rows, dtypes, strict=True)))
 
-    def where(self, chosen: np.ndarray) -> "Rows":
-        return Rows(*(column[chosen] for column in self))
+    def select(self, index: np.ndarray) -> "Rows":
+        """The rows at a mask, or at an array of indices."""
+        return Rows(*(column[index] for column in self))
+
+
+def _check_values(rows: Rows, place: Place) -> None:
+    columns = rows._asdict()
+
+    def require(name: str, valid: np.ndarray, allowed: str) -> None:
+        if not valid.all():
+            row = int(np.argmin(valid))
+            raise InputError(f"{place(row)}: {name} must be {allowed}, not {columns[name][row]}.")
+
+    for name in "state", "action", "next_state":
+        require(name, (columns[name] % 1 == 0) & (columns[name] >= 0), "a whole number from 0")
+    require("probability", (rows.probability >= 0) & (rows.probability <= 1 + _SUM_TOLERANCE), "from 0 to 1")
+    require("reward", np.abs(rows.reward) <= np.finfo(np.float32).max, "a finite number")
+    require("terminated", np.isin(rows.terminated, [0, 1]), "true or false")
 
 
 class Starts(NamedTuple):
     """The states that episodes start in, and the running sum of their probabilities."""
 
-    states: Any
-    cumulative: Any
+    states: np.ndarray | Array
+    cumulative: np.ndarray | Array
 
     @classmethod
     def of(cls, probabilities: Any) -> "Starts":
@@ -83,49 +99,65 @@ class Starts(NamedTuple):
         return cls(states, np.cumsum(probabilities[states]))
 
     def sample(self, key: Array) -> Array:
-        """By binary search, since there may be a million."""
+        """The first state whose running sum exceeds a uniform draw. By bisection, since there may be a million."""
         states, cumulative = jnp.asarray(self.states), jnp.asarray(self.cumulative)
-        point, passed, last = jax.random.uniform(key, dtype=jnp.float32), jnp.zeros((), jnp.int32), len(states) - 1
-        for bit in reversed(range(last.bit_length())):
-            further = jnp.minimum(passed + 2**bit, last)
-            passed = jnp.where(cumulative[further - 1] <= point, further, passed)
-        return states[passed]
+        draw = jax.random.uniform(key, dtype=jnp.float32)
+        index = jnp.zeros((), jnp.int32)
+        last_index = len(states) - 1
+        for bit in reversed(range(last_index.bit_length())):
+            candidate = jnp.minimum(index + 2**bit, last_index)
+            index = jnp.where(cumulative[candidate - 1] <= draw, candidate, index)
+        return states[index]
 
 
 def pack(rows: Rows, states: Discrete, actions: Discrete, start: Any, place: Place) -> MDP:
-    """The model, in NumPy arrays. Its discount is a placeholder."""
+    """The model, in NumPy arrays. Its discount is a placeholder.
+
+    `start` is the probability of starting in each state, or None to start in the first row's.
+    """
     _check_size(states.size, actions.size, 1)
-    pairs = rows.state * actions.size + rows.action
-    totals = np.bincount(pairs, rows.probability)[pairs]
-    if (wrong := np.flatnonzero(np.abs(totals - 1) > _SLACK)).size:
-        row = wrong[0]
+    state_actions = rows.state * actions.size + rows.action
+    totals = np.bincount(state_actions, rows.probability)[state_actions]
+    if (wrong_rows := np.flatnonzero(np.abs(totals - 1) > _SUM_TOLERANCE)).size:
+        row = wrong_rows[0]
         raise InputError(
             f"{place(row)}: the probabilities of action {actions.labels[rows.action[row]]!r} in state "
             f"{states.labels[rows.state[row]]!r} sum to {totals[row]:.6g}, not 1."
         )
     is_terminal = np.bincount(rows.state, minlength=states.size) == 0
-    start = _start(start, rows.state[0], is_terminal)
+    start = _start_probabilities(start, rows.state[0], is_terminal)
     rows = rows._replace(
         probability=rows.probability / totals, terminated=rows.terminated | is_terminal[rows.next_state]
     )
-    rows = rows.where(rows.probability > 0)
+    rows = rows.select(rows.probability > 0)
 
-    width, count, depth = _best_width(np.bincount(pairs), states.size, actions.size), states.size, 0
-    while True:
-        rows, places = _ranked(rows, actions.size)
-        if places.max() < width:
-            break
-        (rows, count), depth = _branched(rows, places, width, count), depth + 1
-    _check_size(count, actions.size, width)
+    width = _best_width(np.bincount(state_actions), states.size, actions.size)
+    state_count = states.size  # It grows to include the inner states.
+    depth = 0
+    rows, outcome_indices = _sort_and_number_outcomes(rows, actions.size)
+    while outcome_indices.max() >= width:
+        rows, state_count = _split_wide_actions(rows, outcome_indices, width, state_count)
+        rows, outcome_indices = _sort_and_number_outcomes(rows, actions.size)
+        depth += 1
+    _check_size(state_count, actions.size, width)
 
-    def spread(column: np.ndarray, dtype: Any) -> np.ndarray:
-        array = np.zeros((count, actions.size, width), dtype)
-        array[rows.state, rows.action, places] = column
+    def scatter(column: np.ndarray, dtype: type) -> Any:
+        array: np.ndarray = np.zeros((state_count, actions.size, width), dtype)
+        array[rows.state, rows.action, outcome_indices] = column
         return array
 
-    arrays = map(spread, rows[2:], (np.int32, float, float, bool))
-    model = MDP(*arrays, np.pad(start, (0, count - states.size)), 1.0)  # type: ignore[call-arg, arg-type]
-    return dataclasses.replace(model, instant=model.successors >= states.size, depth=depth) if depth else model
+    model = MDP(
+        successors=scatter(rows.next_state, np.int32),
+        probabilities=scatter(rows.probability, float),
+        rewards=scatter(rows.reward, float),
+        terminated=scatter(rows.terminated, bool),
+        start=np.pad(start, (0, state_count - states.size)),  # type: ignore[arg-type]
+        discount=1.0,
+    )
+    if depth == 0:
+        return model
+    leads_to_inner_state = model.successors >= states.size
+    return dataclasses.replace(model, instant=leads_to_inner_state, depth=depth)
 
 
 def _check_size(states: int, actions: int, width: int) -> None:
@@ -136,51 +168,64 @@ def _check_size(states: int, actions: int, width: int) -> None:
         )
 
 
-def _start(given: Any, first: int, is_terminal: np.ndarray) -> np.ndarray:
-    if given is None:
-        return (np.arange(len(is_terminal)) == first).astype(float)
-    start = np.asarray(given)
-    if (
-        start.dtype.kind not in "biuf"
-        or start.shape != is_terminal.shape
-        or not (np.all(start >= 0) and abs(start.sum() - 1) <= _SLACK)
-    ):
+def _start_probabilities(requested: Any, default_state: int, is_terminal: np.ndarray) -> np.ndarray:
+    if requested is None:
+        return (np.arange(len(is_terminal)) == default_state).astype(float)
+    start = np.asarray(requested)
+    has_number_for_each_state = start.dtype.kind in _NUMERIC_KINDS and start.shape == is_terminal.shape
+    if not (has_number_for_each_state and np.all(start >= 0) and abs(start.sum() - 1) <= _SUM_TOLERANCE):
         raise InputError(f"start_probabilities must be {len(is_terminal):,} probabilities that sum to 1.")
     if np.any(start[is_terminal] > 0):
         raise InputError("start_probabilities must be 0 for terminal states.")
     return start / start.sum(dtype=float)
 
 
-def _best_width(outcomes: np.ndarray, states: int, actions: int) -> int:
-    """The most outcomes of any action, unless a few very wide actions would make all rows that wide."""
-    widest = int(outcomes.max())
+def _best_width(outcome_counts: np.ndarray, states: int, actions: int) -> int:
+    """The most outcomes of any action, unless a narrower model with inner states would be under half the size."""
+    widest = int(outcome_counts.max())
 
     def entries(width: int) -> float:
-        return actions * width * (states + np.sum(outcomes[outcomes > width] / (width - 1) + 1))
+        # A tree with n leaves and `width` branches at each node has about n / (width − 1) inner nodes.
+        inner_states = np.sum(outcome_counts[outcome_counts > width] / (width - 1) + 1)
+        return actions * width * (states + inner_states)
 
-    if widest <= 2 or entries(widest) <= _ALWAYS_AFFORDABLE:
+    if widest <= 2 or entries(widest) <= _SMALL_MODEL_ENTRIES:
         return widest
     narrow = min((2**power for power in range(1, widest.bit_length())), key=entries)
     return widest if entries(widest) <= 2 * entries(narrow) else narrow
 
 
-def _ranked(rows: Rows, actions: int) -> tuple[Rows, np.ndarray]:
-    """The rows sorted by state and action, and each one's place among the outcomes of its action."""
-    pairs = rows.state * actions + rows.action
-    order = np.argsort(pairs, kind="stable")
-    return rows.where(order), np.arange(len(pairs)) - np.searchsorted(pairs[order], pairs[order])
+def _sort_and_number_outcomes(rows: Rows, actions: int) -> tuple[Rows, np.ndarray]:
+    """The rows sorted by state and action, and each one's index among the outcomes of its action."""
+    state_actions = rows.state * actions + rows.action
+    order = np.argsort(state_actions, kind="stable")
+    first_row_of_action = np.searchsorted(state_actions[order], state_actions[order])
+    return rows.select(order), np.arange(len(order)) - first_row_of_action
 
 
-def _branched(rows: Rows, places: np.ndarray, width: int, count: int) -> tuple[Rows, int]:
-    """Move the outcomes of each over-wide action, `width` at a time, behind new inner states numbered from `count`."""
-    owners = np.cumsum(places == 0) - 1
-    is_wide = np.bincount(owners)[owners] > width
-    wide, leads = rows.where(is_wide), places[is_wide] % width == 0
-    inner = np.cumsum(leads) - 1
-    chances = np.bincount(inner, wide.probability)
-    first, none = wide.where(leads), np.zeros(len(chances))
-    into = first._replace(
-        next_state=count + np.arange(len(chances)), probability=chances, reward=none, terminated=none > 0
+def _split_wide_actions(rows: Rows, outcome_indices: np.ndarray, width: int, state_count: int) -> tuple[Rows, int]:
+    """Add one level of inner states, and give the new rows and the new number of states.
+
+    An action with more than `width` outcomes has them put in groups of `width`. It now leads to an inner state for
+    each group, whose action 0 leads to that group's outcomes.
+    """
+    action_of_row = np.cumsum(outcome_indices == 0) - 1
+    is_wide = np.bincount(action_of_row)[action_of_row] > width
+    wide_rows = rows.select(is_wide)
+    starts_group = outcome_indices[is_wide] % width == 0
+    group_of_row = np.cumsum(starts_group) - 1
+    group_probabilities = np.bincount(group_of_row, wide_rows.probability)
+    group_count = len(group_probabilities)
+    into_inner_states = wide_rows.select(starts_group)._replace(
+        next_state=state_count + np.arange(group_count),
+        probability=group_probabilities,
+        reward=np.zeros(group_count),
+        terminated=np.zeros(group_count, bool),
     )
-    onward = wide._replace(state=count + inner, action=0 * inner, probability=wide.probability / chances[inner])
-    return Rows(*map(np.concatenate, zip(rows.where(~is_wide), into, onward, strict=True))), count + len(chances)
+    out_of_inner_states = wide_rows._replace(
+        state=state_count + group_of_row,
+        action=np.zeros_like(group_of_row),
+        probability=wide_rows.probability / group_probabilities[group_of_row],
+    )
+    columns = zip(rows.select(~is_wide), into_inner_states, out_of_inner_states, strict=True)
+    return Rows(*map(np.concatenate, columns)), state_count + group_count

@@ -10,7 +10,6 @@ JAX functions of the observation. The program starts again whenever it finishes.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -39,12 +38,16 @@ class Choose:
     def __init__(self, *options: Any, **named: Any) -> None:
         if not (options or named):
             raise InputError("Choose needs at least one option.")
-        names = (option if isinstance(option, str) else str(place) for place, option in enumerate(options))
-        vars(self).update(options=(*options, *named.values()), names=(*names, *named))
+        default_names = [option if isinstance(option, str) else str(index) for index, option in enumerate(options)]
+        # This is how a frozen dataclass's own __init__ sets its fields.
+        object.__setattr__(self, "options", (*options, *named.values()))
+        object.__setattr__(self, "names", (*default_names, *named))
 
 
 @dataclasses.dataclass(frozen=True)
 class If:
+    """Run `then` if the condition holds, and `otherwise` if not."""
+
     condition: Condition
     then: Any
     otherwise: Any = ()
@@ -68,11 +71,14 @@ class Until:
 
 @dataclasses.dataclass(frozen=True)
 class Flowchart:
-    """A program's points, numbered with the choices first, then the actions, then the tests. Point 0 comes first.
+    """A program as a graph. Its nodes are numbered from 0, where it begins: the choices, the actions, then the tests.
 
     Attributes:
-        following: the points that each leads to: one for each option, one after an action, or (if false, if true).
-        depth: the most points that can be passed without acting.
+        choices: the names of the options at each `Choose`.
+        actions: the action of each `Do`.
+        tests: the condition of each `If`, `While` and `Until`.
+        following: the nodes that each leads to: one for each option, one after an action, or (if false, if true).
+        depth: the most nodes that can be passed without acting.
     """
 
     choices: tuple[tuple[str, ...], ...] = fields.data()
@@ -83,65 +89,81 @@ class Flowchart:
 
 
 @dataclasses.dataclass(eq=False)
-class _Point:
+class _Node:
+    """A statement in the graph, with the nodes that it leads to, in the order of `Flowchart.following`."""
+
     statement: Any
-    following: list["_Point"]
+    successors: list["_Node"]
 
 
-def _linked(statement: Any, after: _Point, points: list[_Point]) -> _Point:
-    """The point at which `statement` begins, given the one that follows it. Each call of a subroutine gets its own."""
+def _add_nodes(statement: Any, next_node: _Node, nodes: list[_Node]) -> _Node:
+    """Add a statement's nodes to `nodes`, leading on to `next_node`, and give the one at which it begins.
+
+    A subroutine that is used twice gets two sets of nodes, so no call stack is needed.
+    """
     if isinstance(statement, list | tuple):
-        return functools.reduce(lambda later, each: _linked(each, later, points), reversed(statement), after)
-    point = _Point(statement if isinstance(statement, Do | Choose | If | While | Until) else Do(statement), [after])
-    points.append(point)
+        for step in reversed(statement):
+            next_node = _add_nodes(step, next_node, nodes)
+        return next_node
+    if not isinstance(statement, Do | Choose | If | While | Until):
+        statement = Do(statement)
+    node = _Node(statement, [next_node])
+    nodes.append(node)
     if isinstance(statement, Choose):
-        point.following = [_linked(option, after, points) for option in statement.options]
+        node.successors = [_add_nodes(option, next_node, nodes) for option in statement.options]
     elif isinstance(statement, If):
-        point.following = [_linked(branch, after, points) for branch in (statement.otherwise, statement.then)]
+        node.successors = [_add_nodes(branch, next_node, nodes) for branch in (statement.otherwise, statement.then)]
     elif isinstance(statement, While):
-        point.following = [after, _linked(statement.body, point, points)]
+        body = _add_nodes(statement.body, node, nodes)
+        node.successors = [next_node, body]
     elif isinstance(statement, Until):
-        point.following = [_linked(statement.body, point, points), after]
-        return point.following[0]
-    return point
+        body = _add_nodes(statement.body, node, nodes)
+        node.successors = [body, next_node]
+        return body
+    return node
 
 
 def flowchart(program: Any) -> Flowchart:
+    """Compile a program. Raises `TypeError` if it is not one."""
     if isinstance(program, Flowchart):
         return program
     if not isinstance(program, list | tuple | Choose | If | While | Until):
         raise TypeError
-    points: list[_Point] = []
-    end = _Point(None, [])
-    first = _linked(program, end, points)
-    if not any(isinstance(point.statement, Choose) for point in points):
+    nodes: list[_Node] = []
+    end = _Node(None, [])
+    first = _add_nodes(program, end, nodes)
+    if not any(isinstance(node.statement, Choose) for node in nodes):
         raise InputError("The program has no Choose, so there is nothing to learn.")
-    for point in points:
-        point.following = [first if later is end else later for later in point.following]
+    # The program starts again when it finishes.
+    for node in nodes:
+        node.successors = [first if successor is end else successor for successor in node.successors]
     # An episode must begin at a choice, if only one with a single option.
-    opening = first if isinstance(first.statement, Choose) else _Point(Choose(begin=()), [first])
-    choices = [opening, *(point for point in points if isinstance(point.statement, Choose) and point is not opening)]
-    actions = [point for point in points if isinstance(point.statement, Do)]
-    tests = [point for point in points if not isinstance(point.statement, Choose | Do)]
-    numbers = {point: number for number, point in enumerate([*choices, *actions, *tests])}
+    entry = first if isinstance(first.statement, Choose) else _Node(Choose(begin=()), [first])
+    choices = [entry, *(node for node in nodes if isinstance(node.statement, Choose) and node is not entry)]
+    actions = [node for node in nodes if isinstance(node.statement, Do)]
+    tests = [node for node in nodes if not isinstance(node.statement, Choose | Do)]
+    ordered = [*choices, *actions, *tests]
+    number_of = {node: number for number, node in enumerate(ordered)}
     return Flowchart(
-        tuple(point.statement.names for point in choices),
-        tuple(point.statement.action for point in actions),
-        tuple(point.statement.condition for point in tests),
-        tuple(tuple(numbers[later] for later in point.following) for point in numbers),
-        _depth([*choices, *tests]),
+        choices=tuple(node.statement.names for node in choices),
+        actions=tuple(node.statement.action for node in actions),
+        tests=tuple(node.statement.condition for node in tests),
+        following=tuple(tuple(number_of[successor] for successor in node.successors) for node in ordered),
+        depth=_longest_path([*choices, *tests]),
     )
 
 
-def _depth(idle: list[_Point]) -> int:
-    """The longest path through the points that take no time."""
-    remaining, depth = set(idle), 0
+def _longest_path(instant_nodes: list[_Node]) -> int:
+    """The most nodes on a path among those that take no time. Each round removes the nodes at which paths end."""
+    remaining = set(instant_nodes)
+    length = 0
     while remaining:
-        last = {point for point in remaining if remaining.isdisjoint(point.following)}
-        if not last:
+        path_ends = {node for node in remaining if remaining.isdisjoint(node.successors)}
+        if not path_ends:
             raise InputError(
                 "The program can go round without acting, so time could stand still. "
                 "Make each loop take an action: Until runs its body at least once."
             )
-        remaining, depth = remaining - last, depth + 1
-    return depth
+        remaining -= path_ends
+        length += 1
+    return length

@@ -1,7 +1,6 @@
 """Nine rooms joined by doors, and a partial program that knows how to walk to a door."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,19 +11,27 @@ from jaxrl.envs.layout import HEADINGS
 from jaxrl.envs.programs import Choose, Do, If, Until, While
 
 # Every eighth row and column is a wall, with a door in the middle of each room's side.
-_PITCH, _MIDDLE, _SIDE = 8, 4, 23
-_NUMBERS = {name: number for number, name in enumerate(HEADINGS)}
+_WALL_SPACING = 8
+_DOOR_OFFSET = 4
+_GRID_SIZE = 23
+_ACTION_NUMBERS = {name: number for number, name in enumerate(HEADINGS)}
 _OPPOSITES = {"up": "down", "down": "up", "left": "right", "right": "left"}
+
+
+def _is_wall(column: int, row: int) -> bool:
+    offsets = column % _WALL_SPACING, row % _WALL_SPACING
+    return 0 in offsets and _DOOR_OFFSET not in offsets
 
 
 def rooms() -> GridWorld:
     """Nine rooms of 7×7, with the exit in the room furthest from the start. Each step costs 1."""
-    cells = [(column, row) for column in range(1, _SIDE + 1) for row in range(1, _SIDE + 1)]
-    walls = [cell for cell in cells if 0 in (places := [at % _PITCH for at in cell]) and _MIDDLE not in places]
-    return GridWorld(_SIDE, _SIDE, walls, exits={(22, 22): -1.0}, step_reward=-1.0, discount=0.99)
+    cells = [(column, row) for column in range(1, _GRID_SIZE + 1) for row in range(1, _GRID_SIZE + 1)]
+    walls = [cell for cell in cells if _is_wall(*cell)]
+    return GridWorld(_GRID_SIZE, _GRID_SIZE, walls, exits={(22, 22): -1.0}, step_reward=-1.0, discount=0.99)
 
 
 def _cell(obs: Array) -> Array:
+    """The agent's column and row, from (1, 1) at the bottom left."""
     return rooms().cell(obs)
 
 
@@ -32,35 +39,44 @@ def _cell(obs: Array) -> Array:
 @dataclasses.dataclass(frozen=True)
 class InDoorway:
     def __call__(self, obs: Array) -> Array:
-        return jnp.any(_cell(obs) % _PITCH == 0)
+        return jnp.any(_cell(obs) % _WALL_SPACING == 0)
 
 
 @dataclasses.dataclass(frozen=True)
 class InLastRoom:
     def __call__(self, obs: Array) -> Array:
-        return jnp.all(_cell(obs) > 2 * _PITCH)
+        return jnp.all(_cell(obs) > 2 * _WALL_SPACING)
 
 
 @dataclasses.dataclass(frozen=True)
 class HasDoor:
+    """Whether the room has a door in the direction `way`."""
+
     way: str
 
     def __call__(self, obs: Array) -> Array:
-        beyond = _cell(obs) + _PITCH * jnp.array(HEADINGS[self.way])
-        return jnp.all((beyond >= 1) & (beyond <= _SIDE))
+        cell_in_next_room = _cell(obs) + _WALL_SPACING * jnp.array(HEADINGS[self.way])
+        return jnp.all((cell_in_next_room >= 1) & (cell_in_next_room <= _GRID_SIZE))
 
 
 @dataclasses.dataclass(frozen=True)
 class TowardsDoor:
+    """The action that lines the agent up with the door in the direction `way`, and then heads through it."""
+
     way: str
 
     def __call__(self, obs: Array) -> Array:
-        across, (less, more) = (0, ("left", "right")) if HEADINGS[self.way][0] == 0 else (1, ("down", "up"))
-        offset = _cell(obs)[across] % _PITCH - _MIDDLE
-        return jnp.where(offset == 0, _NUMBERS[self.way], jnp.where(offset < 0, _NUMBERS[more], _NUMBERS[less]))
+        if self.way in ("up", "down"):
+            sideways_axis, decrease, increase = 0, "left", "right"
+        else:
+            sideways_axis, decrease, increase = 1, "down", "up"
+        offset = _cell(obs)[sideways_axis] % _WALL_SPACING - _DOOR_OFFSET
+        is_lined_up = offset == 0
+        sidestep = jnp.where(offset < 0, _ACTION_NUMBERS[increase], _ACTION_NUMBERS[decrease])
+        return jnp.where(is_lined_up, _ACTION_NUMBERS[self.way], sidestep)
 
 
-def _leave(way: str) -> Any:
+def _leave(way: str) -> list[Until | While]:
     """Walk out through the door on that side."""
     return [Until(InDoorway(), Do(TowardsDoor(way))), While(InDoorway(), Do(way))]
 
