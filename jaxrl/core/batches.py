@@ -14,12 +14,17 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.resources import make_room_for_programs
 from jaxrl.core.structs import struct, with_leaves
 
-_ENTRIES_ON_A_CPU, _ENTRIES_ELSEWHERE = 2**21, 2**26
+# The most array entries that `map_exactly` works on at once.
+_MOST_ENTRIES_ON_CPU = 2**21
+_MOST_ENTRIES_ON_ACCELERATOR = 2**26
 
 
 @struct
 class Batch:
-    """Like trees in one. A leaf has a leading batch axis where its flag in `stacked` is set, and is else shared."""
+    """Several pytrees of one structure, held as one.
+
+    `stacked` has a flag for each leaf of `tree`: true if it has a leading batch axis, and false if all share it.
+    """
 
     tree: Any
     stacked: tuple[bool, ...] = fields.static()
@@ -27,10 +32,14 @@ class Batch:
     @classmethod
     def of(cls, trees: Sequence[Any]) -> "Batch":
         """Scalars are always stacked, so that one program serves whichever of them vary."""
-        columns = list(zip(*map(jax.tree.leaves, trees), strict=True))
-        stacked = tuple(np.ndim(first) == 0 or not all(_same(first, leaf) for leaf in rest) for first, *rest in columns)
-        leaves = [np.asarray(column if flag else column[0]) for column, flag in zip(columns, stacked, strict=True)]
-        return cls(with_leaves(trees[0], leaves), stacked)
+        leaves = []
+        stacked = []
+        for versions in zip(*map(jax.tree.leaves, trees), strict=True):
+            first, *rest = versions
+            is_stacked = np.ndim(first) == 0 or not all(_same(first, leaf) for leaf in rest)
+            leaves.append(np.asarray(versions if is_stacked else first))
+            stacked.append(is_stacked)
+        return cls(with_leaves(trees[0], leaves), tuple(stacked))
 
     @classmethod
     def whole(cls, tree: Any) -> "Batch":
@@ -44,23 +53,26 @@ class Batch:
 
     @classmethod
     def arranged(cls, arrange: Callable[..., Any], *batches: "Batch") -> "Batch":
-        """`arrange` of the batches' trees. It may only pick and nest their parts."""
+        """The batch of `arrange(*trees)`. It is applied to the flags too, so it may only pick and nest parts."""
         flags = arrange(*(with_leaves(batch.tree, batch.stacked) for batch in batches))
         return cls(arrange(*(batch.tree for batch in batches)), tuple(jax.tree.leaves(flags)))
 
     def take(self, rows: Any) -> "Batch":
+        """Index the batch axis. With a single index, the result's `tree` is that one tree."""
         leaves = jax.tree.leaves(self.tree)
-        taken = (leaf[rows] if flag else leaf for leaf, flag in zip(leaves, self.stacked, strict=True))
+        taken = (leaf[rows] if is_stacked else leaf for leaf, is_stacked in zip(leaves, self.stacked, strict=True))
         return Batch(with_leaves(self.tree, taken), self.stacked)
 
     def map(self, function: Callable[..., Any], *others: Any) -> Any:
         """`vmap` of `function(tree, *others)`, where `others` have the batch axis throughout."""
         leaves = jax.tree.leaves(self.tree)
-        axes = [0 if flag else None for flag in self.stacked]
-        mapped = jax.vmap(
-            lambda leaves, *rest: function(with_leaves(self.tree, leaves), *rest), (axes, *[0] * len(others))
-        )
-        return mapped(leaves, *others)
+        leaf_axes = [0 if is_stacked else None for is_stacked in self.stacked]
+        other_axes = [0] * len(others)
+
+        def apply(leaves: list[Any], *others: Any) -> Any:
+            return function(with_leaves(self.tree, leaves), *others)
+
+        return jax.vmap(apply, (leaf_axes, *other_axes))(leaves, *others)
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -68,10 +80,10 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def distinct(trees: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
-    """The different objects, and each one's place among them."""
+    """The different objects, by identity, and for each of `trees` its index among them."""
     by_identity = {id(tree): tree for tree in trees}
-    places = {identity: place for place, identity in enumerate(by_identity)}
-    return list(by_identity.values()), np.array([places[id(tree)] for tree in trees])
+    indices = {identity: index for index, identity in enumerate(by_identity)}
+    return list(by_identity.values()), np.array([indices[id(tree)] for tree in trees])
 
 
 def group(trees: Sequence[Any]) -> list[list[int]]:
@@ -79,11 +91,12 @@ def group(trees: Sequence[Any]) -> list[list[int]]:
     groups: dict[Hashable, list[int]] = {}
     for position, tree in enumerate(trees):
         leaves, structure = jax.tree.flatten(tree)
-        groups.setdefault((structure, *map(_kind, leaves)), []).append(position)
+        groups.setdefault((structure, *map(_leaf_signature, leaves)), []).append(position)
     return list(groups.values())
 
 
-def _kind(leaf: Any) -> Any:
+def _leaf_signature(leaf: Any) -> object:
+    """What leaves must have in common to be stacked."""
     if isinstance(leaf, int | float):
         return type(leaf)
     if not hasattr(leaf, "dtype"):
@@ -92,7 +105,7 @@ def _kind(leaf: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
-def _mapped(function: Callable[[Any], Any], batch: Batch, count: int) -> Any:
+def _map_vectorised(function: Callable[[Any], Any], batch: Batch, count: int) -> Any:
     if count == 1:
         # Loops and gathers are cheaper without a batch axis.
         return jax.tree.map(lambda leaf: leaf[None], function(batch.take(0).tree))
@@ -111,11 +124,13 @@ def _float64_device() -> Any:
 def in_float64(tree: Any) -> Iterator[Any]:
     """Turns 64-bit mode on, on a device that has it, and gives `tree` with new views of its NumPy arrays.
 
-    JAX remembers the precision that it gave an array object, whichever mode is on when it next meets it.
+    JAX caches its conversion of an array object, and would reuse one made in 32-bit mode. A view is a new object.
     """
     host = _float64_device()
-    with jax.enable_x64(True), jax.default_device(host) if host else contextlib.nullcontext():
-        tree = jax.device_get(tree) if host else tree
+    on_device = jax.default_device(host) if host else contextlib.nullcontext()
+    with jax.enable_x64(True), on_device:
+        if host:
+            tree = jax.device_get(tree)
         yield jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
@@ -124,30 +139,36 @@ def float64_is_on_a_cpu() -> bool:
 
 
 def map_exactly(function: Callable[[Any], Any], batch: Batch, count: int, entries_each: int) -> Any:
-    """`function` of each of the `count` trees in float64, as stacked NumPy arrays, in pieces of bounded memory."""
+    """`function` of each of the `count` trees in float64, as stacked NumPy arrays, in pieces of bounded memory.
+
+    `entries_each` is about how many array entries `function` needs for one tree.
+    """
     make_room_for_programs()
-    most_entries = _ENTRIES_ON_A_CPU if float64_is_on_a_cpu() else _ENTRIES_ELSEWHERE
-    pieces = math.ceil(count / max(1, most_entries // entries_each))
+    most_entries = _MOST_ENTRIES_ON_CPU if float64_is_on_a_cpu() else _MOST_ENTRIES_ON_ACCELERATOR
+    most_trees = max(1, most_entries // entries_each)
+    piece_count = math.ceil(count / most_trees)
     with in_float64(batch) as batch:
-        if pieces == 1:
-            return jax.device_get(_mapped(function, batch, count))
-        rows = np.minimum(np.arange(pieces * math.ceil(count / pieces)), count - 1).reshape(pieces, -1)
+        if piece_count == 1:
+            return jax.device_get(_map_vectorised(function, batch, count))
+        # The last tree is repeated to fill the last piece, so that one compiled program serves all the pieces.
+        piece_size = math.ceil(count / piece_count)
+        pieces = np.minimum(np.arange(piece_count * piece_size), count - 1).reshape(piece_count, piece_size)
         batch = jax.device_get(batch)
-        results = [jax.device_get(_mapped(function, batch.take(some), len(some))) for some in rows]
+        results = [jax.device_get(_map_vectorised(function, batch.take(rows), piece_size)) for rows in pieces]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _in_turn(function: Callable[[Any], Any], batch: Batch, rows: jax.Array, count: jax.Array) -> Any:
+def _map_sequentially(function: Callable[[Any], Any], batch: Batch, rows: jax.Array, count: jax.Array) -> Any:
     """`function` of the trees at the first `count` rows, with zeros for the other rows."""
     shapes = jax.eval_shape(function, batch.take(0).tree)
 
-    def fill(place: jax.Array, results: Any) -> Any:
-        result = function(batch.take(rows[place]).tree)
-        return jax.tree.map(lambda array, value: array.at[place].set(value), results, result)
+    def fill(index: jax.Array, results: Any) -> Any:
+        result = function(batch.take(rows[index]).tree)
+        return jax.tree.map(lambda array, value: array.at[index].set(value), results, result)
 
-    blank = jax.tree.map(lambda leaf: jax.numpy.zeros((len(rows), *leaf.shape), leaf.dtype), shapes)
-    return jax.lax.fori_loop(0, count, fill, blank)
+    zeros = jax.tree.map(lambda leaf: jax.numpy.zeros((len(rows), *leaf.shape), leaf.dtype), shapes)
+    return jax.lax.fori_loop(0, count, fill, zeros)
 
 
 def map_exactly_in_turn(function: Callable[[Any], Any], batch: Batch, count: int) -> Any:
@@ -156,10 +177,16 @@ def map_exactly_in_turn(function: Callable[[Any], Any], batch: Batch, count: int
     On a CPU that suits long loops over large arrays: each tree stays in the cache, and none waits for another.
     """
     batch = jax.device_get(batch)
-    varying = [leaf for leaf, flag in zip(jax.tree.leaves(batch.tree), batch.stacked, strict=True) if flag]
-    firsts: dict[bytes, int] = {}
-    alike = [firsts.setdefault(b"".join(leaf[row].tobytes() for leaf in varying), row) for row in range(count)]
-    distinct, places = np.unique(alike, return_inverse=True)
+    leaves = jax.tree.leaves(batch.tree)
+    stacked_leaves = [leaf for leaf, is_stacked in zip(leaves, batch.stacked, strict=True) if is_stacked]
+    first_row_with: dict[bytes, int] = {}
+    first_equal_rows = []
+    for row in range(count):
+        content = b"".join(leaf[row].tobytes() for leaf in stacked_leaves)
+        first_equal_rows.append(first_row_with.setdefault(content, row))
+    distinct_rows, result_of_row = np.unique(first_equal_rows, return_inverse=True)
+    # Padded, so that the compiled program does not depend on how many trees are distinct.
+    padded_rows = np.resize(distinct_rows, count)
     with in_float64(batch) as batch:
-        results = jax.device_get(_in_turn(function, batch, np.resize(distinct, count), np.int32(len(distinct))))
-    return jax.tree.map(lambda array: array[places], results)
+        results = jax.device_get(_map_sequentially(function, batch, padded_rows, np.int32(len(distinct_rows))))
+    return jax.tree.map(lambda array: array[result_of_row], results)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 MOST_ROWS = 200
+# The most cells of a grid that is drawn.
 MOST_DRAWN = 40 * 40
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
+    """A value as a table's cell shows it."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, float | np.floating):
@@ -20,13 +22,17 @@ def text(value: Any) -> str:
 
 
 def _row(tag: str, cells: Iterable[Any]) -> str:
-    return f"<tr>{''.join(f'<{tag}>{html.escape(text(cell))}</{tag}>' for cell in cells)}</tr>"
+    content = "".join(f"<{tag}>{html.escape(text(cell))}</{tag}>" for cell in cells)
+    return f"<tr>{content}</tr>"
 
 
 def table(columns: Mapping[str, Sequence[Any]], captions: Sequence[str] = ()) -> str:
+    """The first `MOST_ROWS` rows, with a paragraph under them for each caption."""
     count = len(next(iter(columns.values())))
     rows = zip(*(values[:MOST_ROWS] for values in columns.values()), strict=True)
-    notes = [f"... and {count - MOST_ROWS:,} more rows."] * (count > MOST_ROWS) + list(captions)
+    notes = list(captions)
+    if count > MOST_ROWS:
+        notes.insert(0, f"... and {count - MOST_ROWS:,} more rows.")
     body = _row("th", columns) + "".join(_row("td", row) for row in rows)
     return f"<table>{body}</table>" + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
 
@@ -35,11 +41,14 @@ def grid(cells: Mapping[tuple[int, int], str]) -> str:
     """Texts by (column, row), from (1, 1) at the bottom left. The other cells are walls."""
     width, height = np.max(list(cells), axis=0)
 
-    def cell(at: tuple[int, int]) -> str:
-        style = "border: 1px solid #bbb; text-align: center; min-width: 2em; height: 2em" + (
-            "" if at in cells else "; background: #777"
-        )
-        return f'<td style="{style}">{html.escape(cells.get(at, ""))}</td>'
+    def cell(column: int, row: int) -> str:
+        style = "border: 1px solid #bbb; text-align: center; min-width: 2em; height: 2em"
+        if (column, row) not in cells:
+            style += "; background: #777"
+        return f'<td style="{style}">{html.escape(cells.get((column, row), ""))}</td>'
 
-    rows = ("".join(cell((column, row)) for column in range(1, width + 1)) for row in range(height, 0, -1))
-    return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+    rows = []
+    for row in range(height, 0, -1):
+        content = "".join(cell(column, row) for column in range(1, width + 1))
+        rows.append(f"<tr>{content}</tr>")
+    return f"<table>{''.join(rows)}</table>"

@@ -1,4 +1,4 @@
-"""Writing files without ever leaving half of one, or a formula."""
+"""Writing files safely: atomically, and with no text that a spreadsheet would run as a formula."""
 
 import contextlib
 import os
@@ -9,17 +9,19 @@ from pathlib import Path
 
 from jaxrl.core.errors import InputError
 
-PARTIAL = ".partial"
+DRAFT_SUFFIX = ".partial"
+# Text that begins with =, +, - or @ and is not just a number, or that begins with a tab or a carriage return.
 _FORMULA = re.compile(r"\s*(?![-+]?[\d.]+$)[=+\-@]|[\t\r]")
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a draft to write, which then replaces the file at once. If anything fails, the file stays as it was."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}{DRAFT_SUFFIX}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft
+        # Otherwise a power cut could leave the new name on a file whose content never reached the disk.
         with draft.open("ab") as file:
             os.fsync(file.fileno())
         draft.replace(path)

@@ -26,17 +26,19 @@ from jax.extend.core import Literal
 from jaxrl.core import keys
 from jaxrl.core.structs import Constant
 
-# JAX keeps the traces of jitted helpers and of loops' bodies. Under a new value of this, it makes them again.
+# JAX caches the traces of jitted helpers and of loops' bodies, which would hide a change in what they read. This is
+# part of the cache's key, so a new value makes JAX trace them again.
 _tracing_round = jax.make_user_context()
-_ADDRESS = re.compile(r"0x[0-9a-f]+")
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_MEMORY_ADDRESS = re.compile(r"0x[0-9a-f]+")
+_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def hash_of_computation(function: Callable[..., Any], *arguments: Any) -> str:
     """The arguments count by their shapes and static fields, and not by their values."""
     with _tracing_round(object()):
         jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    return hash_of([jaxpr, [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)]])
+    output_names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)]
+    return hash_of([jaxpr, output_names])
 
 
 def hash_of(value: Any, with_python: bool = False) -> str:
@@ -45,28 +47,36 @@ def hash_of(value: Any, with_python: bool = False) -> str:
     `with_python` takes in the user's functions and classes too, with the globals that they name.
     """
     hasher = hashlib.sha256()
-    for piece in _Reader(with_python).pieces(value):
-        hasher.update(piece if isinstance(piece, bytes) else piece.encode(errors="backslashreplace"))
+    for token in _Serialiser(with_python).tokens(value):
+        hasher.update(token if isinstance(token, bytes) else token.encode(errors="backslashreplace"))
         hasher.update(b"\0")
     return hasher.hexdigest()[:32]
 
 
-def is_library(thing: Any) -> bool:
+def is_library(value: Any) -> bool:
     """Whether a module, a class or a function is installed, rather than the user's own."""
-    module = thing if inspect.ismodule(thing) else sys.modules.get(getattr(thing, "__module__", None) or "")
+    module = value if inspect.ismodule(value) else sys.modules.get(getattr(value, "__module__", None) or "")
     if module is None or module.__name__ == "__main__":
         return False
     if module.__name__.split(".")[0] == "jaxrl":
         return True
-    return (getattr(module, "__file__", None) or _LIBRARIES[0]).startswith(_LIBRARIES)
+    file = getattr(module, "__file__", None)
+    return not file or file.startswith(_LIBRARY_FOLDERS)  # A built-in module has no file.
 
 
 @dataclasses.dataclass
-class _Reader:
-    with_python: bool = False
-    seen: dict[int, Any] = dataclasses.field(default_factory=dict)
+class _Serialiser:
+    """Turns a value into a stream of tokens to hash.
 
-    def pieces(self, value: Any) -> Iterator[str | bytes]:
+    Attributes:
+        with_python: whether to include the code of the user's functions and classes.
+        visited: the objects met so far, by id, to stop at cycles. Holding them keeps their ids from being reused.
+    """
+
+    with_python: bool = False
+    visited: dict[int, Any] = dataclasses.field(default_factory=dict)
+
+    def tokens(self, value: Any) -> Iterator[str | bytes]:
         yield type(value).__name__
         if value is None or isinstance(value, bool | int | float | str | bytes):
             yield repr(value)
@@ -76,39 +86,43 @@ class _Reader:
             array = np.asarray(keys.as_numbers(value))
             yield from (str(array.dtype), str(array.shape), array.tobytes())
         elif hasattr(getattr(value, "jaxpr", value), "eqns"):
-            yield from self._jaxpr(value)
+            yield from self._jaxpr_tokens(value)
         elif (parts := self._parts(value)) is not None:
             yield str(len(parts))
             for part in parts:
-                yield from self.pieces(part)
+                yield from self.tokens(part)
         elif not callable(value):
-            yield _ADDRESS.sub("", repr(value))
+            yield _MEMORY_ADDRESS.sub("", repr(value))
 
-    def _jaxpr(self, closed: Any) -> Iterator[str | bytes]:
+    def _jaxpr_tokens(self, closed: Any) -> Iterator[str | bytes]:
+        """Of a jaxpr, closed or not. Its variables are numbered in order of appearance."""
         jaxpr = getattr(closed, "jaxpr", closed)
-        numbers: dict[Any, int] = {}
+        variable_numbers: dict[Any, int] = {}
 
-        def atoms(listed: list[Any]) -> list[Any]:
-            return [
-                [str(atom.aval), atom.val if isinstance(atom, Literal) else numbers.setdefault(atom, len(numbers))]
-                for atom in listed
-            ]
+        def value_or_number(atom: Any) -> Any:
+            if isinstance(atom, Literal):
+                return atom.val
+            return variable_numbers.setdefault(atom, len(variable_numbers))
 
-        yield from self.pieces([list(getattr(closed, "consts", ())), atoms([*jaxpr.constvars, *jaxpr.invars])])
+        def describe(atoms: list[Any]) -> list[Any]:
+            return [[str(atom.aval), value_or_number(atom)] for atom in atoms]
+
+        yield from self.tokens([list(getattr(closed, "consts", ())), describe([*jaxpr.constvars, *jaxpr.invars])])
         for equation in jaxpr.eqns:
             name = equation.primitive.name
-            # One with no result only prints or logs.
+            # A callback with no result only prints or logs, so it does not change what is computed.
             if not equation.outvars and (name.startswith("debug_") or "callback" in name):
                 continue
-            yield from self.pieces([name, atoms([*equation.invars, *equation.outvars])])
-            # A jaxpr only names what it calls on the host.
-            yield from _Reader("callback" in name).pieces(sorted(equation.params.items()))
-        yield from self.pieces(atoms(jaxpr.outvars))
+            yield from self.tokens([name, describe([*equation.invars, *equation.outvars])])
+            # A callback's Python function is not traced, so its code has to be hashed instead.
+            yield from _Serialiser(with_python="callback" in name).tokens(sorted(equation.params.items()))
+        yield from self.tokens(describe(jaxpr.outvars))
 
     def _parts(self, value: Any) -> list[Any] | None:
-        if self.with_python and id(value) in self.seen:
+        """What a container or an object is made of, or None if it cannot be taken apart."""
+        if self.with_python and id(value) in self.visited:
             return []
-        self.seen[id(value)] = value
+        self.visited[id(value)] = value
         if isinstance(value, Constant):
             return [value.array]
         if isinstance(value, tuple | list):
@@ -139,49 +153,49 @@ def _python_parts(value: Any) -> list[Any] | None:
     if inspect.iscode(value):
         return [value.co_code, value.co_consts, value.co_names]
     if inspect.isfunction(value):
-        held = list(_closure(value))
-        if is_library(value):
-            return [value.__qualname__, [each for each in held if callable(each)]]
-        named = _globals_of(value)
-        return [
-            value.__code__,
-            held,
-            value.__defaults__,
-            value.__kwdefaults__,
-            named,
-            _files_named(value, [*named, *held]),
-        ]
+        return _function_parts(value)
     if isinstance(value, type) and not is_library(value):
-        members = vars(value).items()
-        return [value.__bases__, [each for name, each in members if name == "__call__" or not name.startswith("__")]]
+        members = [member for name, member in vars(value).items() if name == "__call__" or not name.startswith("__")]
+        return [value.__bases__, members]
     if not (inspect.ismodule(value) or isinstance(value, type) or is_library(type(value))):
         return [type(value), getattr(value, "__dict__", None)]
     return [value.__name__] if hasattr(value, "__name__") else None
 
 
-def _closure(function: types.FunctionType) -> Iterator[Any]:
+def _function_parts(function: types.FunctionType) -> list[Any]:
+    closure = list(_closure_values(function))
+    if is_library(function):
+        # A library's decorator may hold one of the user's functions.
+        return [function.__qualname__, [value for value in closure if callable(value)]]
+    global_values = _referenced_globals(function)
+    data_files = _data_file_digests(function, [*global_values, *closure])
+    return [function.__code__, closure, function.__defaults__, function.__kwdefaults__, global_values, data_files]
+
+
+def _closure_values(function: types.FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             yield cell.cell_contents
 
 
-def _files_named(function: types.FunctionType, values: list[Any]) -> list[bytes]:
-    """A hash of each data file that it names, from the current folder or from its own."""
+def _data_file_digests(function: types.FunctionType, values: list[Any]) -> list[bytes]:
+    """A hash of each data file named in its constants or in `values`, from the current folder or from its own."""
     code = function.__code__
-    names = [each for each in (*code.co_consts, *values) if isinstance(each, str | Path)]
+    names = [value for value in (*code.co_consts, *values) if isinstance(value, str | Path)]
     paths = [os.path.join(folder, name) for name in names for folder in ("", os.path.dirname(code.co_filename))]
-    found = set()
+    digests = set()
     for path in filter(os.path.isfile, paths):
         if not path.endswith(".py"):
             with open(path, "rb") as file:
-                found.add(hashlib.file_digest(file, "sha256").digest())
-    return sorted(found)
+                digests.add(hashlib.file_digest(file, "sha256").digest())
+    return sorted(digests)
 
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
     """The globals that it loads, and all of its names, those of attributes among them."""
-    loaded = [each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    instructions = dis.get_instructions(code)
+    loaded = [instruction.argval for instruction in instructions if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     names = list(code.co_names)
     for inner_loaded, inner_names in map(_names_in, filter(inspect.iscode, code.co_consts)):
         loaded += inner_loaded
@@ -189,9 +203,11 @@ def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
     return loaded, names
 
 
-def _globals_of(function: types.FunctionType) -> list[Any]:
+def _referenced_globals(function: types.FunctionType) -> list[Any]:
     """The globals that it loads, and what it names in those that are the user's modules."""
     loaded, names = _names_in(function.__code__)
-    found = [function.__globals__[name] for name in loaded if name in function.__globals__]
-    modules = [each for each in found if inspect.ismodule(each) and not is_library(each)]
-    return found + [vars(module)[name] for module in modules for name in names if name in vars(module)]
+    values = [function.__globals__[name] for name in loaded if name in function.__globals__]
+    user_modules = [value for value in values if inspect.ismodule(value) and not is_library(value)]
+    for module in user_modules:
+        values += [vars(module)[name] for name in names if name in vars(module)]
+    return values

@@ -13,18 +13,21 @@ import jax
 
 Cached = TypeVar("Cached", bound=Callable[..., Any])
 
-_PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
-_USUAL_MEMORY = 16 * 2**30
+_PROC = Path("/proc")
+_CGROUPS = Path("/sys/fs/cgroup")
+# In bytes, for a system that does not say how much it has.
+_ASSUMED_MEMORY = 16 * 2**30
+# Counting the process's memory mappings is slow, so it is not done more often than this.
 _SECONDS_BETWEEN_COUNTS = 1.0
-_caches: list[Any] = []
-_counting = threading.Lock()
-_next_count = 0.0
+_tracing_caches: list[Any] = []
+_count_lock = threading.Lock()
+_next_count_time = 0.0
 
 
 def memory_limit() -> int:
     """In bytes: the least of the machine's memory, a container's or a Slurm job's share, and what ulimit leaves."""
     if not hasattr(os, "sysconf"):
-        return _USUAL_MEMORY
+        return _ASSUMED_MEMORY
     machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([machine, *_cgroup_limits(), *_job_limits(), *_address_space_left()])
 
@@ -42,9 +45,11 @@ def _cgroup_limits() -> Iterator[int]:
         _, controllers, name = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
+        # Only version 1 names its controllers.
+        limit_file = "memory.limit_in_bytes" if controllers else "memory.max"
         group = Path(name.lstrip("/"))
         for folder in group, *group.parents:
-            limit = _read(_CGROUPS / controllers / folder / ("memory.limit_in_bytes" if controllers else "memory.max"))
+            limit = _read(_CGROUPS / controllers / folder / limit_file)
             if limit.isdigit():
                 yield int(limit)
 
@@ -52,42 +57,44 @@ def _cgroup_limits() -> Iterator[int]:
 def _job_limits() -> Iterator[int]:
     """Slurm may enforce its limit by watching the job, with no control group. It gives megabytes, and 0 for all."""
     per_node = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
-    by_cores = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
-    if megabytes := per_node or by_cores:
+    for_all_cores = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+    if megabytes := per_node or for_all_cores:
         yield megabytes * 2**20
 
 
 def _address_space_left() -> Iterator[int]:
+    """In bytes, what remains under each of `ulimit -v` and `ulimit -d` that is set."""
     import resource
 
-    # In pages: the whole address space comes first, and the data sixth.
-    used = [int(pages) * resource.getpagesize() for pages in _read(_PROC / "self/statm").split()] or [0] * 6
-    for kind, taken in (resource.RLIMIT_AS, used[0]), (resource.RLIMIT_DATA, used[5]):
-        limit = resource.getrlimit(kind)[0]
-        if limit != resource.RLIM_INFINITY:
-            yield max(limit - taken, 0)
+    statm = _read(_PROC / "self/statm").split() or ["0"] * 6
+    total_pages, _resident, _shared, _text, _library, data_pages, *_ = map(int, statm)
+    for rlimit, used_pages in (resource.RLIMIT_AS, total_pages), (resource.RLIMIT_DATA, data_pages):
+        soft_limit, _hard_limit = resource.getrlimit(rlimit)
+        if soft_limit != resource.RLIM_INFINITY:
+            yield max(soft_limit - used_pages * resource.getpagesize(), 0)
 
 
 def cleared_with_programs(cached: Cached) -> Cached:
-    """Marks a `functools` cache whose entries come from tracing."""
-    _caches.append(cached)
+    """Marks a `functools` cache whose entries come from tracing, so that `clear_programs` empties it too."""
+    _tracing_caches.append(cached)
     return cached
 
 
 def clear_programs() -> None:
     """Forget all that was traced or compiled. It is made again when it is next needed."""
     jax.clear_caches()
-    for cached in _caches:
+    for cached in _tracing_caches:
         cached.cache_clear()
 
 
 def make_room_for_programs() -> None:
     """Call before compiling. Each program holds hundreds of mappings, and Linux ends a process that has too many."""
-    global _next_count
-    with _counting:
-        if time.monotonic() < _next_count:
+    global _next_count_time
+    with _count_lock:
+        if time.monotonic() < _next_count_time:
             return
-        most = float(_read(_PROC / "sys/vm/max_map_count") or math.inf)
-        if _read(_PROC / "self/maps").count("\n") > most / 2:
+        most_mappings = float(_read(_PROC / "sys/vm/max_map_count") or math.inf)
+        mappings = _read(_PROC / "self/maps").count("\n")
+        if mappings > most_mappings / 2:
             clear_programs()
-        _next_count = time.monotonic() + _SECONDS_BETWEEN_COUNTS
+        _next_count_time = time.monotonic() + _SECONDS_BETWEEN_COUNTS
