@@ -19,17 +19,20 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
 from jaxrl.core.trials import Trials
 from jaxrl.planning import solution
-from jaxrl.planning.hill_climbing import Criterion, Search
+from jaxrl.planning.hill_climbing import Criterion, HillClimbing
 from jaxrl.planning.iteration import policy_evaluation
 from jaxrl.planning.solution import Solution
 
 
 def log_likelihood(mdp: MDP, step: Trials) -> Array:
     """log P(s′, r | s, a) for one step, as far as it is known. Bayes' rule adds this to each model's log weight."""
-    at = step.obs, step.action
-    paid = jnp.isnan(step.reward) | jnp.isclose(mdp.rewards[at], step.reward, rtol=1e-4, atol=1e-6)
-    fits = paid & (mdp.successors[at] == step.next_obs)
-    return jnp.where(step.complete, jnp.log(jnp.sum(mdp.probabilities[at], where=fits)), 0)
+    state_action = step.obs, step.action
+    reward_is_unknown = jnp.isnan(step.reward)
+    # These two have a flag for each outcome of the action.
+    reward_matches = reward_is_unknown | jnp.isclose(mdp.rewards[state_action], step.reward, rtol=1e-4, atol=1e-6)
+    outcome_matches = reward_matches & (mdp.successors[state_action] == step.next_obs)
+    probability = jnp.sum(mdp.probabilities[state_action], where=outcome_matches)
+    return jnp.where(step.complete, jnp.log(probability), 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +42,7 @@ class SafePolicy:
     Attributes:
         value: its weighted or its worst start value.
         per_model: its utilities in each candidate, as a solution with a leading axis.
-        exact: true if every deterministic policy was tried. If not, none of the likeliest changes improves it.
+        exact: true if every deterministic policy was tried. If not, none of the most promising changes improves it.
     """
 
     value: float
@@ -81,10 +84,9 @@ class Candidates:
         """P(h | e) ∝ P(h) · Π P(s′, r | s, a, h)"""
         if not trials.has_actions or solution.model_shape(self.envs[0]).instant is not None:
             raise InputError("A posterior needs trials with their actions, and models without inner states.")
-        steps = Batch.shared(trials)
-        problems = Batch.arranged(lambda *both: both, Batch.of(self.envs), steps)
-        size = solution.model_size(self.envs[0]) + len(trials.obs)
-        log_weights = self.log_weights + map_exactly(_evidence, problems, len(self.envs), size)
+        problems = Batch.arranged(lambda env, steps: (env, steps), Batch.of(self.envs), Batch.shared(trials))
+        entries_each = solution.model_size(self.envs[0]) + len(trials.obs)
+        log_weights = self.log_weights + map_exactly(_total_log_likelihood, problems, len(self.envs), entries_each)
         if np.all(log_weights == -np.inf):
             raise InputError("These trials are impossible in every candidate model.")
         return Candidates(self.envs, log_weights)
@@ -92,23 +94,30 @@ class Candidates:
     def bayesian(self) -> SafePolicy:
         """argmax over π of Σₕ P(h | e) · U_h^π"""
         weights = self.weights[self._possible]
-        return self._search(lambda values: np.sum(weights * np.where(weights > 0, values, 0), axis=-1))
+
+        def expected_value(values: np.ndarray) -> np.ndarray:
+            # A weight can underflow to 0, and 0 · ∞ would be NaN.
+            return np.sum(weights * np.where(weights > 0, values, 0), axis=-1)
+
+        return self._best_policy(expected_value)
 
     def robust(self) -> SafePolicy:
         """argmax over π of minₕ U_h^π, over the candidates not yet ruled out."""
-        return self._search(functools.partial(np.min, axis=-1))
+        return self._best_policy(functools.partial(np.min, axis=-1))
 
     @property
     def _possible(self) -> np.ndarray:
+        """The positions of the candidates that are not ruled out."""
         return np.flatnonzero(self.log_weights > -np.inf)
 
-    def _search(self, criterion: Criterion) -> SafePolicy:
-        search = Search([self.envs[at] for at in self._possible], criterion)
-        value, policy = search.best()
+    def _best_policy(self, criterion: Criterion) -> SafePolicy:
+        optimiser = HillClimbing([self.envs[position] for position in self._possible], criterion)
+        value, policy = optimiser.best()
         per_model = solution.plan_stacked(policy_evaluation, [(env, policy) for env in self.envs])
-        return SafePolicy(value, per_model, search.is_exhaustive)
+        return SafePolicy(value, per_model, optimiser.is_exhaustive)
 
 
-def _evidence(problem: tuple[Any, Trials]) -> Array:
+def _total_log_likelihood(problem: tuple[Any, Trials]) -> Array:
+    """Σ log P(s′, r | s, a) over all the recorded steps, in one candidate."""
     env, steps = problem
     return jnp.sum(jax.vmap(functools.partial(log_likelihood, env.mdp()))(steps))

@@ -1,4 +1,8 @@
-"""Searching for the one deterministic policy that does best in several models."""
+"""Finding the one deterministic policy that does best in several models.
+
+A small problem is solved by trying every policy, and a larger one by hill climbing. A policy is an array of actions,
+[state], and a change gives one state another action.
+"""
 
 import functools
 import itertools
@@ -16,102 +20,149 @@ from jaxrl.planning import chains, solution
 from jaxrl.planning.chains import Backups
 from jaxrl.planning.iteration import policy_evaluation, value_iteration
 
-MOST_EVALUATIONS, MOST_STATES_IN_ALL = 2_000_000, 1_000_000
-_STARTS_COMPARED, _STARTS_CLIMBED = 16, 3
-_DOUBLINGS, _CHANGES_TRIED, _CHANGES_PAIRED = 9, 64, 16
-_FEW_STATES_IN_ALL, _LARGE = 1000, 1e9
+# Every policy is tried if policies × models is at most this.
+MOST_EVALUATIONS = 2_000_000
+# Limits on models × states: the most that is accepted, and the most at which evaluating a policy counts as cheap.
+MOST_STATES_IN_ALL = 1_000_000
+_CHEAP_STATES_IN_ALL = 1000
+# About this many models' optimal policies are compared, and climbs start from the best few of them.
+_STARTS_COMPARED = 16
+_STARTS_CLIMBED = 3
+# The most promising changes are tried alone. The best of them are then tried in pairs, and 1, 2, 4, … at a time.
+_CHANGES_TRIED = 64
+_CHANGES_PAIRED = 16
+_DOUBLINGS = 9
+# Scores closer than this are tied.
+_TIE = 1e-12
+# Replaces an infinite utility where utilities are subtracted.
+_LARGE_UTILITY = 1e9
+
 # From start values, [..., model], to one score, [...].
 Criterion = Callable[[np.ndarray], np.ndarray]
+# A JAX function of an (environment, policy) pair.
+Measure = Callable[[tuple[Any, Array]], Any]
 
 
-class Search:
+class HillClimbing:
+    """Maximises `criterion` over policies. If `is_exhaustive`, the maximum is global."""
+
     def __init__(self, envs: Sequence[Any], criterion: Criterion) -> None:
-        self.envs, self.batch, self.criterion = envs, Batch.of(envs), criterion
-        self.size, states = solution.model_size(envs[0]), envs[0].observation_space.size
+        self.envs = envs
+        self.batch = Batch.of(envs)
+        self.criterion = criterion
+        self.model_size = solution.model_size(envs[0])
+        states = envs[0].observation_space.size
         if len(envs) * states > MOST_STATES_IN_ALL:
             raise InputError(f"Models × states may be {MOST_STATES_IN_ALL:,}, not {len(envs):,} × {states:,}.")
-        self.available = map_exactly(_available, self.batch, len(envs), self.size).all(axis=0)[:states]
-        self.options = [np.flatnonzero(row) if row.any() else np.zeros(1, int) for row in self.available]
+        available_by_model = map_exactly(_available, self.batch, len(envs), self.model_size)
+        # The actions that every model allows, [state, action].
+        self.available = available_by_model.all(axis=0)[:states]
+        # A policy needs an entry even for a state with no action, so that has action 0.
+        self.actions_by_state = [np.flatnonzero(row) if row.any() else np.zeros(1, int) for row in self.available]
         self.is_exhaustive = (
-            states <= chains.MOST_DENSE and math.prod(map(len, self.options)) * len(envs) <= MOST_EVALUATIONS
+            states <= chains.MOST_DENSE and math.prod(map(len, self.actions_by_state)) * len(envs) <= MOST_EVALUATIONS
         )
 
     def best(self) -> tuple[float, np.ndarray]:
-        """The score, and the actions, [state]."""
+        """The best score found, and the policy that has it."""
         if self.is_exhaustive:
-            policies = np.stack(np.meshgrid(*self.options, indexing="ij"), axis=-1).reshape(-1, len(self.options))
+            policies = self._all_policies()
         else:
-            known: set[bytes] = set()
-            policies = np.stack([self._climbed(start, known) for start in self._starts()])
+            visited: set[bytes] = set()
+            policies = np.stack([self._climb(start, visited) for start in self._starting_policies()])
         scores = self._scores(policies)
-        # The start value says nothing of states that the policy never reaches. It should be sound there too.
-        tied = policies[scores >= scores.max() - 1e-12]
-        return float(scores.max()), tied[np.argmax(self._scores(tied, _mean_value))].astype(np.int32)
+        # The start value says nothing of states that the policy never reaches. So ties go to the policy with the
+        # best mean value over all states.
+        tied = policies[scores >= scores.max() - _TIE]
+        policy = tied[np.argmax(self._scores(tied, _mean_value))]
+        return float(scores.max()), policy.astype(np.int32)
 
-    def _in_each_model(self, measure: Any, policies: np.ndarray) -> Any:
-        """[policy · model, ...]"""
-        policy, model = np.indices((len(policies), len(self.envs))).reshape(2, -1)
-        pairs = Batch.whole((model, policies.astype(np.int32)[policy]))
-        problems = Batch.arranged(lambda *both: both, Batch.shared(self.batch), pairs)
-        return map_exactly(_picking(measure), problems, len(model), self.size)
+    def _all_policies(self) -> np.ndarray:
+        """[policy, state]"""
+        grids = np.meshgrid(*self.actions_by_state, indexing="ij")
+        return np.stack(grids, axis=-1).reshape(-1, len(self.actions_by_state))
 
-    def _scores(self, policies: np.ndarray, measure: Any = solution.start_value) -> np.ndarray:
-        values = self._in_each_model(measure, policies).reshape(len(policies), -1)
+    def _measure_in_each_model(self, measure: Measure, policies: np.ndarray) -> Any:
+        """`measure` of each of the policies in each model, [policy · model, ...]."""
+        policy_numbers, model_numbers = np.indices((len(policies), len(self.envs))).reshape(2, -1)
+        pairs = Batch.whole((model_numbers, policies.astype(np.int32)[policy_numbers]))
+        problems = Batch.arranged(lambda models, pair: (models, pair), Batch.shared(self.batch), pairs)
+        return map_exactly(_by_model_number(measure), problems, len(model_numbers), self.model_size)
+
+    def _scores(self, policies: np.ndarray, measure: Measure = solution.start_value) -> np.ndarray:
+        """The criterion for each policy, [policy]. An undefined score counts as the worst."""
+        values = self._measure_in_each_model(measure, policies).reshape(len(policies), -1)
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(self.criterion(values), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
 
-    def _starts(self) -> np.ndarray:
-        """The best of the models' own optimal policies."""
-        spread = self.envs[:: math.ceil(len(self.envs) / _STARTS_COMPARED)]
-        optimal = solution.plan_stacked(
-            value_iteration, [(env, solution.TOLERANCE) for env in [*spread, self.envs[-1]]]
-        )
+    def _starting_policies(self) -> np.ndarray:
+        """The best of the policies that are optimal in a single model, from evenly spaced models."""
+        stride = math.ceil(len(self.envs) / _STARTS_COMPARED)
+        sample = [*self.envs[::stride], self.envs[-1]]
+        optimal = solution.plan_stacked(value_iteration, [(env, solution.TOLERANCE) for env in sample])
         distinct = np.unique(optimal.policy, axis=0)
-        return distinct[np.argsort(-self._scores(distinct))[:_STARTS_CLIMBED]]
+        best_first = np.argsort(-self._scores(distinct))
+        return distinct[best_first[:_STARTS_CLIMBED]]
 
-    def _climbed(self, policy: np.ndarray, known: set[bytes]) -> np.ndarray:
-        """Until no change that is tried helps, or it joins the path of an earlier climb."""
+    def _climb(self, policy: np.ndarray, visited: set[bytes]) -> np.ndarray:
+        """Moves to a better neighbour until there is none, or until it meets a policy that an earlier climb visited."""
         score = self._scores(policy[None])[0]
-        while policy.tobytes() not in known:
-            known.add(policy.tobytes())
-            for neighbours in self._neighbours(policy):
+        while policy.tobytes() not in visited:
+            visited.add(policy.tobytes())
+            for neighbours in self._neighbourhoods(policy):
                 scores = self._scores(neighbours)
-                if scores.max() > score + 1e-12:
-                    policy, score = neighbours[np.argmax(scores)], scores.max()
+                if scores.max() > score + _TIE:
+                    policy = neighbours[np.argmax(scores)]
+                    score = scores.max()
                     break
         return policy
 
-    def _neighbours(self, policy: np.ndarray) -> Iterator[np.ndarray]:
-        """Where evaluation is costly, first the few that promise most. Those lead to a worse summit more often."""
-        values, gains = self._in_each_model(_first_order, policy[None])
-        states, actions = np.nonzero(self.available & (np.arange(self.available.shape[1]) != policy[:, None]))
+    def _neighbourhoods(self, policy: np.ndarray) -> Iterator[np.ndarray]:
+        """Sets of neighbours, each [neighbour, state], to try in turn until one holds an improvement."""
+        start_values, gains = self._measure_in_each_model(_value_and_gains, policy[None])
+        is_other_action = np.arange(self.available.shape[1]) != policy[:, None]
+        # Change number i gives states[i] the action actions[i]. `gains` becomes [change, model].
+        states, actions = np.nonzero(self.available & is_other_action)
         gains = gains[:, states, actions].T
 
-        def changed(groups: Iterable[Any], count: int) -> np.ndarray:
-            # Always as many, so that their evaluation compiles once.
-            result = np.tile(policy, (count, 1))
-            for neighbour, changes in zip(result, groups, strict=False):
+        def apply_changes(change_sets: Iterable[np.ndarray | list[int]], count: int) -> np.ndarray:
+            """A neighbour for each set of changes, padded with the policy itself so that evaluation compiles once."""
+            neighbours = np.tile(policy, (count, 1))
+            for neighbour, changes in zip(neighbours, change_sets, strict=False):
+                # In reverse, so that of two changes to one state the earlier, which is the better, is written last.
                 neighbour[states[changes][::-1]] = actions[changes][::-1]
-            return result
+            return neighbours
 
-        if len(self.envs) * len(policy) > _FEW_STATES_IN_ALL:
-            yield changed(_doublings(np.argsort(-self.criterion(values + gains))), _DOUBLINGS)
-        likely = np.argsort(-gains.max(axis=1))[:_CHANGES_TRIED]
-        alone = changed(likely[:, None], _CHANGES_TRIED)
+        # Trusting the estimated gains saves evaluations, but more often ends at a worse local optimum. So it is done
+        # only where evaluation is costly.
+        if len(self.envs) * len(policy) > _CHEAP_STATES_IN_ALL:
+            by_estimated_score = np.argsort(-self.criterion(start_values + gains))
+            yield apply_changes(_doubling_prefixes(by_estimated_score), _DOUBLINGS)
+        promising = np.argsort(-gains.max(axis=1))[:_CHANGES_TRIED]
+        scores_alone = self._scores(apply_changes(promising[:, None], _CHANGES_TRIED))[: len(promising)]
+        best_first = promising[np.argsort(-scores_alone)]
         # Where two models are equally bad, it takes a change for each to raise the worst case.
-        best = likely[np.argsort(-self._scores(alone)[: len(likely)])]
-        pairs = map(list, itertools.combinations(best[:_CHANGES_PAIRED], 2))
-        yield changed([*_doublings(best), *pairs], _DOUBLINGS + math.comb(_CHANGES_PAIRED, 2))
+        pairs = map(list, itertools.combinations(best_first[:_CHANGES_PAIRED], 2))
+        yield apply_changes([*_doubling_prefixes(best_first), *pairs], _DOUBLINGS + math.comb(_CHANGES_PAIRED, 2))
 
 
-def _doublings(changes: np.ndarray) -> list[np.ndarray]:
+def _doubling_prefixes(changes: np.ndarray) -> list[np.ndarray]:
+    """The first change, the first 2, the first 4, and so on."""
     return [changes[: 2**power] for power in range(_DOUBLINGS)]
 
 
 @functools.cache
-def _picking(measure: Any) -> Any:
-    """`measure` of a model by its number, so that the models are not copied for each policy."""
-    return lambda problem: measure((problem[0].take(problem[1][0]).tree, problem[1][1]))
+def _by_model_number(measure: Measure) -> Callable[[Any], Any]:
+    """`measure` with the model given by its number, so that the models are not copied for each policy.
+
+    The cache gives one function for each measure, so that each compiles once.
+    """
+
+    def measure_one(problem: tuple[Batch, tuple[Array, Array]]) -> Any:
+        models, (model_number, policy) = problem
+        return measure((models.take(model_number).tree, policy))
+
+    return measure_one
 
 
 def _available(env: Any) -> Array:
@@ -119,16 +170,27 @@ def _available(env: Any) -> Array:
 
 
 def _mean_value(problem: tuple[Any, Array]) -> Array:
+    """The policy's utility, averaged over all states."""
     env, policy = problem
     return policy_evaluation(env.mdp().unshaped, policy).values.mean()
 
 
-def _first_order(problem: tuple[Any, Array]) -> tuple[Array, Array]:
-    """The start value, and roughly what changing one action adds to it: d(s) · (Q(s, a) − U(s)), [state, action]."""
-    mdp, policy = problem[0].mdp().unshaped, problem[1]
-    values, q = (
-        jnp.nan_to_num(each, nan=-_LARGE, posinf=_LARGE, neginf=-_LARGE) for each in policy_evaluation(mdp, policy)[:2]
-    )
-    # A policy that never ends has visits to count only under a discount.
-    visits = chains.occupancy(Backups.of(mdp, jnp.minimum(mdp.discount, 0.99)).following(policy), mdp.start)
+def _make_finite(utilities: Array) -> Array:
+    return jnp.nan_to_num(utilities, nan=-_LARGE_UTILITY, posinf=_LARGE_UTILITY, neginf=-_LARGE_UTILITY)
+
+
+def _value_and_gains(problem: tuple[Any, Array]) -> tuple[Array, Array]:
+    """The start value, and to first order what each change adds to it, [state, action].
+
+    That gain is d(s) · (Q(s, a) − U(s)), where d counts the policy's discounted visits to s.
+    """
+    env, policy = problem
+    mdp = env.mdp().unshaped
+    evaluation = policy_evaluation(mdp, policy)
+    values = _make_finite(evaluation.values)
+    q = _make_finite(evaluation.q)
+    # A policy that never ends has a finite count of visits only under a discount.
+    chain = Backups.of(mdp, jnp.minimum(mdp.discount, 0.99)).following(policy)
+    visits = chains.occupancy(chain, mdp.start)
+    # The small addition ranks the changes in states that are never visited too.
     return mdp.start_value(values), (visits[:, None] + 1e-9) * (q - values[:, None])
