@@ -18,7 +18,6 @@ import numpy as np
 
 import jaxrl as rl
 from bench.timing import machine, timed
-from jaxrl.engine import loop
 from jaxrl.study import report
 
 SIZES, MAPS = (1, 100, 10_000), ("small", "large")
@@ -42,7 +41,7 @@ class Problem(NamedTuple):
     scratch: Path
 
     @property
-    def env(self) -> Any:
+    def env(self) -> rl.Environment:
         return rl.env(self.map, **_FIELDS)
 
     @property
@@ -60,7 +59,7 @@ class Problem(NamedTuple):
 
 
 def _sweep(name: str, on: Problem) -> Work:
-    steps = max(_STEPS, loop.steps_per_update(loop.prepared(rl.agent(name), on.env)))
+    steps = max(_STEPS, rl.agent(name).prepare(on.env).collection.steps_per_update)
     return Work(
         lambda out: rl.sweep(name, on.env, seeds=on.size, steps=steps, out=out, progress=False).table().shape,
         lambda out: f"sweep {name} {on.typed} --seeds {on.size} --steps {steps} --out {out}",

@@ -15,7 +15,7 @@ from jaxrl.core.spaces import Space
 from jaxrl.kernels.perceptrons import Layers
 
 
-def _row(work: str, agent: Any, seeds: int, steps: int) -> Row:
+def _row(work: str, agent: rl.Agent[Any], seeds: int, steps: int) -> Row:
     summary = rl.sweep(agent, "cartpole", seeds=seeds, steps=steps, progress=False).summary
     interval = f"95% interval {summary['return_low'][0]:.0f} to {summary['return_high'][0]:.0f}"
     return Row(f"{work} on cart-pole, {steps:,} steps", seeds, "return", summary["return"][0], check=interval)

@@ -12,7 +12,9 @@ import jaxrl as rl
 from bench.timing import ON_CPU, Row, rate, sweep_rate
 from jaxrl.core.batches import Batch
 from jaxrl.engine import backends, chunks
+from jaxrl.engine.experiment import Experiment
 from jaxrl.kernels.xla import repeat_vmapped
+from jaxrl.registry.names import AgentArgument, EnvironmentArgument
 
 _BASELINE_STEPS = 5000
 
@@ -46,7 +48,7 @@ def _ordinary_q_learning(key: Array) -> Array:
     return total / episodes
 
 
-def _mean_return(agent: Any, env: Any) -> float:
+def _mean_return(agent: AgentArgument, env: EnvironmentArgument) -> float:
     """Ours, over the baseline's budget."""
     return float(rl.sweep(agent, env, seeds=1024, steps=_BASELINE_STEPS, reports=1).data.online_return.mean())
 
@@ -109,12 +111,13 @@ def cartpole() -> Iterator[Row]:
 
 def reinforce() -> Iterator[Row]:
     runs, agent, env = 4096 if ON_CPU else 65_536, rl.agent("reinforce"), rl.env("cartpole")
-    pairs = Batch.of([(agent, env)]).take(np.zeros(runs, int))
-    setups = jax.device_put(chunks.setups_of(pairs, chunks.run_words(np.arange(runs, dtype=np.uint32))[0], None))
+    experiments = Batch.of([Experiment(agent, env)]).take(np.zeros(runs, int))
+    words, _ = chunks.run_words(np.arange(runs, dtype=np.uint32))
+    setups = jax.device_put(chunks.training_setups(experiments, words, None))
     advance, start = jax.jit(backends.advancing(repeat_vmapped)), chunks.start(setups)
     theirs, carry = rate(lambda: advance(setups, start, _BASELINE_STEPS), runs * _BASELINE_STEPS)
     ours, study = sweep_rate(agent, env, runs, _steps(runs, 50_000))
-    check = f"return {_mean_return(agent, env):.1f} and {carry.tally.mean.mean():.1f}"
+    check = f"return {_mean_return(agent, env):.1f} and {carry.tally.returns.mean.mean():.1f}"
     yield Row(
         f"Linear REINFORCE, cart-pole ({study.backends[0][0]})",
         runs,

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 import jaxrl as rl
+from jaxrl.registry.names import AgentArgument, EnvironmentArgument
 
 ON_CPU = jax.default_backend() == "cpu"
 _REPEATS = 3 if ON_CPU else 2
@@ -57,6 +58,8 @@ def rate(function: Callable[[], Any], steps: int, repeats: int = _REPEATS) -> tu
     return steps / seconds / 1e6, result
 
 
-def sweep_rate(agent: Any, env: Any, runs: int, steps: int, **options: Any) -> tuple[float, rl.Study]:
+def sweep_rate(
+    agent: AgentArgument, env: EnvironmentArgument, runs: int, steps: int, **options: Any
+) -> tuple[float, rl.Study]:
     """Through `rl.sweep` with its default reports, evaluation included."""
     return rate(lambda: rl.sweep(agent, env, seeds=runs, steps=steps, progress=False, **options), runs * steps)

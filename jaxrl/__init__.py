@@ -15,7 +15,7 @@ __version__ = "0.1.0"
 
 def __getattr__(name: str) -> Any:
     # `from jaxrl import envs` asks here first, and must not load the packages above that one.
-    if name in ("agents", "api", "apprenticeship", "approximators", "envs", "planning", "plots"):
+    if name in ("agents", "api", "apprenticeship", "approximators", "envs", "planning", "plots", "rules"):
         return importlib.import_module(f"jaxrl.{name}")
     public = importlib.import_module("jaxrl._public")
     if name != "__all__" and name not in public.__all__:

@@ -1,11 +1,12 @@
 """Everything that `import jaxrl as rl` offers."""
 
-from jaxrl import agents, apprenticeship, approximators, envs
+from jaxrl import agents, apprenticeship, approximators, envs, rules
 from jaxrl.api import (
     agent,
     candidates,
     check_agent,
     check_env,
+    draw,
     env,
     evaluate,
     imitate,
@@ -22,19 +23,27 @@ from jaxrl.api import (
     trials,
 )
 from jaxrl.bridges.from_gymnasium import convert as from_gymnasium
-from jaxrl.core import fields
+from jaxrl.core import distributions, fields
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.errors import InputError
+from jaxrl.core.experience import Decision, Observation, Outcome, Transition, Update
 from jaxrl.core.fields import static
 from jaxrl.core.mdp import MDP
-from jaxrl.core.protocols import Agent, Buffer, Environment, Outcome, Transition
-from jaxrl.core.spaces import Box, Discrete
+from jaxrl.core.metrics import Metric
+from jaxrl.core.spaces import Box, Dict, Discrete
 from jaxrl.core.structs import struct
+from jaxrl.core.training_only import Buffer, TrainingOnly
 from jaxrl.core.trials import Trials
-from jaxrl.engine.policy import Policy
 from jaxrl.envs import programs
+from jaxrl.interface.adapters import SimpleAgent, SimpleEnvironment
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.collection import Offline, Rollouts, Scenarios, SingleSteps
+from jaxrl.interface.environment import Environment
+from jaxrl.interface.policy import Policy
 from jaxrl.planning import Solution
-from jaxrl.rules import exploration, schedules
+from jaxrl.rules import exploration, optimisers, schedules
+from jaxrl.rules.optimisers import OptimiserState
+from jaxrl.rules.replay import Replay
 from jaxrl.study.sampling import Range, grid, paired, sample
 from jaxrl.study.study import Study
 
@@ -44,16 +53,30 @@ __all__ = [
     "Box",
     "Buffer",
     "Categorical",
+    "Decision",
+    "Dict",
     "Discrete",
     "Environment",
     "InputError",
+    "Metric",
+    "Observation",
+    "Offline",
+    "OptimiserState",
     "Outcome",
     "Policy",
     "Range",
+    "Replay",
+    "Rollouts",
+    "Scenarios",
+    "SimpleAgent",
+    "SimpleEnvironment",
+    "SingleSteps",
     "Solution",
     "Study",
+    "TrainingOnly",
     "Transition",
     "Trials",
+    "Update",
     "agent",
     "agents",
     "apprenticeship",
@@ -61,6 +84,8 @@ __all__ = [
     "candidates",
     "check_agent",
     "check_env",
+    "distributions",
+    "draw",
     "env",
     "envs",
     "evaluate",
@@ -72,9 +97,11 @@ __all__ = [
     "irl",
     "learn",
     "load",
+    "optimisers",
     "paired",
     "programs",
     "rollout",
+    "rules",
     "sample",
     "save_trials",
     "schedules",
@@ -86,4 +113,4 @@ __all__ = [
     "to_gymnasium",
     "train",
     "trials",
-]  # fmt: skip
+]

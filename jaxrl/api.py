@@ -12,63 +12,90 @@ from jax import Array
 
 from jaxrl.agents import fixed_policy
 from jaxrl.apprenticeship import IRL_METHODS, Cloning, recording
+from jaxrl.apprenticeship.demonstrations import Demonstrations
 from jaxrl.bridges import optuna_search
 from jaxrl.checker import checks, tracers
+from jaxrl.core import draws
 from jaxrl.core.errors import InputError, missing_extra, unknown
 from jaxrl.core.fields import Flag, refusal
 from jaxrl.core.paths import configure
-from jaxrl.core.spaces import as_label
+from jaxrl.core.spaces import as_label, have_same_meaning
 from jaxrl.core.trials import Trials
 from jaxrl.core.user_code import has_user_code
-from jaxrl.engine import identity, loop, recorded
+from jaxrl.engine import identity, recorded
 from jaxrl.engine.budget import Budget, count_of
 from jaxrl.engine.checks import check_environments
-from jaxrl.engine.policy import Policy
 from jaxrl.engine.results import RunOptions
 from jaxrl.engine.train import Trained
 from jaxrl.engine.train import train as train_one
 from jaxrl.formats import trials as recordings
+from jaxrl.interface.adapters import EnvironmentLike, as_agent, as_environment
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+from jaxrl.interface.policy import Policy
 from jaxrl.planning import solution
 from jaxrl.planning.candidates import Candidates
 from jaxrl.planning.iteration import policy_evaluation
 from jaxrl.planning.solution import TOLERANCE, Solution
 from jaxrl.registry import names
+from jaxrl.registry.names import AgentArgument, EnvironmentArgument
 from jaxrl.study import storage
 from jaxrl.study import sweep as sweeping
+from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations, sets_evaluation
 from jaxrl.study.plan import Plan
-from jaxrl.study.space import Configuration, SearchSpace, configurations
+from jaxrl.study.run import Run
+from jaxrl.study.space import SearchSpace
 from jaxrl.study.study import Study
 
 Axes = SearchSpace | Mapping[str, Any] | None
+Agents = AgentArgument | Sequence[AgentArgument]
+Environments = EnvironmentArgument | Sequence[EnvironmentArgument]
 
 
-def env(name: Any, /, **settings: Any) -> Any:
+def env(name: EnvironmentArgument, /, **settings: Any) -> Any:
     """An environment by name, with any fields changed: `env("4x3", slip=0.1)`."""
     return configure(names.environment(name), settings)
 
 
-def agent(name: Any, /, **settings: Any) -> Any:
+def agent(name: AgentArgument, /, **settings: Any) -> Any:
     """An agent by name, with any fields changed: `agent("q-learning", epsilon=0.1)`."""
     return configure(names.agent(name), settings)
 
 
-def _named(space: SearchSpace) -> SearchSpace:
-    return space.converted({"agent": names.agent, "env": names.environment})
+def draw(key: Array, env: EnvironmentArgument) -> Any:
+    """The environment that the run with this key meets, with its drawn fields set. Seed n has `jax.random.key(n)`."""
+    return draws.draw(key, names.environment(env))
 
 
-def environments(env: Any, axes: Axes) -> list[Any]:
-    env, space = _spanned("env", env, axes)
-    base, space = Configuration(None, names.environment(env)), _named(space)
-    envs = [config.env for config in configurations(base, space)]
+def _with_objects_for_names(space: SearchSpace) -> SearchSpace:
+    return space.converted({"agent": names.agent, "env": names.environment, EVALUATION_ENV: names.environment})
+
+
+def environments(env: Environments, axes: Axes) -> list[Environment]:
+    """One for each configuration, checked."""
+    first, space = _with_list_as_axis("env", env, axes)
+    if any(map(sets_evaluation, space.names)):
+        raise InputError(f"Only a sweep has an {EVALUATION_ENV}.")
+    base = Configuration(None, names.environment(first))  # type: ignore[arg-type]
+    space = _with_objects_for_names(space)
+    envs = [as_environment(config.env) for config in configurations(base, space)]
     if has_user_code((base, space)):
         check_environments(envs)
     return envs
 
 
-def _environment(env: Any) -> Any:
-    world = names.environment(env)
-    check_environments([world])
-    return world
+def _environment(env: EnvironmentArgument) -> Environment:
+    return as_environment(names.environment(env))
+
+
+def _checked_environment(env: EnvironmentArgument) -> Environment:
+    adapted = _environment(env)
+    check_environments([adapted])
+    return adapted
+
+
+def _agent(agent: AgentArgument) -> Agent[Any]:
+    return as_agent(names.agent(agent))
 
 
 def _key(seed: Any) -> Array:
@@ -77,7 +104,7 @@ def _key(seed: Any) -> Array:
     return jax.random.key(np.uint32(seed))
 
 
-def _spanned(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSpace]:
+def _with_list_as_axis(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSpace]:
     """A list of agents or of environments is one more axis."""
     if isinstance(given, list | tuple):
         space = SearchSpace.of({name: given})
@@ -85,68 +112,96 @@ def _spanned(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSpace]:
     return given, SearchSpace.of(axes)
 
 
-def _planned(planner: Any, arguments: Callable[[list[Any]], list[Any]], env: Any, axes: Axes) -> Solution:
-    env, space = _spanned("env", env, axes)
+def _plan(planner: Any, arguments: Callable[[list[Any]], list[Any]], env: Environments, axes: Axes) -> Solution:
+    env, space = _with_list_as_axis("env", env, axes)
     envs = environments(env, space)
     solved = solution.plan_stacked(planner, list(zip(envs, arguments(envs), strict=True)))
     return jax.tree.map(lambda array: array.reshape(space.shape + array.shape[1:])[()], solved)
 
 
-def solve(env: Any, axes: Axes = None, *, method: str = "value-iteration", tolerance: float = TOLERANCE) -> Solution:
+def solve(
+    env: Environments, axes: Axes = None, *, method: str = "value-iteration", tolerance: float = TOLERANCE
+) -> Solution:
     """The optimal utilities and policy of a finite environment, ignoring its time limit.
 
     With `axes`, or a list of environments, all are solved at once and each array of the solution begins with those
     axes. `method` may also be "policy-iteration".
     """
     planner, tolerance = solution.planner_of(method, tolerance)
-    return _planned(planner, lambda envs: [tolerance] * len(envs), env, axes)
+    return _plan(planner, lambda envs: [tolerance] * len(envs), env, axes)
 
 
-def evaluate(env: Any, policy: Any, axes: Axes = None) -> Solution:
+def evaluate(env: Environments, policy: Any, axes: Axes = None) -> Solution:
     """The exact utilities of a policy, which may take any form that a passive agent's can."""
-    return _planned(policy_evaluation, functools.partial(fixed_policy.as_tables, policy), env, axes)
+    return _plan(policy_evaluation, functools.partial(fixed_policy.as_tables, policy), env, axes)
 
 
-def candidates(env: Any, axes: Axes = None, *, prior: Any = None, trials: Any = None) -> Candidates:
+def candidates(env: Environments, axes: Axes = None, *, prior: Any = None, trials: Any = None) -> Candidates:
     """Candidate models, as a list of environments or as one with `axes`, weighed by `prior` and by any `trials`."""
     models = Candidates.of(environments(env, axes), prior)
     # What one candidate rules out another may allow, so the trials are not checked against any one.
     return models if trials is None else models.updated(recordings.load(models.envs[0], trials, use_model=False))
 
 
-def trials(env: Any, source: Any) -> Trials:
+def trials(env: EnvironmentArgument, source: Any) -> Trials:
     """Recorded episodes, checked against the environment.
 
     `source` is a CSV file's path, a mapping of its columns, or a list of episodes that are each a list of states.
     """
-    return recordings.load(_environment(env), source)
+    return recordings.load(_checked_environment(env), source)
 
 
-def learn(agent: Any, env: Any, source: Any, *, seed: int = 0) -> Policy:
+def learn(agent: AgentArgument, env: EnvironmentArgument, source: Any, *, seed: int = 0) -> Policy:
     """What an agent learns from recorded trials, without acting. `source` is as for `trials`."""
-    world = names.environment(env)
-    return recorded.learn(_key(seed), names.agent(agent), world, trials(world, source))
+    adapted = _environment(env)
+    return recorded.learn(_key(seed), _agent(agent), adapted, trials(adapted, source))
 
 
 def train(
     key: Array,
-    agent: Any,
-    env: Any,
+    agent: AgentArgument,
+    env: EnvironmentArgument,
     *,
     steps: Any = None,
     episodes: Any = None,
     reports: int | None = None,
     keep_buffers: bool = False,
+    start_from: Any = None,
 ) -> Trained:
-    """One run, as a pure function that may be jitted and vmapped. `jax.random.key(n)` gives a sweep's seed n."""
-    learner, world = names.agent(agent), names.environment(env)
-    with identity.watching(learner, world):
-        return train_one(key, loop.prepared(learner, world), world, steps, episodes, reports, keep_buffers)
+    """One run, as a pure function that may be jitted and vmapped. `jax.random.key(n)` gives a sweep's seed n.
+
+    `start_from` is an earlier result, a study's run, or the `state` of either. With a fixed number of `steps`,
+    `jax.grad` passes through, to the fields of the agent and of the environment and to the starting state.
+    """
+    learner = _agent(agent)
+    adapted = _environment(env)
+    with identity.watching(learner, adapted):
+        return train_one(
+            key,
+            learner.prepare(adapted),
+            adapted,
+            steps=steps,
+            episodes=episodes,
+            reports=reports,
+            keep_buffers=keep_buffers,
+            learned=_state_to_start_from(start_from, adapted),
+        )
+
+
+def _state_to_start_from(given: Any, env: Environment) -> Any:
+    if isinstance(given, Trained | Run):
+        given = given.policy
+    if not isinstance(given, Policy):
+        return given
+    same_observations = have_same_meaning(given.observations, env.observation_space)
+    if not (same_observations and have_same_meaning(given.actions, env.action_space)):
+        raise InputError("start_from was learned with other observations or actions than this environment has.")
+    return given.learned
 
 
 def sweep(
-    agent: Any,
-    env: Any,
+    agent: Agents,
+    env: Environments,
     axes: Axes = None,
     *,
     seeds: Any,
@@ -154,6 +209,7 @@ def sweep(
     episodes: float | None = None,
     reports: int | None = None,
     backend: str = "auto",
+    evaluation_env: Environments | None = None,
     evaluation_episodes: int = 16,
     watch: Sequence[str] = (),
     keep_buffers: bool = False,
@@ -170,6 +226,8 @@ def sweep(
         steps: each run's budget, unless `episodes` is.
         reports: the points on each curve. By default 20, or one for each episode up to 500.
         backend: "xla", "fused" (one GPU kernel), or "auto" for fused wherever it can run.
+        evaluation_env: the one that scores the policies, or a list of them. By default each run's own. The axis
+            `evaluation_env.FIELD` changes a field for the scoring alone.
         evaluation_episodes: those on which each final policy is scored, where its return is not computed exactly.
         watch: states whose utility estimates are recorded as curves, each named "utility LABEL".
         keep_buffers: whether results hold replay buffers, optimisers' moments and target networks too.
@@ -177,8 +235,12 @@ def sweep(
         chunk: the runs to advance together. By default as many as suit the device.
         progress: whether long work shows a bar.
     """
-    agent, space = _spanned("agent", agent, axes)
-    env, space = _spanned("env", env, space)
+    agent, space = _with_list_as_axis("agent", agent, axes)
+    env, space = _with_list_as_axis("env", env, space)
+    if evaluation_env is not None:
+        space *= {
+            EVALUATION_ENV: list(evaluation_env) if isinstance(evaluation_env, list | tuple) else [evaluation_env]
+        }
     run_options = RunOptions(
         sweeping.seeds_of(seeds),
         Budget.of(steps, episodes, reports),
@@ -187,14 +249,19 @@ def sweep(
         tuple(map(as_label, [watch] if isinstance(watch, str) else watch)),
         Flag().accept("keep_buffers", keep_buffers),
     )
-    plan = Plan(Configuration(names.agent(agent), names.environment(env)), _named(space), space.labelled(), run_options)
+    plan = Plan(
+        Configuration(names.agent(agent), names.environment(env)),
+        _with_objects_for_names(space),
+        space.labelled(),
+        run_options,
+    )
     with tracers.explaining_tracers():
         return Study.of(sweeping.sweep(plan, out, None if chunk is None else count_of("chunk", chunk), progress))
 
 
 def search(
-    agent: Any,
-    env: Any,
+    agent: AgentArgument,
+    env: EnvironmentArgument,
     ranges: Mapping[str, Any],
     *,
     trials: int,
@@ -220,43 +287,51 @@ def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> Study:
     return Study.of(storage.load(path, using))
 
 
-def rollout(env: Any, policy: Any = "optimal", *, episodes: float, noise: float = 0.0, seed: int = 0) -> Trials:
+def rollout(
+    env: EnvironmentArgument, policy: Any = "optimal", *, episodes: float, noise: float = 0.0, seed: int = 0
+) -> Trials:
     """Record episodes of a policy: a name, a run's policy, or any form that a passive agent's can take.
 
     With probability `noise`, a step takes a uniformly random action instead.
     """
     count = count_of("episodes", episodes, recording.MOST_STEPS)
-    return recording.record(_key(seed), _environment(env), policy, count, noise)
+    return recording.record(_key(seed), _checked_environment(env), policy, count, noise)
 
 
-def save_trials(env: Any, recorded: Trials, path: str | os.PathLike[str]) -> None:
+def save_trials(env: EnvironmentArgument, recorded: Trials, path: str | os.PathLike[str]) -> None:
     """Write a CSV file that `trials` reads."""
-    recordings.save(names.environment(env), recorded, Path(path))
+    recordings.save(_environment(env), recorded, Path(path))
 
 
-def _apprenticed(apprentice: Any, env: Any, axes: Axes, options: dict[str, Any]) -> Study:
+def _sweep_apprentice(apprentice: Agent[Any], env: EnvironmentLike, axes: Axes, options: dict[str, Any]) -> Study:
+    """Each step is one iteration, so the budget is the most iterations that any configuration asks for."""
     space = SearchSpace.of(axes)
-    configs = configurations(Configuration(apprentice, env), space)
-    rounds = max(config.agent.iterations or config.agent.prepare(config.env).iterations for config in configs)
+    configs: list[Any] = configurations(Configuration(apprentice, env), _with_objects_for_names(space))
+    rounds = max(
+        config.agent.iterations or config.agent.prepare(as_environment(config.env)).iterations for config in configs
+    )
     return sweep(apprentice, env, space, **{"seeds": 1, "steps": rounds, "reports": min(rounds, 100)} | options)
 
 
-def imitate(env: Any, demonstrations: Any, axes: Axes = None, *, expert: Any = None, **options: Any) -> Study:
+def imitate(
+    env: EnvironmentArgument, demonstrations: Any, axes: Axes = None, *, expert: Any = None, **options: Any
+) -> Study:
     """Clone the behaviour in demonstrations, or with an `expert` to ask, run DAgger.
 
     `demonstrations` is as for `trials`, and `options` are those of `sweep`. Each step is one iteration.
     """
-    world = names.environment(env)
-    return _apprenticed(Cloning(trials(world, demonstrations), expert=expert), world, axes, options)
+    resolved = names.environment(env)
+    apprentice = Cloning(Demonstrations.of(trials(resolved, demonstrations)), expert=expert)
+    return _sweep_apprentice(apprentice, resolved, axes, options)
 
 
 def irl(
-    env: Any,
+    env: EnvironmentArgument,
     demonstrations: Any,
     axes: Axes = None,
     *,
     method: str = "max-margin",
-    recorded_in: Any = None,
+    recorded_in: EnvironmentArgument | None = None,
     **options: Any,
 ) -> Study:
     """Recover a reward from demonstrations, by "max-margin", "projection" or "max-entropy".
@@ -266,24 +341,25 @@ def irl(
     """
     if method not in IRL_METHODS:
         raise unknown("method", method, IRL_METHODS)
-    world, source = names.environment(env), recorded_in and names.environment(recorded_in)
-    data = demonstrations if isinstance(demonstrations, Solution) else trials(source or world, demonstrations)
-    return _apprenticed(IRL_METHODS[method](data=data, recorded_in=source), world, axes, options)
+    resolved = names.environment(env)
+    source = None if recorded_in is None else names.environment(recorded_in)
+    data = demonstrations if isinstance(demonstrations, Solution) else trials(source or resolved, demonstrations)
+    return _sweep_apprentice(IRL_METHODS[method](data=data, recorded_in=source), resolved, axes, options)
 
 
-def check_env(env: Any) -> str:
+def check_env(env: EnvironmentArgument) -> str:
     """Raise `InputError` with an environment's first fault and its fix, or else say whether it can be fused."""
-    return checks.check_env(names.environment(env))
+    return checks.check_env(_environment(env))
 
 
-def check_agent(agent: Any, env: Any = "4x3") -> str:
+def check_agent(agent: AgentArgument, env: EnvironmentArgument = "4x3") -> str:
     """Raise `InputError` with an agent's first fault on `env` and its fix, or else say whether it can be fused."""
-    return checks.check_agent(names.agent(agent), names.environment(env))
+    return checks.check_agent(_agent(agent), _environment(env))
 
 
-def to_gymnasium(env: Any, copies: int | None = None) -> Any:
+def to_gymnasium(env: EnvironmentArgument, copies: int | None = None) -> Any:
     """A Gymnasium `Env`, or with `copies` a `VectorEnv`."""
     with missing_extra("gymnasium"):
         from jaxrl.bridges.to_gymnasium import Exported, ExportedOne
-    world = _environment(env)
-    return ExportedOne(world) if copies is None else Exported(world, count_of("copies", copies))
+    adapted = _checked_environment(env)
+    return ExportedOne(adapted) if copies is None else Exported(adapted, count_of("copies", copies))

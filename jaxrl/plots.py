@@ -4,7 +4,9 @@ from typing import Any
 
 from matplotlib.animation import FuncAnimation
 
+from jaxrl.interface.adapters import as_environment
 from jaxrl.registry import names
+from jaxrl.registry.names import EnvironmentArgument
 from jaxrl.study import environment_plots
 from jaxrl.study.environment_plots import grid, rewards
 from jaxrl.study.plots import curves, heatmap, sensitivity
@@ -12,6 +14,6 @@ from jaxrl.study.plots import curves, heatmap, sensitivity
 __all__ = ["animate", "curves", "grid", "heatmap", "rewards", "sensitivity"]
 
 
-def animate(env: Any, policy: Any = "optimal", seed: int = 0, most_frames: int = 200) -> FuncAnimation:
+def animate(env: EnvironmentArgument, policy: Any = "optimal", seed: int = 0, most_frames: int = 200) -> FuncAnimation:
     """One episode. In a notebook, show it with `HTML(animation.to_jshtml())`; or call its `save`."""
-    return environment_plots.episode(names.environment(env), policy, seed, most_frames)
+    return environment_plots.episode(as_environment(names.environment(env)), policy, seed, most_frames)

@@ -19,6 +19,7 @@ from toys import Bandit, UpperConfidence
 
 import jaxrl as rl
 from jaxrl.envs.programs import Choose
+from jaxrl.interface.adapters import as_agent
 
 
 def features(obs):
@@ -125,9 +126,11 @@ def conduct(run):
     else:
         observations = 0.3 * np.sin(np.arange(12.0 * space.size)).reshape(12, -1)
     found = {"likeliest": run.policy(observations), "sampled": run.policy(observations, jax.random.key(0))}
-    if hasattr(run.agent, "utility"):
+    if as_agent(run.agent).estimates_utility:
         found["utility"] = run.policy.utility(observations)
-    found["sums"] = sorted(np.sum(leaf, dtype=float) for leaf in jax.tree.leaves(run.state))
+    # A buffer counts as one array, however a release divides it.
+    parts = jax.tree.leaves(run.state, is_leaf=lambda node: isinstance(node, rl.Buffer) and node.data is not None)
+    found["sums"] = sorted(sum(np.sum(leaf, dtype=float) for leaf in jax.tree.leaves(part)) for part in parts)
     return {name: np.asarray(values, float).tolist() for name, values in found.items()}
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
-from test_agents import KEY, WORLD, after, step
+from test_agents import KEY, WORLD, after, seen, step
 from toys import Counter
 
 import jaxrl as rl
@@ -52,12 +52,12 @@ def test_sarsa_takes_the_action_that_it_backed_up():
     state = after(agent, [step(1, action, 10 + action, 5, ended=True) for action in range(4)])
     for key in jax.random.split(KEY, 8):
         later = agent.update(key, state, step(0, 3, 1, 1, discount=0.5))
-        assert later.q(0)[3] == 1 + 0.5 * (10 + agent.act(KEY, later, 1))
+        assert later.q(seen(0))[3] == 1 + 0.5 * (10 + agent.act(KEY, later, seen(1)))
 
 
 def test_expected_sarsa_by_hand():
     agent = rl.agents.Sarsa(learning_rate=1.0, epsilon=0.4, expected=True)
-    assert after(agent, [step(1, 2, 10, 5, ended=True), step(0, 3, 1, 1, discount=0.5)]).q(0)[3] == pytest.approx(
+    assert after(agent, [step(1, 2, 10, 5, ended=True), step(0, 3, 1, 1, discount=0.5)]).q(seen(0))[3] == pytest.approx(
         1 + 0.5 * 7
     )
 

@@ -11,9 +11,13 @@ KEY = jax.random.key(0)
 WORLD = rl.env("4x3")
 
 
+def seen(state):
+    return rl.Observation(jnp.asarray(state))
+
+
 def step(obs, action, reward, next_obs, discount=1.0, ended=False):
-    values = obs, action, float(reward), next_obs, 0.0 if ended else discount, ended, False
-    return rl.Transition(*map(jnp.asarray, values))
+    values = seen(obs), action, float(reward), seen(next_obs), 0.0 if ended else discount, ended, False
+    return jax.tree.map(jnp.asarray, rl.Transition(*values))
 
 
 def after(agent, steps, env=WORLD):
@@ -28,7 +32,7 @@ def test_q_learning_by_hand():
         rl.agents.QLearning(learning_rate=0.5),
         [step(1, 2, 4, 5, ended=True), step(0, 3, -1, 1, discount=0.9)],
     )
-    assert q(1).tolist() == [0, 0, 2, 0] and q(0).tolist() == pytest.approx([0, 0, 0, 0.5 * (-1 + 0.9 * 2)])
+    assert q(seen(1)).tolist() == [0, 0, 2, 0] and q(seen(0)).tolist() == pytest.approx([0, 0, 0, 0.5 * (-1 + 0.9 * 2)])
 
 
 def test_epsilon_greedy_shares_ties_and_skips_unavailable_actions():

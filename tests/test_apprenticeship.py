@@ -69,7 +69,7 @@ def test_the_mixture_earns_what_the_distance_guarantees():
 @pytest.mark.parametrize("discount", [0.8, 1.0])
 @pytest.mark.parametrize("from_model", [True, False])
 def test_sampled_feature_expectations_converge_to_exact_ones(discount, from_model):
-    world = Rewarded.blank(rl.env("4x3", discount=discount), None, 0.99)
+    world = Rewarded.zero(rl.env("4x3", discount=discount), None, 0.99)
     steps = Demonstrations.of(rl.rollout("4x3", episodes=5000))
     sampled = world.sampled_expectations(steps, np.ones(len(steps.obs), bool), from_model)
     exact = world.exact_expectations(rl.solve("4x3").policy)

@@ -13,9 +13,10 @@ from toys import Bandit, Counter, Forever, UpperConfidence
 import jaxrl as rl
 from jaxrl.core import fields, keys, paths
 from jaxrl.core.batches import Batch
-from jaxrl.core.structs import fingerprint
+from jaxrl.core.structs import as_arrays, fingerprint
 from jaxrl.engine import backends, chunks, loop
 from jaxrl.kernels import xla
+from jaxrl.study.configuration import Configuration, experiments
 
 CASES = {
     "td": (rl.agent("td"), rl.env("4x3")),
@@ -66,8 +67,13 @@ BOOTSTRAPPING = {
     "ppo": rl.agent("ppo", width=16, rollout=16, learning_rate=3e-3),
 }
 ENVIRONMENTS = [*rl.envs.NAMES, "shaped:4x3", "shaped:cartpole"]
-FINITE = [name for name in ENVIRONMENTS if hasattr(rl.env(name), "mdp") and rl.env(name).mdp().instant is None]
+FINITE = [name for name in ENVIRONMENTS if rl.env(name).is_finite and rl.env(name).mdp().instant is None]
 each_case = pytest.mark.parametrize("name", CASES)
+
+
+def experiment_of(agent, env):
+    (experiment,) = experiments([Configuration(agent, env)])
+    return experiment
 
 
 def batch(name, runs):
@@ -75,8 +81,8 @@ def batch(name, runs):
 
 
 def batch_of(agent, env, runs):
-    pairs = Batch.of([(loop.prepared(agent, env), env)]).take(np.zeros(runs, int))
-    setups = chunks.setups_of(pairs, chunks.run_words(np.arange(runs, dtype=np.uint32))[0], None)
+    alike = Batch.of([experiment_of(agent, env)]).take(np.zeros(runs, int))
+    setups = chunks.training_setups(alike, chunks.run_words(np.arange(runs, dtype=np.uint32))[0], None)
     return setups, chunks.start(setups)
 
 
@@ -102,7 +108,7 @@ def test_back_ends_agree(repeat, name):
 
 
 @pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
-def test_a_million_runs_lower_in_tiles_that_fit_4_gb():
+def test_a_million_runs_lower_in_chunks_that_fit_4_gb():
     from jaxrl.engine import devices
     from jaxrl.kernels.fused import repeat_whole
 
@@ -121,9 +127,9 @@ def test_a_million_runs_lower_in_tiles_that_fit_4_gb():
 @each_case
 @pytest.mark.parametrize("x64", [False, True])
 def test_types_do_not_change_in_a_step(name, x64):
-    agent, env = CASES[name]
     with jax.enable_x64(x64):
-        setup = loop.as_arrays(loop.Setup(loop.prepared(agent, env), env, keys.run_words(jax.random.key(0))))
+        agent, env, _ = experiment_of(*CASES[name])
+        setup = as_arrays(loop.Setup(agent, env, keys.run_words(jax.random.key(0))))
         first = jax.eval_shape(loop.start, setup)
         assert jax.eval_shape(loop.step, setup, first) == first
 
@@ -184,7 +190,7 @@ def test_every_environment_field_matters_and_no_value_recompiles(name, compilati
 def test_a_time_limit_is_not_termination(name):
     agent = BOOTSTRAPPING[name]
     run = rl.train(jax.random.key(0), agent, Forever(), steps=30_000)
-    assert agent.utility(run.state, 0) == pytest.approx(10, abs=0.1)
+    assert run.policy.utility(0) == pytest.approx(10, abs=0.1)
     np.testing.assert_array_equal(run.returns, 5)
 
 
@@ -192,9 +198,7 @@ def test_a_time_limit_is_not_termination(name):
 def test_learning_does_not_cross_a_reset(name):
     agent = BOOTSTRAPPING[name]
     run = rl.train(jax.random.key(0), agent, Counter(), steps=30_000)
-    np.testing.assert_allclose(
-        [agent.utility(run.state, state) for state in range(4)], [1.875, 1.75, 1.5, 1], atol=0.02
-    )
+    np.testing.assert_allclose(run.policy.utility(np.arange(4)), [1.875, 1.75, 1.5, 1], atol=0.02)
 
 
 @pytest.mark.parametrize("name", FINITE)

@@ -15,6 +15,7 @@ from jaxrl.agents import ppo
 from jaxrl.core.batches import Batch
 from jaxrl.core.distributions import Gaussian, Softmax
 from jaxrl.engine import backends, chunks
+from jaxrl.engine.experiment import Experiment
 from jaxrl.rules import returns, sampling
 from jaxrl.rules.replay import Replay
 from jaxrl.rules.scales import Moments
@@ -28,12 +29,15 @@ def counting(first, times, environments, ends=()):
     return rl.Transition(n, 0 * n, 1.0 * n, n + 1, 0.5 + 0 * n, n < 0, np.isin(n, ends))
 
 
+EXAMPLE = jax.tree.map(lambda leaf: leaf[0, 0], counting(0, 1, 1))
+
+
 @pytest.mark.parametrize(
     ("capacity", "times"), [(c, t) for c, t in itertools.product(range(1, 6), (1, 2, 3)) if t <= c]
 )
 def test_replay_agrees_with_a_deque(capacity, times):
-    replay, recent = Replay.empty(rl.Discrete(99), rl.Discrete(2), capacity, 2), collections.deque(maxlen=2 * capacity)
-    added = jax.jit(lambda replay, steps: (new := replay.added(steps), new.sample(KEY, 2000).obs))
+    replay, recent = Replay.empty(EXAMPLE, 2 * capacity, 2), collections.deque(maxlen=2 * capacity)
+    added = jax.jit(lambda replay, steps: (new := replay.add(steps), new.sample(KEY, 2000).obs))
     for first in range(0, 7 * 2 * times, 2 * times):
         replay, sampled = added(replay, counting(first, times, 2))
         recent.extend(range(first, first + 2 * times))
@@ -42,8 +46,8 @@ def test_replay_agrees_with_a_deque(capacity, times):
 
 
 def test_n_step_returns_stop_at_an_episodes_end_and_at_the_newest_step():
-    replay = Replay.empty(rl.Discrete(99), rl.Discrete(2), 6, 1)
-    batch = replay.added(counting(0, 4, 1)).added(counting(4, 4, 1, ends=[5])).sample(KEY, 200, lookahead=3)
+    replay = Replay.empty(EXAMPLE, 6)
+    batch = replay.add(counting(0, 4, 1)).add(counting(4, 4, 1, ends=[5])).sample(KEY, 200, lookahead=3)
     found = {
         tuple(map(float, row)) for row in zip(batch.obs, batch.reward, batch.next_obs, batch.discount, strict=True)
     }
@@ -60,8 +64,8 @@ def test_n_step_returns_stop_at_an_episodes_end_and_at_the_newest_step():
 @pytest.mark.parametrize("quota", [None, np.ones(4, np.int32)], ids=["steps", "episodes"])
 def test_a_dqn_run_needs_little_beyond_its_buffer_and_networks(quota):
     def needs(capacity):
-        pairs = Batch.of([(rl.agent("dqn", capacity=capacity), rl.env("cartpole"))]).take(np.zeros(4, int))
-        setups = chunks.setups_of(pairs, np.zeros((4, 2), np.uint32), quota)
+        alike = Batch.of([Experiment(rl.agent("dqn", capacity=capacity), rl.env("cartpole"))]).take(np.zeros(4, int))
+        setups = chunks.training_setups(alike, np.zeros((4, 2), np.uint32), quota)
         carry = chunks.start(setups)
         analysis = backends.choose("xla", jax.device_put(setups), carry, jax.devices()[0]).advance.memory_analysis()
         assert analysis.alias_size_in_bytes >= sum(leaf.nbytes for leaf in jax.tree.leaves(carry.learned))
@@ -78,7 +82,7 @@ def test_results_keep_buffers_only_if_asked_and_pausing_changes_nothing():
         for reports, keep in [(1, False), (1, True), (9, True)]
     )
     assert light.replay.rows.data is light.target.data is light.online.moments.data is None
-    assert heavy.replay.rows.data.shape[:2] == (10, 10)
+    assert heavy.replay.rows.data["float32"].shape[:2] == (10, 10)
     jax.tree.map(np.testing.assert_array_equal, light.online.parameters, heavy.online.parameters)
     jax.tree.map(np.testing.assert_array_equal, (heavy.online, heavy.target), (paused.online, paused.target))
 
@@ -89,14 +93,14 @@ def test_dqn_learns_the_exact_action_values(options):
         "dqn", epsilon=1, lookahead=1, width=32, environments=40, capacity=400_000, target_period=2000, **options
     )
     state, exact = rl.train(KEY, agent, "4x3", steps=400_000).state, rl.solve("4x3")
-    q = jax.vmap(lambda obs: agent.q(state, obs))(jnp.arange(11))
+    q = jax.vmap(lambda obs: agent.q(state, rl.Observation(obs)))(jnp.arange(11))
     np.testing.assert_allclose(q[~exact.terminal], exact.q[~exact.terminal], atol=0.05)
 
 
 def test_advantages_by_hand():
     # The second step is cut short and the fourth terminates.
     steps = rl.Transition(0, 0, jnp.ones(4), 0, jnp.array([0.5, 0.5, 0.5, 0]), jnp.arange(4) == 3, jnp.arange(4) == 1)
-    found = returns.advantages(steps, jnp.array([1, 2, 3, 4.0]), jnp.array([2, 10, 4, 99.0]), 0.5)
+    found = returns.generalised_advantages(steps, jnp.array([1, 2, 3, 4.0]), jnp.array([2, 10, 4, 99.0]), 0.5)
     np.testing.assert_allclose(found, [1 + 0.25 * 4, 4, 0 + 0.25 * -3, -3])
 
 
@@ -113,7 +117,7 @@ def test_distributions_against_scipy():
 def test_running_moments():
     data, seen = np.random.default_rng(0).normal(5, 3, (4, 50, 2)) + np.arange(4)[:, None, None], Moments.start(2)
     for batch in data:
-        seen = seen.after(jnp.asarray(batch))
+        seen = seen.add(jnp.asarray(batch))
     np.testing.assert_allclose([seen.mean, seen.variance], [data.mean(axis=(0, 1)), data.var(axis=(0, 1))], rtol=1e-5)
 
 
@@ -163,7 +167,7 @@ def test_without_replay_a_network_forgets():
 def test_replay_keeps_whole_numbers_that_a_float_would_round():
     large = np.array([[2**24 + 1, 2**31 - 3]], np.int32)
     steps = rl.Transition(large, large - 2, 0.0 * large, large + 1, 0.0 * large, large < 0, large < 0)
-    replay = Replay.empty(rl.Discrete(2**31 - 1), rl.Discrete(2**31 - 1), 3, 2).added(steps)
+    replay = Replay.empty(EXAMPLE, 6, 2).add(steps)
     batch = replay.sample(KEY, 50, lookahead=2)
     assert set(batch.obs.tolist()) == set(large[0].tolist())
     np.testing.assert_array_equal([batch.action + 2, batch.next_obs - 1], [batch.obs] * 2)
@@ -175,10 +179,15 @@ def test_ppos_loss_and_its_entropy_bonus_by_hand():
     actor = rl.approximators.build_policy(table, KEY, rl.Discrete(1), rl.Discrete(2))
     actor = jax.tree.map(lambda _: jnp.log(jnp.array([[1.0, 3.0]])), actor)
     before = jnp.log(jnp.array([0.75 / 1.5, 0.25 / 0.5, 0.25 / 1.5, 0.25 / 0.5]))
-    batch = ppo.Sample(jnp.zeros(4, int), jnp.array([1, 0, 0, 0]), before, jnp.array([7.0, 7, 3, 3]), jnp.arange(4.0))
+    batch = ppo.Sample(
+        rl.Observation(jnp.zeros(4, int)), jnp.array([1, 0, 0, 0]), before, jnp.array([7.0, 7, 3, 3]), jnp.arange(4.0)
+    )
     gain, entropy = (1.2 + 0.5 - 1.5 - 0.8) / 4, 0.25 * np.log(4) + 0.75 * np.log(4 / 3)
     for bonus in 0, 0.5:
-        loss, slope = jax.value_and_grad(rl.agents.PPO(clip=0.2, entropy_bonus=bonus)._actor_loss)(actor, batch)
+        actor_loss = rl.agents.PPO(clip=0.2, entropy_bonus=bonus)._actor_loss
+        (loss, metrics), slope = jax.value_and_grad(actor_loss, has_aux=True)(actor, batch)
+        assert metrics["entropy"] == pytest.approx(entropy)
+        assert metrics["approx_kl"] == pytest.approx(-np.log(0.75) / 2)
         assert loss == pytest.approx(-gain - bonus * entropy, abs=1e-6)
         # Only the second and third are not clipped, and ∂H/∂h₀ = π₀ π₁ log(π₁ / π₀).
         first = -(0.5 - 1.5) * 0.75 / 4 - bonus * 3 / 16 * np.log(3)

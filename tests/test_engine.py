@@ -10,7 +10,12 @@ from toys import Auditor, Bandit, Counter, Forever, UpperConfidence
 
 import jaxrl as rl
 from jaxrl.core import keys
+from jaxrl.core.structs import as_arrays
+from jaxrl.core.sums import CompensatedSum
 from jaxrl.engine import backends, loop
+from jaxrl.engine.tally import Accumulator, Tally
+from jaxrl.interface.adapters import as_environment
+from jaxrl.interface.update_keys import Clock
 
 KEY = jax.random.key(0)
 
@@ -54,16 +59,16 @@ def test_a_diverged_run_is_flagged_with_its_step_and_changes_no_other():
 
 
 def test_counters_pass_their_word_sizes():
-    setup = loop.as_arrays(loop.Setup(rl.agents.QLearning(), Forever(time_limit=1), keys.run_words(KEY)))
+    setup = as_arrays(loop.Setup(rl.agents.QLearning(), as_environment(Forever(time_limit=1)), keys.run_words(KEY)))
     carry = loop.start(setup)
     carry = carry._replace(
-        clock=loop.Clock(jnp.uint32(2**32 - 3), jnp.uint32(0)),
-        tally=loop.Tally(jnp.int32(2**24), jnp.float32(2**24), jnp.float32(0)),
+        clock=Clock(jnp.uint32(2**32 - 3), jnp.uint32(0)),
+        tally=Tally(Accumulator(CompensatedSum(jnp.float32(2**24), jnp.float32(0)), jnp.int32(2**24)), {}),
         learned=jax.tree.map(lambda leaf: leaf + (2**31 - 3) * (leaf.dtype == jnp.int32), carry.learned),
     )
     carry = jax.lax.fori_loop(0, 100, lambda _, carry: loop.step(setup, carry), carry)
     assert (carry.clock.high, carry.clock.low) == (1, 97)
-    assert carry.tally.episodes == carry.tally.total == 2**24 + 100
+    assert carry.tally.episodes == carry.tally.returns.sum.total == 2**24 + 100
     assert carry.learned.estimate.counts.min() == carry.learned.estimate.counts.max() == 2**31 - 1
 
 

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +19,7 @@ from jaxrl.study import encoding, schema
 STORED = Path(__file__).parent / "stored"
 # These are worked out afresh: within each task, and with no interval where the seeds agree.
 DERIVED = ["best", "tied", "return_low", "return_high"]
+NEWER_THAN_FORMAT_1 = {"conv"}
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +58,21 @@ def test_every_kind_of_study_in_format_1_opens_and_acts_as_before(name, format_1
 def test_the_stored_studies_cover_every_agent(format_1):
     text = "".join(path.read_text() for path in format_1.glob("*/study.json"))
     for name, kind in (rl.agents.NAMES | rl.approximators.choice.NAMES | rl.exploration.NAMES).items():
-        assert f'"type": "{schema.BY_CLASS[kind].name}"' in text or f'"{name}"' in text, name
+        is_stored = f'"type": "{schema.BY_CLASS[kind].name}"' in text or f'"{name}"' in text
+        assert is_stored == (name not in NEWER_THAN_FORMAT_1), name
+
+
+def test_training_goes_on_from_the_buffers_of_format_1(format_1):
+    run = rl.load(format_1 / "dqn-with-buffers").run()
+    batch = run.state.replay.sample(jax.random.key(0), 100)
+    model = jax.device_get(rl.env("4x3").mdp())
+    taken = np.asarray(batch.obs.value), np.asarray(batch.action)
+    is_outcome = (model.successors[taken] == np.asarray(batch.next_obs.value)[:, None]) & (
+        model.probabilities[taken] > 0
+    )
+    assert is_outcome.any(axis=1).all() and len(set(taken[0])) > 1
+    later = rl.train(jax.random.key(1), run.agent, "4x3", steps=10, start_from=run, keep_buffers=True).state
+    assert later.online.moments.data[0].count == run.state.online.moments.data[0].count + 1 > 50
 
 
 def test_a_study_stored_in_format_1_opens_whole(jaxrl, tmp_path):
@@ -115,7 +131,7 @@ def test_format_1_cannot_vouch_for_the_users_code(format_1):
 def test_the_schema_has_every_field(record):
     is_dataclass = dataclasses.is_dataclass(record.kind)
     names = [spec.name for spec in dataclasses.fields(record.kind)] if is_dataclass else record.kind._fields
-    assert sorted(record.attributes.values()) == sorted(names)
+    assert sorted([*record.attributes.values(), *record.unstored]) == sorted(names)
 
 
 def test_a_renamed_class_and_attribute_keep_their_stored_names(monkeypatch):

@@ -220,7 +220,7 @@ def test_gymnaxs_bounds_follow_its_fields():
 
 @needs_gymnax
 def test_gymnax_may_first_be_named_under_jit():
-    from_gymnax._made.cache_clear()
+    from_gymnax._make.cache_clear()
     for name in "CartPole-v1", "Pendulum-v1", "FourRooms-misc":
         jax.jit(lambda key, name=name: rl.train(key, "random", f"gymnax:{name}", steps=10)).lower(jax.random.key(0))
         assert rl.env(f"gymnax:{name}").reset(jax.random.key(0))[0].size > 1

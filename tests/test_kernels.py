@@ -74,7 +74,7 @@ def randomness(p, x, i, table):
         jax.random.uniform(many[0]), jax.random.normal(many[1], (5,)), jax.random.randint(many[2], (), 0, 7),
         jax.random.bernoulli(many[3], p), jax.random.categorical(many[4], x), jax.random.choice(many[5], x),
         jax.random.uniform(jax.random.fold_in(many[6], i)), jax.vmap(jax.random.uniform)(many[7:]),
-        jax.random.exponential(many[i % 9]),
+        jax.random.exponential(many[i % 9]), jax.vmap(jax.random.uniform)(jnp.tile(many[:2], 2)),
     ]  # fmt: skip
     return jnp.concatenate([jnp.ravel(part) for part in parts], dtype=float)
 

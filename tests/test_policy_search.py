@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from test_agents import step
 
 import jaxrl as rl
 from jaxrl.core import keys
-from jaxrl.engine import loop
+from jaxrl.interface.episodes import Actor
+from jaxrl.interface.update_keys import Clock, UpdateKeys
 
 KEY = jax.random.key(0)
 HOVER = rl.env("hover")
@@ -88,10 +90,16 @@ def test_still_air_is_an_equilibrium_and_a_step_follows_the_equations():
 def test_shared_random_numbers_cut_the_variance_of_a_comparison():
     agent = rl.agents.Pegasus(directions=1, scenarios=400, spread=0.002, horizon=200)
     state = agent.init(keys.key_at(jnp.zeros(2, jnp.uint32), 0, 0, 0), HOVER)
-    steps, scores = loop._trials(keys.unchanged, agent, HOVER, state, KEY)
+
+    def play(run):
+        update_keys = UpdateKeys(jnp.uint32([0, run]), Clock(jnp.uint32(0), jnp.uint32(0)), keys.unchanged)
+        _, played = agent.collection.collect(Actor(agent, state, HOVER), None, update_keys)
+        return played.transition, played.episode_score
+
+    steps, scores = play(0)
     ahead, behind = scores[steps.ended.argmax(axis=0), jnp.arange(800)].reshape(2, 400)
     assert np.var(ahead - behind) < 0.2 * np.var(ahead - np.roll(behind, 1))
-    np.testing.assert_array_equal(loop._trials(keys.unchanged, agent, HOVER, state, jax.random.key(1))[1], scores)
+    np.testing.assert_array_equal(play(1)[1], scores)
 
 
 def test_continuous_actions_are_held_to_their_bounds_and_nan_marks_the_run():
@@ -119,11 +127,11 @@ def test_two_actor_critic_updates_by_hand():
     agent = rl.agents.ActorCritic(learning_rate=0.1, critic_rate=0.5, trace_decay=0.5, critic_decay=0.25)
     state = agent.init(KEY, rl.envs.Tabular.from_rows([0, 0, 1, 1], [0, 1] * 2, [1, 1, 2, 2], 1, 0))
     # δ = 2, which is also its own recent size. The score of action 1 is (−½, ½).
-    state = agent.update(KEY, state, rl.Transition(*map(jnp.asarray, (0, 1, 2.0, 1, 0.8, False, False))))
+    state = agent.update(KEY, state, step(0, 1, 2, 1, discount=0.8))
     np.testing.assert_allclose(state.actor.function.weights[0], [-0.05, 0.05], rtol=1e-5)
     np.testing.assert_allclose(state.critic.function.weights[:, 0], [1, 0, 0])
     # δ = −4. The first state's traces have faded by γ λ = 0.4 and γ λ_c = 0.2.
-    state = agent.update(KEY, state, rl.Transition(*map(jnp.asarray, (1, 0, -4.0, 2, 0.0, True, False))))
+    state = agent.update(KEY, state, step(1, 0, -4, 2, ended=True))
     change = 0.1 * -4 / np.sqrt((0.999 * 4 + 16) / 1.999)
     first = 0.05 + change * 0.4 * 0.5
     np.testing.assert_allclose(

@@ -304,7 +304,7 @@ class Side(enum.Enum):
 
 
 @rl.struct
-class Unusual:
+class Unusual(rl.Agent):
     """Its names and its types are none that NetCDF 3 or NumPy's files have."""
 
     λ: float = 1.0
@@ -320,13 +320,14 @@ class Unusual:
         return self.side.value
 
     def update(self, key, state, step):
-        return state
+        return rl.Update(state, {self.measure: state["half"].sum().astype(jnp.uint32)})
 
     def policy(self, state, obs):
         return self.side.value
 
-    def measures(self, state):
-        return {self.measure: state["half"].sum().astype(jnp.uint32)}
+    @property
+    def metrics(self):
+        return (rl.Metric(self.measure),)
 
 
 def test_unusual_names_and_types_are_saved(tmp_path):

@@ -54,9 +54,14 @@ def test_the_program_that_chooses_any_action_is_flat_learning():
 def test_discounting_follows_physical_time():
     joined = Programmed(Counter(end=7), Choose(one=0, three=[0, 1, 0]))
     outcome = joined.step(KEY, joined.reset(KEY), 1)
-    assert (outcome.reward, outcome.score, outcome.weight(0.5), joined.observe(outcome.state)) == (1.75, 3, 0.125, 3)
+    assert (outcome.reward, outcome.score, outcome.successor_weight(0.5), joined.observe(outcome.state)) == (
+        1.75,
+        3,
+        0.125,
+        3,
+    )
     run = rl.train(KEY, "q-learning", joined, steps=20_000)
-    np.testing.assert_allclose(run.state(0), 2 - 0.5**6, atol=1e-3)
+    np.testing.assert_allclose(run.state(rl.Observation(0)), 2 - 0.5**6, atol=1e-3)
     np.testing.assert_array_equal(run.returns, 7)
 
 

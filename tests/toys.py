@@ -127,3 +127,57 @@ class Model:
 
     def mdp(self):
         return self.model
+
+
+@rl.struct
+class Doors:
+    """A lamp shows which of three doors pays 1. One of the others is locked, and to try it would pay 100."""
+
+    discount: float = 0.5
+    time_limit: int = 4
+
+    observation_space = rl.Dict({"lamp": rl.Discrete(3), "picture": rl.Box(0, 255, shape=(3, 2), dtype=jnp.uint8)})
+    action_space = rl.Discrete(3)
+    metrics = (rl.Metric("illegal", over_steps="sum"),)
+
+    def reset(self, key):
+        lamp, offset = jax.random.randint(key, (2,), jnp.array([0, 1]), 3)
+        return {"lamp": lamp, "locked": (lamp + offset) % 3}
+
+    def legal(self, state):
+        return jnp.arange(3) != state["locked"]
+
+    def step(self, key, state, action):
+        is_illegal = action == state["locked"]
+        reward = (action == state["lamp"]) + 100.0 * is_illegal
+        return rl.Outcome(self.reset(key), reward, False, metrics={"illegal": is_illegal})
+
+    def observe(self, state):
+        return {"lamp": state["lamp"], "picture": jnp.zeros((3, 2), jnp.uint8).at[state["lamp"]].set(255)}
+
+
+@rl.struct
+class Remembers(rl.Agent):
+    """Solves `Recall` by keeping the sum of the cues. It counts the steps whose memory or extras were not as due."""
+
+    collects: object = rl.static(rl.SingleSteps())
+
+    @property
+    def collection(self):
+        return self.collects
+
+    def init(self, key, env):
+        return 0
+
+    def initial_memory(self, state):
+        return {"cue": 0.0, "time": 0}
+
+    def policy(self, state, obs):
+        cue = obs.memory["cue"] + obs.value[0]
+        return rl.Decision((cue > 0).astype(int), {"cue": cue, "time": obs.memory["time"] + 1}, extras=2 * cue)
+
+    def update(self, key, state, step):
+        time = step.obs.memory["time"]
+        is_due = (step.next_obs.memory["time"] == time + 1) & (step.extras == 2 * step.next_obs.memory["cue"])
+        is_due &= (time == 0) == (step.obs.value[..., 0] != 0)
+        return state + jnp.sum(~is_due)

@@ -1,6 +1,7 @@
 """The built-in agents, a file for each algorithm."""
 
 from collections.abc import Callable
+from typing import Any
 
 from jaxrl.agents.active_adp import ActiveADP
 from jaxrl.agents.actor_critic import ActorCritic
@@ -15,9 +16,9 @@ from jaxrl.agents.random import Random
 from jaxrl.agents.reinforce import Reinforce
 from jaxrl.agents.sarsa import Sarsa
 from jaxrl.agents.td import TD
-from jaxrl.core.protocols import Agent
+from jaxrl.interface.agent import Agent
 
-NAMES: dict[str, Callable[[], Agent]] = {
+NAMES: dict[str, Callable[[], Agent[Any]]] = {
     "direct": Direct,
     "adp": ADP,
     "td": TD,

@@ -1,64 +1,98 @@
-"""What Q-learning and SARSA share: action values, single or double, under an exploration rule."""
+"""The action values that Q-learning and SARSA learn."""
 
-from collections.abc import Callable
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.approximators import Estimate
+from jaxrl.approximators import Approximator, Estimate
 from jaxrl.core import fields
-from jaxrl.core.distributions import Categorical
-from jaxrl.core.protocols import Environment, Transition
+from jaxrl.core.experience import Observation
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
-from jaxrl.rules.exploration import Exploration
-from jaxrl.rules.schedules import Rate, is_scheduled
+from jaxrl.interface.environment import Environment
+from jaxrl.rules import masked
+from jaxrl.rules.schedules import Rate
 
 
-def double() -> Any:
+def double_field() -> Any:
     return fields.flag(False, "Keep two estimates, each choosing the action that the other values, against bias.")
 
 
 @struct
 class ActionValues:
-    """Q(s, ·). Double learning keeps its two copies side by side in the outputs of one estimate."""
+    """Q(s, ·), with −∞ for illegal actions, and the visits N(s, ·).
+
+    Double learning has two `copies` of Q, side by side in the outputs of one estimate.
+    """
 
     estimate: Estimate
     actions: Discrete = fields.static()
     copies: int = fields.static()
 
     @classmethod
-    def start(cls, agent: Any, key: Array, env: Environment) -> "ActionValues":
-        actions, copies = discrete(env.action_space, type(agent).__name__), 2 if agent.double else 1
-        counted = agent.exploration.needs_visits or is_scheduled(agent.learning_rate)
-        return cls(
-            Estimate.start(agent.approximator, key, env.observation_space, copies * actions.size, counted),
-            actions,
-            copies,
+    def start(
+        cls,
+        key: Array,
+        env: Environment,
+        approximator: Approximator | None,
+        *,
+        double: bool,
+        initial_value: float | None,
+        count_visits: bool,
+    ) -> "ActionValues":
+        actions = discrete(env.action_space, "Learning action values")
+        copies = 2 if double else 1
+        estimate = Estimate.start(
+            approximator,
+            key,
+            env.observation_space,
+            outputs=copies * actions.size,
+            initial_value=initial_value,
+            count_visits=count_visits,
         )
+        return cls(estimate, actions, copies)
 
-    def __call__(self, obs: Array) -> Array:
-        """[action], with −∞ for those that are unavailable."""
-        return self._each(obs).mean(axis=0)
+    def resume(self, fresh: Self) -> Self:
+        return dataclasses.replace(fresh, estimate=self.estimate.resume(fresh.estimate))
 
-    def _each(self, obs: Array) -> Array:
-        return jnp.where(self.actions.allowed(obs)[None], self.estimate(obs).reshape(self.copies, -1), -jnp.inf)
+    def __call__(self, obs: Observation) -> Array:
+        """The mean of the copies, [action]."""
+        return masked(self._by_copy(obs).mean(axis=0), obs.legal)
 
-    def visits(self, obs: Array) -> Array | None:
-        counts = self.estimate.visits(obs)
+    def of_copy(self, copy: Array | int, obs: Observation) -> Array:
+        """[action]"""
+        return masked(self._by_copy(obs)[copy], obs.legal)
+
+    def value(self, copy: Array | int, obs: Observation, action: Array) -> Array:
+        """Q(s, a)"""
+        return self.estimate(obs.value)[self._output(copy, action)]
+
+    def visits(self, obs: Observation) -> Array | None:
+        """N(s, ·) of the copy that was updated more, or None if visits are not counted."""
+        counts = self.estimate.visits(obs.value)
         return None if counts is None else counts.reshape(self.copies, -1).max(axis=0)
 
-    def behaviour(self, rule: Exploration, obs: Array) -> Categorical:
-        return rule.choose(self(obs), self.visits(obs))
+    def draw_copies(self, key: Array) -> tuple[Array | int, Array | int]:
+        """The copy to update, and the other one. Without double learning they are the same."""
+        if self.copies == 1:
+            return 0, 0
+        copy = jax.random.bernoulli(key).astype(jnp.int32)
+        return copy, 1 - copy
 
-    def updated(
-        self, key: Array, step: Transition, rate: Rate, ahead: Callable[[Array, Array], Array]
-    ) -> "ActionValues":
-        """Move Q(s, a) towards r + γ · ahead(own, other), which are the two copies' values at s′, or twice the one."""
-        copy = jax.random.bernoulli(key).astype(jnp.int32) if self.copies == 2 else 0
-        values = self._each(step.next_obs)
-        target = step.reward + step.discount * ahead(values[copy], values[self.copies - 1 - copy])
-        estimate = self.estimate.towards(target, step.obs, copy * self.actions.size + step.action, rate)
-        return ActionValues(estimate, self.actions, self.copies)
+    def count_visit(self, copy: Array | int, obs: Observation, action: Array, rate: Rate) -> tuple[Self, Array]:
+        """N(s, a) ← N(s, a) + 1, and then the step size α(N(s, a))."""
+        estimate, step_size = self.estimate.count_visit(obs.value, rate, self._output(copy, action))
+        return dataclasses.replace(self, estimate=estimate), step_size
+
+    def add(self, copy: Array | int, obs: Observation, action: Array, amount: Array) -> Self:
+        """Q(s, a) ← Q(s, a) + amount, or with features or a network θ ← θ + amount · ∇θ Q(s, a)."""
+        return dataclasses.replace(self, estimate=self.estimate.add(obs.value, amount, self._output(copy, action)))
+
+    def _by_copy(self, obs: Observation) -> Array:
+        return self.estimate(obs.value).reshape(self.copies, -1)
+
+    def _output(self, copy: Array | int, action: Array) -> Array:
+        return copy * self.actions.size + action

@@ -1,78 +1,80 @@
 """Active adaptive dynamic programming."""
 
-from typing import Any, ClassVar
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl.agents import model
-from jaxrl.agents.model import Model
+from jaxrl.agents.model import Model, outcomes_field
 from jaxrl.core import fields
 from jaxrl.core.arrays import last_max
-from jaxrl.core.protocols import Environment, Transition
+from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
-from jaxrl.rules import exploration
-from jaxrl.rules.exploration import Exploration, Optimistic, optimistic_values
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+from jaxrl.rules import masked
+from jaxrl.rules.exploration import Exploration, Optimistic, exploration_field, optimistic_values
 
-_BLOCK = 32
+_STATES_PER_STEP = 32
 
 
 @struct
 class State:
-    seen: Model
-    utilities: Array  # [state]
-    turn: Array  # the first state of the block to back up next
+    model: Model
+    utilities: Array  # U⁺, [state]
+    next_to_back_up: Array  # the first of the states whose turn comes at the next step
     actions: Discrete = fields.static()
 
-    def rows(self, states: Array) -> Model:
-        return jax.tree.map(lambda array: array[states], self.seen)
-
-    def q(self, obs: Array) -> Array:
-        return jnp.where(self.actions.allowed(obs), self.rows(obs).backups()(self.utilities), -jnp.inf)
+    def q(self, obs: Observation) -> Array:
+        """Σ P(s′ | s, a) · (R + γ U⁺(s′)), [action]."""
+        return masked(self.model.rows(obs.value).backups()(self.utilities), obs.legal)
 
 
 @struct
-class ActiveADP:
+class ActiveADP(Agent[State]):
     """Learns a model by counting, plans in it after every step, and acts on the plan.
 
         U⁺(s) ← maxₐ f(Σ P(s′ | s, a) · (R(s, a, s′) + γ U⁺(s′)), N(s, a))
 
-    f is the exploration rule's appraisal. Each step backs up the state just left and the next 32 states in turn,
-    `sweeps` times over. So a step costs the same in a world of any size, and loops in the model cannot stall it.
+    f is the exploration function of optimistic exploration, and under any other rule f(u, n) = u. Each step backs up
+    the state just left and the next 32 states in turn, `sweeps` times over. So a step costs the same in a world of any
+    size, and loops in the model cannot stall it.
     """
 
-    exploration: Exploration = exploration.rule(Optimistic())
+    exploration: Exploration = exploration_field(Optimistic())
     sweeps: int = fields.whole(4, "Rounds of value iteration after each step.", 1)
-    outcomes: int | None = model.outcomes_field()
-    off_policy: ClassVar[bool] = True
+    outcomes: int | None = outcomes_field()
+
+    is_off_policy = True
 
     def init(self, key: Array, env: Environment) -> State:
-        seen = Model.empty(env, self.outcomes)
-        return State(seen, jnp.zeros(len(seen.counts)), jnp.zeros((), jnp.int32), discrete(env.action_space, "ADP"))
+        model = Model.empty(env, self.outcomes)
+        return State(model, jnp.zeros(len(model.counts)), jnp.zeros((), jnp.int32), discrete(env.action_space, "ADP"))
 
-    def act(self, key: Array, state: State, obs: Array) -> Array:
-        return self.exploration.choose(state.q(obs), state.rows(obs).visits).sample(key)
+    def act(self, key: Array, state: State, obs: Observation) -> Array:
+        return self.exploration.choose(state.q(obs), state.model.rows(obs.value).visits).sample(key)
 
     def update(self, key: Array, state: State, step: Transition) -> State:
-        seen, count = state.seen.after(step), len(state.utilities)
-        chosen: Any = slice(None)
-        if count > _BLOCK:
-            chosen = jnp.append((state.turn + jnp.arange(_BLOCK)) % count, step.obs)
-        rows = jax.tree.map(lambda array: array[chosen], seen)
-        backups, allowed = rows.backups(), jax.vmap(state.actions.allowed)(jnp.arange(count)[chosen])
+        model = state.model.add(step)
+        count = len(state.utilities)
+        backs_up_all = count <= _STATES_PER_STEP
+        if backs_up_all:
+            states = jnp.arange(count)
+            rows = model
+        else:
+            states = jnp.append((state.next_to_back_up + jnp.arange(_STATES_PER_STEP)) % count, step.obs.value)
+            rows = model.rows(states)
+        backups = rows.backups()
+        legal = model.legal_actions(state.actions, states)
 
         def sweep(_: Array, utilities: Array) -> Array:
-            q = optimistic_values(self.exploration, jnp.where(allowed, backups(utilities), -jnp.inf), rows.visits)
-            return utilities.at[chosen].set(last_max(q)) if count > _BLOCK else last_max(q)
+            q = optimistic_values(self.exploration, masked(backups(utilities), legal), rows.visits)
+            return last_max(q) if backs_up_all else utilities.at[states].set(last_max(q))
 
-        return State(
-            seen, lax.fori_loop(0, self.sweeps, sweep, state.utilities), (state.turn + _BLOCK) % count, state.actions
-        )
+        utilities = lax.fori_loop(0, self.sweeps, sweep, state.utilities)
+        return State(model, utilities, (state.next_to_back_up + _STATES_PER_STEP) % count, state.actions)
 
-    def policy(self, state: State, obs: Array) -> Array:
+    def policy(self, state: State, obs: Observation) -> Array:
         return jnp.argmax(state.q(obs))
 
-    def utility(self, state: State, obs: Array) -> Array:
+    def utility(self, state: State, obs: Observation) -> Array:
         return state.q(obs).max()

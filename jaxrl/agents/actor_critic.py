@@ -1,33 +1,45 @@
 """Actor-critic with eligibility traces."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import optax
 from jax import Array
 
-from jaxrl import approximators
-from jaxrl.approximators import Approximator, Estimate, Function, traces
+from jaxrl.approximators import (
+    Approximator,
+    Estimate,
+    Function,
+    StochasticPolicy,
+    approximator_field,
+    build_policy,
+    traces,
+)
+from jaxrl.approximators.estimate import initial_value_field
 from jaxrl.core import fields
-from jaxrl.core.protocols import Environment, Transition
+from jaxrl.core.distributions import Distribution
+from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.structs import struct
-from jaxrl.rules import schedules, trees
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+from jaxrl.rules import schedules, td_target
 from jaxrl.rules.scales import RunningScale
-from jaxrl.rules.schedules import Rate
+from jaxrl.rules.schedules import Rate, is_scheduled
 
 # The size of δ is averaged over about a thousand steps.
-_FORGETTING = 1e-3
+_SCALE_STEP_SIZE = 1e-3
 
 
 class State(NamedTuple):
-    actor: Any
+    actor: StochasticPolicy
     critic: Estimate
-    actor_trace: Any
-    critic_trace: Function
-    scale: RunningScale
+    actor_trace: StochasticPolicy  # z
+    critic_trace: Function  # α_c e
+    scale: RunningScale  # σ
 
 
 @struct
-class ActorCritic:
+class ActorCritic(Agent[State]):
     """A critic learns U by TD(λ), and its error δ reinforces the actor's recent choices.
 
         δ = r + γ U(s′) − U(s)
@@ -42,36 +54,43 @@ class ActorCritic:
     critic_rate: Rate = schedules.rate(0.06, "α_c. A schedule counts the visits to each state.")
     trace_decay: float = fields.real(0.98, "λ, for the actor.", 0, 1)
     critic_decay: float = fields.real(0.95, "λ_c, for the critic.", 0, 1)
-    approximator: Approximator | None = approximators.approximator("The form of the actor and of the critic.")
+    approximator: Approximator | None = approximator_field("The form of the actor and of the critic.")
+    initial_value: float | None = initial_value_field("U")
 
     def init(self, key: Array, env: Environment) -> State:
         actor_key, critic_key = jax.random.split(key)
-        actor = approximators.build_policy(self.approximator, actor_key, env.observation_space, env.action_space)
+        actor = build_policy(self.approximator, actor_key, env.observation_space, env.action_space)
         critic = Estimate.start(
-            self.approximator, critic_key, env.observation_space, 1, schedules.is_scheduled(self.critic_rate)
+            self.approximator,
+            critic_key,
+            env.observation_space,
+            initial_value=self.initial_value,
+            count_visits=is_scheduled(self.critic_rate),
         )
-        return State(actor, critic, trees.zeros_like(actor), trees.zeros_like(critic.function), RunningScale.start())
+        actor_trace, critic_trace = optax.tree.zeros_like((actor, critic.function))
+        return State(actor, critic, actor_trace, critic_trace, RunningScale.start())
 
-    def act(self, key: Array, state: State, obs: Array) -> Array:
-        return state.actor(obs).sample(key)
+    def resume(self, learned: State, fresh: State) -> State:
+        return fresh._replace(actor=learned.actor, critic=learned.critic.resume(fresh.critic), scale=learned.scale)
 
     def update(self, key: Array, state: State, step: Transition) -> State:
-        error = step.reward + step.discount * self.utility(state, step.next_obs) - self.utility(state, step.obs)
-        scale = state.scale.after(error**2, _FORGETTING)
-        score = jax.grad(lambda actor: actor(step.obs).log_probability(step.action))(state.actor)
-        critic, step_size = state.critic.visited(step.obs, 0, self.critic_rate)
-        actor_trace = trees.added(state.actor_trace, score)
-        critic_trace = traces.extended(state.critic_trace, critic.function, step.obs, step_size)
-        return State(
-            trees.added(state.actor, actor_trace, self.learning_rate * error * scale.inverse),
-            critic.holding(trees.added(critic.function, critic_trace, error)),
-            traces.faded(actor_trace, step.ended, step.discount * self.trace_decay),
-            traces.faded(critic_trace, step.ended, step.discount * self.critic_decay),
-            scale,
-        )
+        error = td_target(step, self.utility(state, step.next_obs)) - self.utility(state, step.obs)
+        scale = state.scale.add(error**2, _SCALE_STEP_SIZE)
 
-    def policy(self, state: State, obs: Array) -> Any:
+        score = jax.grad(lambda actor: actor(step.obs).log_probability(step.action))(state.actor)
+        actor_trace = optax.tree.add(state.actor_trace, score)
+        actor = optax.tree.add_scale(state.actor, self.learning_rate * error * scale.inverse, actor_trace)
+
+        critic, step_size = state.critic.count_visit(step.obs.value, self.critic_rate)
+        critic_trace = traces.accumulate(state.critic_trace, critic.function, step.obs.value, step_size)
+        critic = critic.with_function(optax.tree.add_scale(critic.function, error, critic_trace))
+
+        actor_trace = traces.decay(actor_trace, step.ended, step.discount * self.trace_decay)
+        critic_trace = traces.decay(critic_trace, step.ended, step.discount * self.critic_decay)
+        return State(actor, critic, actor_trace, critic_trace, scale)
+
+    def policy(self, state: State, obs: Observation) -> Distribution:
         return state.actor(obs)
 
-    def utility(self, state: State, obs: Array) -> Array:
-        return state.critic(obs)[0]
+    def utility(self, state: State, obs: Observation) -> Array:
+        return state.critic(obs.value)[0]

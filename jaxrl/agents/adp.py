@@ -1,19 +1,18 @@
 """Passive adaptive dynamic programming."""
 
-from typing import Any, ClassVar
-
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.agents import fixed_policy, model
-from jaxrl.agents.model import Model
-from jaxrl.core.protocols import Environment, Transition
+from jaxrl.agents.fixed_policy import FixedPolicy, PassiveAgent, policy_field
+from jaxrl.agents.model import Model, outcomes_field
+from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.structs import struct
+from jaxrl.interface.environment import Environment
 from jaxrl.planning import chains
 
 
 @struct
-class ADP:
+class ADP(PassiveAgent[Model]):
     """Learns the transition model under a fixed policy by counting, and solves it for the utilities.
 
         U(s) = Σ N(s, s′) / N(s) · (R(s, s′) + γ U(s′))
@@ -21,18 +20,16 @@ class ADP:
     Acting does not need U, so the equations are solved, exactly, only when it is asked for.
     """
 
-    policy: Any = fixed_policy.policy_field()
-    outcomes: int | None = model.outcomes_field()
-    passive: ClassVar[bool] = True
-
-    prepare = fixed_policy.prepare
-    act = fixed_policy.act
+    policy: FixedPolicy = policy_field()
+    outcomes: int | None = outcomes_field()
 
     def init(self, key: Array, env: Environment) -> Model:
         return Model.empty(env, self.outcomes, merge_actions=True)
 
-    def update(self, key: Array, seen: Model, step: Transition) -> Model:
-        return seen.after(step._replace(action=jnp.zeros((), jnp.int32)))
+    def update(self, key: Array, model: Model, step: Transition) -> Model:
+        # The policy is fixed, so the model treats whatever it does as one action.
+        return model.add(step._replace(action=jnp.zeros((), jnp.int32)))
 
-    def utility(self, seen: Model, obs: Array) -> Array:
-        return chains.utilities(seen.backups().following(jnp.zeros(len(seen.counts), jnp.int32)))[obs]
+    def utility(self, model: Model, obs: Observation) -> Array:
+        only_action = jnp.zeros(len(model.counts), jnp.int32)
+        return chains.utilities(model.backups().following(only_action))[obs.value]

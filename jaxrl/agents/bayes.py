@@ -1,33 +1,35 @@
 """Posterior sampling."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from jaxrl.agents import model
-from jaxrl.agents.model import Model
+from jaxrl.agents.model import Model, outcomes_field
 from jaxrl.core import fields
 from jaxrl.core.arrays import last_max, last_sum
-from jaxrl.core.protocols import Environment, Transition
+from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.collection import Rollouts
+from jaxrl.interface.environment import Environment
 from jaxrl.planning.chains import Backups
-from jaxrl.rules.sampling import gamma
+from jaxrl.rules import greedy_action, masked, sampling
 
 
 @struct
 class State:
-    seen: Model
-    sampled: Array  # Q in the model last drawn, [state, action]
-    expected: Array  # Q in the model of the counts themselves
+    model: Model
+    sampled_q: Array  # Q in the model last drawn, [state, action]
+    expected_q: Array  # Q in the model of the counts themselves
     actions: Discrete = fields.static()
-
-    def allowed(self, q: Array, obs: Array) -> Array:
-        return jnp.where(self.actions.allowed(obs), q[obs], -jnp.inf)
 
 
 @struct
-class Bayes:
+class Bayes(Agent[State]):
     """Draws a model from its posterior, acts optimally in it for a while, and draws again.
 
         P(· | s, a) ~ Dirichlet(N(s, a, s′₁), ..., N(s, a, s′ₖ), 1)
@@ -43,43 +45,44 @@ class Bayes:
     )
     period: int = fields.whole(20, "Steps between draws.", 1, static=True)
     sweeps: int = fields.whole(10, "Rounds of value iteration after each draw.", 1)
-    outcomes: int | None = model.outcomes_field()
+    outcomes: int | None = outcomes_field()
 
     @property
-    def collects(self) -> tuple[int, int]:
-        return self.period, 1
+    def collection(self) -> Rollouts:
+        return Rollouts(self.period, environments=1)
 
     def init(self, key: Array, env: Environment) -> State:
-        seen = Model.empty(env, self.outcomes)
-        zeros = jnp.zeros_like(seen.visits)
-        return self._replanned(key, State(seen, zeros, zeros, discrete(env.action_space, "Bayes")))
+        model = Model.empty(env, self.outcomes)
+        zeros = jnp.zeros_like(model.visits)
+        return self._draw_and_plan(key, State(model, zeros, zeros, discrete(env.action_space, "Bayes")))
 
-    def act(self, key: Array, state: State, obs: Array) -> Array:
-        return jnp.argmax(state.allowed(state.sampled, obs))
+    def act(self, key: Array, state: State, obs: Observation) -> Array:
+        return greedy_action(state.sampled_q[obs.value], obs.legal)
 
     def update(self, key: Array, state: State, step: Transition) -> State:
-        in_order = jax.tree.map(lambda array: array[:, 0], step)
-        seen, _ = lax.scan(lambda seen, each: (seen.after(each), None), state.seen, in_order)
-        return self._replanned(key, State(seen, state.sampled, state.expected, state.actions))
+        steps = jax.tree.map(lambda array: array[:, 0], step)
+        model, _ = lax.scan(lambda model, step: (model.add(step), None), state.model, steps)
+        return self._draw_and_plan(key, dataclasses.replace(state, model=model))
 
-    def _replanned(self, key: Array, state: State) -> State:
-        seen, (share_key, worth_key) = state.seen, jax.random.split(key)
-        shares = gamma(share_key, jnp.pad(seen.counts, ((0, 0), (0, 0), (0, 1)), constant_values=1))
+    def _draw_and_plan(self, key: Array, state: State) -> State:
+        model = state.model
+        dirichlet_key, unseen_key = jax.random.split(key)
+        # Independent gamma draws, divided by their sum, are a Dirichlet draw.
+        shares = sampling.gamma(dirichlet_key, jnp.pad(model.counts, ((0, 0), (0, 0), (0, 1)), constant_values=1))
         shares /= last_sum(shares)[..., None]
-        spread = self.prior_scale * jnp.maximum(1, state.expected.max())
-        unseen = shares[..., -1] * (self.prior_mean + spread * jax.random.normal(worth_key, seen.visits.shape))
-        allowed = jax.vmap(state.actions.allowed)(jnp.arange(len(unseen)))
+        prior_std = self.prior_scale * jnp.maximum(1, state.expected_q.max())
+        unseen_worth = self.prior_mean + prior_std * jax.random.normal(unseen_key, model.visits.shape)
+        legal = model.legal_actions(state.actions, jnp.arange(len(shares)))
 
-        def planned(backups: Backups, bonus: Array | float, q: Array) -> Array:
-            return lax.fori_loop(
-                0, self.sweeps, lambda _, q: bonus + backups(last_max(jnp.where(allowed, q, -jnp.inf))), q
-            )
+        def value_iteration(backups: Backups, bonus: ArrayLike, q: Array) -> Array:
+            return lax.fori_loop(0, self.sweeps, lambda _, q: bonus + backups(last_max(masked(q, legal))), q)
 
-        sampled = planned(seen.backups(shares[..., :-1]), unseen, state.sampled)
-        return State(seen, sampled, planned(seen.backups(), 0, state.expected), state.actions)
+        sampled_q = value_iteration(model.backups(shares[..., :-1]), shares[..., -1] * unseen_worth, state.sampled_q)
+        expected_q = value_iteration(model.backups(), 0, state.expected_q)
+        return State(model, sampled_q, expected_q, state.actions)
 
-    def policy(self, state: State, obs: Array) -> Array:
-        return jnp.argmax(state.allowed(state.expected, obs))
+    def policy(self, state: State, obs: Observation) -> Array:
+        return greedy_action(state.expected_q[obs.value], obs.legal)
 
-    def utility(self, state: State, obs: Array) -> Array:
-        return state.allowed(state.expected, obs).max()
+    def utility(self, state: State, obs: Observation) -> Array:
+        return masked(state.expected_q[obs.value], obs.legal).max()

@@ -1,27 +1,29 @@
 """Direct utility estimation."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import optax
 from jax import Array
 
-from jaxrl import approximators
-from jaxrl.agents import fixed_policy
-from jaxrl.approximators import Approximator, Estimate, Function, traces
-from jaxrl.core.protocols import Environment, Transition
+from jaxrl.agents.fixed_policy import FixedPolicy, PassiveAgent, policy_field
+from jaxrl.approximators import Approximator, Estimate, Function, approximator_field, traces
+from jaxrl.approximators.estimate import initial_value_field
+from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.structs import struct
-from jaxrl.rules import schedules, trees
-from jaxrl.rules.schedules import Harmonic, Rate
+from jaxrl.interface.environment import Environment
+from jaxrl.rules import schedules
+from jaxrl.rules.schedules import Harmonic, Rate, is_scheduled
 
 
 class State(NamedTuple):
     u: Estimate
-    draft: Function  # what U would become if the episode ended now
+    provisional: Function  # what U would become if the episode ended now
     trace: Function
 
 
 @struct
-class Direct:
+class Direct(PassiveAgent[State]):
     """Learns the utilities of a fixed policy from the reward-to-go G of every visit.
 
         θ ← θ + α(N(s)) · (G − U(s)) · ∇θ U(s)
@@ -32,27 +34,35 @@ class Direct:
     """
 
     learning_rate: Rate = schedules.rate(Harmonic(1), "α. A schedule counts the visits to each state.")
-    policy: Any = fixed_policy.policy_field()
-    approximator: Approximator | None = approximators.approximator("The form of U.")
-    passive: ClassVar[bool] = True
-
-    prepare = fixed_policy.prepare
-    act = fixed_policy.act
+    policy: FixedPolicy = policy_field()
+    approximator: Approximator | None = approximator_field("The form of U.")
+    initial_value: float | None = initial_value_field("U")
 
     def init(self, key: Array, env: Environment) -> State:
-        u = Estimate.start(self.approximator, key, env.observation_space, 1, schedules.is_scheduled(self.learning_rate))
-        return State(u, u.function, trees.zeros_like(u.function))
+        u = Estimate.start(
+            self.approximator,
+            key,
+            env.observation_space,
+            initial_value=self.initial_value,
+            count_visits=is_scheduled(self.learning_rate),
+        )
+        return State(u, u.function, optax.tree.zeros_like(u.function))
+
+    def resume(self, learned: State, fresh: State) -> State:
+        return State(learned.u.resume(fresh.u), learned.u.function, fresh.trace)
 
     def update(self, key: Array, state: State, step: Transition) -> State:
-        u, step_size = state.u.visited(step.obs, 0, self.learning_rate)
-        trace = traces.dutch(state.trace, u.function, step.obs, step_size)
-        rest = jnp.where(step.truncated, step.discount * self.utility(state, step.next_obs), 0)
-        value = traces.foreseen(state.draft, u.function, step.obs)
-        draft = traces.extended(state.draft, u.function, step.obs, -step_size * value)
-        draft = trees.added(draft, trace, step.reward + rest)
-        return State(
-            u.holding(trees.where(step.ended, draft, u.function)), draft, traces.faded(trace, step.ended, step.discount)
-        )
+        obs = step.obs.value
+        u, step_size = state.u.count_visit(obs, self.learning_rate)
+        trace = traces.dutch(state.trace, u.function, obs, step_size)
+        # The part of this visit's update that does not wait for G: θ ← θ − α U(s) ∇θ U(s).
+        value = traces.linearised_value(state.provisional, u.function, obs)
+        provisional = traces.accumulate(state.provisional, u.function, obs, -step_size * value)
+        # This step's reward is part of the G of every visit so far.
+        remaining = jnp.where(step.truncated, step.discount * self.utility(state, step.next_obs), 0)
+        provisional = optax.tree.add_scale(provisional, step.reward + remaining, trace)
+        u = u.with_function(optax.tree.where(step.ended, provisional, u.function))
+        return State(u, provisional, traces.decay(trace, step.ended, step.discount))
 
-    def utility(self, state: State, obs: Array) -> Array:
-        return state.u(obs)[0]
+    def utility(self, state: State, obs: Observation) -> Array:
+        return state.u(obs.value)[0]

@@ -1,141 +1,182 @@
-"""The fixed policy that a passive learner follows."""
+"""A fixed policy in any of the forms that users give, and the passive agents that follow one."""
 
 import dataclasses
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxrl.agents.random import UniformPolicy
 from jaxrl.core import fields
-from jaxrl.core.distributions import Categorical, as_distribution, tabulated
+from jaxrl.core.distributions import Categorical, as_distribution, as_table_row
+from jaxrl.core.draws import require_drawn, undrawn_fields
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.core.protocols import is_finite
+from jaxrl.core.experience import Decision, Observation
 from jaxrl.core.resources import cleared_with_programs
-from jaxrl.core.spaces import Discrete, as_label
+from jaxrl.core.spaces import Discrete, all_if_none, as_label, discrete, have_same_meaning
 from jaxrl.core.structs import is_traced, struct
-from jaxrl.planning.solution import Solution, require_finite, solve
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment, state_observations
+from jaxrl.interface.policy import Policy
+from jaxrl.planning.solution import Solution, model_of, require_finite, solve
 
 NAMES = ("optimal", "random")
+State = TypeVar("State")
+
+
+@dataclasses.dataclass(frozen=True)
+class Learned:
+    """Holds a run's policy as one static value."""
+
+    policy: Policy
 
 
 @struct
 class FixedPolicy:
     """π as `table`, of actions [state] or probabilities [state, action], or else as `source`.
 
-    `source` is a function of the observation, or until `fitted` a name or pairs of state and action labels.
+    `source` is a run's policy, the uniform one, or a function of the bare observation. Before `for_environment` it
+    may also be a name, or pairs of state and action labels.
     """
 
     table: Any = fields.data(None)
     source: Hashable = fields.data(None, static=True)
 
-    def __call__(self, state: Any, obs: Array) -> Any:
-        """As `Agent.policy`, so that the field `policy` of a passive learner is also that method."""
-        if self.table is None:
-            assert callable(self.source), "The engine calls prepare(env) first."
-            return as_distribution(self.source(obs))
-        return as_distribution(self.table[obs]) if self.table.ndim == 1 else Categorical(self.table[obs])
+    def __call__(self, state: Any, obs: Observation) -> Decision:
+        """As `Agent.policy`, so that the field `policy` of a passive agent is also that method."""
+        if self.table is not None:
+            row = self.table[obs.value]
+            return Decision(as_distribution(row) if self.table.ndim == 1 else Categorical(row))
+        if isinstance(self.source, Learned):
+            return self.source.policy.decide(obs)
+        if isinstance(self.source, UniformPolicy):
+            return Decision(self.source(obs))
+        assert callable(self.source), "for_environment comes first."
+        return Decision(as_distribution(self.source(obs.value)))
 
     def __str__(self) -> str:
         return self.source if isinstance(self.source, str) else "given"
 
-    def fitted(self, env: Any) -> "FixedPolicy":
+    @property
+    def has_memory(self) -> bool:
+        return isinstance(self.source, Learned) and self.source.policy.has_memory
+
+    def initial_memory(self) -> Any:
+        return self.source.policy.initial_memory() if isinstance(self.source, Learned) else None
+
+    def for_environment(self, env: Environment) -> "FixedPolicy":
         """The policy in a form that can be called, after checking it against the environment."""
         if self.source == "random":
             return FixedPolicy(source=UniformPolicy(env.action_space))
         if self.source == "optimal":
-            if not is_finite(env):
-                raise InputError(f"{type(env).__name__} has no exact optimal policy. Give one, or use policy=random.")
-            return FixedPolicy(solve(env).policy if is_traced(env) else _optimal(_Problem(env)))
+            if not env.is_finite:
+                raise InputError(f"{env.class_name} has no exact optimal policy. Give one, or use policy=random.")
+            require_drawn(env)
+            return FixedPolicy(solve(env).policy if is_traced(env) else _optimal_actions(env))
         if isinstance(self.source, Learned):
-            learned = self.source.policy
-            for kind, own, theirs in (
-                ("observations", env.observation_space, learned.observations),
-                ("actions", env.action_space, learned.actions),
-            ):
-                if type(own) is not type(theirs) or own.labels != theirs.labels:
-                    raise InputError(f"The policy was learned with other {kind} than this environment has.")
+            _check_spaces(self.source.policy, env)
+            return self
         if callable(self.source):
             return self
-        states, actions = env.observation_space, env.action_space
+        states = env.observation_space
+        actions = env.action_space
         if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
             raise InputError("A policy given as a table needs discrete states and actions. Give a function instead.")
-        table = _from_labels(self.source, env) if self.table is None else self.table
+        table = _table_from_labels(self.source, env, states, actions) if self.table is None else self.table
         if not is_traced(table):
-            _check(np.asarray(table), states, actions)
+            _check_table(np.asarray(table), states, _legal_actions(env))
         return FixedPolicy(table)
 
 
-@struct
-class _Problem:
-    """Makes any environment hashable by content."""
+class PassiveAgent(Agent[State]):
+    """Follows the fixed policy in its field `policy`, and learns that policy's utilities."""
 
-    env: Any
+    policy: FixedPolicy
+    is_passive = True
+
+    def prepare(self, env: Environment) -> Self:
+        return dataclasses.replace(self, policy=self.policy.for_environment(env))  # type: ignore[type-var]
+
+    def initial_memory(self, state: State) -> Any:
+        return self.policy.initial_memory()
+
+    @property
+    def has_memory(self) -> bool:
+        return self.policy.has_memory
 
 
 @cleared_with_programs
 @functools.lru_cache(maxsize=256)
-def _optimal(problem: _Problem) -> np.ndarray:
-    solution = solve(problem.env)
+def _optimal_actions(env: Environment) -> np.ndarray:
+    solution = solve(env)
     if not solution.settled:
         raise InputError("The planner did not converge, so the optimal policy is not known. Try a lower discount.")
     return solution.policy
 
 
-def _from_labels(pairs: Any, env: Any) -> np.ndarray:
-    states, actions = env.observation_space, env.action_space
+def _check_spaces(policy: Policy, env: Environment) -> None:
+    if not have_same_meaning(policy.observations, env.observation_space):
+        raise InputError("The policy was learned with other observations than this environment has.")
+    if not have_same_meaning(policy.actions, env.action_space):
+        raise InputError("The policy was learned with other actions than this environment has.")
+
+
+def _legal_actions(env: Environment) -> np.ndarray:
+    """As far as they are known before training, [state, action]."""
+    shape = env.observation_space.size, env.action_space.size
+    if env.computes_legal and env.is_finite and not (is_traced(env) or undrawn_fields(env)):
+        return all_if_none(model_of(env).available[: shape[0]])
+    available = discrete(env.action_space, "A table").available
+    return np.broadcast_to(True if available is None else available.array, shape)
+
+
+def _table_from_labels(pairs: Any, env: Environment, states: Discrete, actions: Discrete) -> np.ndarray:
     table = np.full(states.size, -1)
     for state, action in pairs:
         table[states.index(state, "state")] = actions.index(action, "action")
-    terminal = np.asarray(env.mdp().terminal) if is_finite(env) else np.zeros(states.size, bool)
+    terminal = np.asarray(env.mdp().terminal) if env.is_finite else np.zeros(states.size, bool)
     if (missing := np.flatnonzero((table < 0) & ~terminal)).size:
         raise InputError(f"policy gives no action for state {states.labels[missing[0]]}.")
-    return np.maximum(table, 0)
+    return np.where(table < 0, np.argmax(_legal_actions(env), axis=1), table)
 
 
-def _check(table: np.ndarray, states: Discrete, actions: Discrete) -> None:
-    allowed = np.ones((states.size, actions.size), bool) if actions.available is None else actions.available.array
+def _check_table(table: np.ndarray, states: Discrete, legal: np.ndarray) -> None:
+    actions = legal.shape[1]
     if table.shape == (states.size,) and table.dtype.kind in "iu":
-        legal = np.any((table[:, None] == np.arange(actions.size)) & allowed, axis=1)
-        rule = f"an available action from 0 to {actions.size - 1}"
-    elif table.shape == allowed.shape:
-        legal = np.all((table == 0) | (allowed & (table > 0)), axis=1) & np.isclose(table.sum(axis=1), 1, atol=1e-3)
+        is_valid = np.any((table[:, None] == np.arange(actions)) & legal, axis=1)
+        rule = f"an available action from 0 to {actions - 1}"
+    elif table.shape == legal.shape:
+        sums_to_one = np.isclose(table.sum(axis=1), 1, atol=1e-3)
+        is_valid = np.all((table == 0) | (legal & (table > 0)), axis=1) & sums_to_one
         rule = "probabilities of available actions that sum to 1"
     else:
         raise InputError(
-            f"policy must be {states.size} whole numbers, or probabilities of shape {allowed.shape}, "
+            f"policy must be {states.size} whole numbers, or probabilities of shape {legal.shape}, "
             f"not {table.dtype} of shape {table.shape}."
         )
-    if not legal.all():
-        state = np.flatnonzero(~legal)[0]
+    if not is_valid.all():
+        state = np.flatnonzero(~is_valid)[0]
         raise InputError(f"policy must give {rule}, but in state {states.labels[state]} it gives {table[state]}.")
-
-
-@dataclasses.dataclass(frozen=True)
-class Learned:
-    policy: Any
-
-    def __call__(self, obs: Array) -> Any:
-        return self.policy.distribution(obs)
 
 
 def _convert(policy: Any) -> FixedPolicy:
     if isinstance(policy, FixedPolicy):
         return policy
-    if isinstance(policy, str) and policy.lower() not in NAMES:
-        raise unknown("policy", policy, NAMES)
-    if hasattr(policy, "distribution"):
+    if isinstance(policy, str):
+        if policy.lower() not in NAMES:
+            raise unknown("policy", policy, NAMES)
+        return FixedPolicy(source=policy.lower())
+    if isinstance(policy, Policy):
         return FixedPolicy(source=Learned(policy))
     if isinstance(policy, Solution):
         return FixedPolicy(policy.policy)
     if isinstance(policy, Mapping):
         return FixedPolicy(source=tuple((as_label(state), str(action)) for state, action in policy.items()))
-    if isinstance(policy, str) or callable(policy):
-        return FixedPolicy(source=policy.lower() if isinstance(policy, str) else policy)
+    if callable(policy):
+        return FixedPolicy(source=policy)
     table = policy if isinstance(policy, jax.Array) else np.asarray(policy)
     if table.ndim == 0 or not jnp.issubdtype(table.dtype, jnp.number):
         raise TypeError
@@ -155,38 +196,33 @@ def policy_field() -> Any:
     return fields.field(FixedPolicy(source="optimal"), "π, the policy to follow.", _POLICY)
 
 
-def prepare(agent: Any, env: Any) -> Any:
-    """A passive agent's `prepare`."""
-    return dataclasses.replace(agent, policy=agent.policy.fitted(env))
+def as_fixed_policy(policy: Any, env: Environment) -> FixedPolicy:
+    """Any form of policy, ready to be called in this environment."""
+    return _POLICY.accept("policy", policy).for_environment(env)
 
 
-def act(agent: Any, key: Array, state: Any, obs: Array) -> Array:
-    """A passive agent's `act`."""
-    return agent.policy(state, obs).sample(key)
-
-
-def fitted(policy: Any, env: Any) -> FixedPolicy:
-    return _POLICY.accept("policy", policy).fitted(env)
-
-
-def as_table(policy: Any, env: Any) -> Any:
+def as_table(policy: Any, env: Environment) -> Any:
     """Any form of policy as actions, [state], or probabilities, [state, action]."""
     require_finite(env)
-    callable_ = fitted(policy, env)
-    if callable_.table is not None:
-        return callable_.table
-    table = tabulated(functools.partial(callable_, None), env.observation_space.size)
-    return FixedPolicy(table).fitted(env).table
+    fixed = as_fixed_policy(policy, env)
+    if fixed.table is not None:
+        return fixed.table
+    if fixed.has_memory:
+        raise InputError("A policy with memory has no exact utilities. Use rollout, and take the mean of its returns.")
+    table = jax.vmap(lambda obs: as_table_row(fixed(None, obs).action))(state_observations(env))
+    return FixedPolicy(table).for_environment(env).table
 
 
-def as_tables(policy: Any, envs: Sequence[Any]) -> list[Any]:
-    """`as_table` in each environment. Only the optimal policy depends on more than their spaces."""
-    policy, tables = _POLICY.accept("policy", policy), dict[Any, Any]()
+def as_tables(policy: Any, envs: Sequence[Environment]) -> list[Any]:
+    """`as_table` in each environment, worked out once for those in which it must be the same."""
+    fixed = _POLICY.accept("policy", policy)
+    tables: dict[Hashable, Any] = {}
 
-    def table(env: Any) -> Any:
-        kind = id(env) if policy.source == "optimal" else (type(env), env.observation_space, env.action_space)
+    def table_in(env: Environment) -> Any:
+        depends_on_fields = fixed.source == "optimal" or env.computes_legal
+        kind = id(env) if depends_on_fields else (env.class_name, env.observation_space, env.action_space)
         if kind not in tables:
-            tables[kind] = as_table(policy, env)
+            tables[kind] = as_table(fixed, env)
         return tables[kind]
 
-    return list(map(table, envs))
+    return list(map(table_in, envs))

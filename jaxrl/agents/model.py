@@ -2,13 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import fields
 from jaxrl.core.arrays import last_sum
-from jaxrl.core.protocols import Environment, Transition, is_finite
-from jaxrl.core.spaces import discrete
+from jaxrl.core.experience import Transition
+from jaxrl.core.spaces import Discrete, discrete
+from jaxrl.interface.environment import Environment
 from jaxrl.planning.chains import Backups
 from jaxrl.planning.solution import model_shape
 from jaxrl.rules.schedules import saturating_increment
@@ -27,37 +29,62 @@ def outcomes_field() -> Any:
 class Model(NamedTuple):
     """The successors seen after each action, with how often, and the mean reward and discount on the way there.
 
-    Arrays are [state, action, outcome], so the cost grows with the states and not with their square.
+    The first four are [state, action, outcome], so the cost grows with the states and not with their square.
+
+    Attributes:
+        legal: the actions last seen to be legal, [state, action], if the environment computes them from its state.
     """
 
     successors: Array
     counts: Array
     rewards: Array
     discounts: Array
+    legal: Array | None = None
 
     @classmethod
     def empty(cls, env: Environment, outcomes: int | None, merge_actions: bool = False) -> "Model":
-        user = "A learned model"
-        states, actions = discrete(env.observation_space, user, "states").size, discrete(env.action_space, user).size
+        """With room for `outcomes` successors of each action. `merge_actions` makes all actions one."""
+        states = discrete(env.observation_space, "A learned model", "states").size
+        actions = discrete(env.action_space, "A learned model").size
         if outcomes is None:
-            exact = model_shape(env) if is_finite(env) else None
+            exact = model_shape(env) if env.is_finite else None
             outcomes = exact.successors.shape[2] if exact and exact.instant is None else _USUAL_OUTCOMES
-        shape = (
-            (states, 1, min(states, actions * outcomes)) if merge_actions else (states, actions, min(states, outcomes))
-        )
-        return cls(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros(shape))
+        if merge_actions:
+            outcomes *= actions
+            actions = 1
+        shape = states, actions, min(states, outcomes)
+        legal = jnp.ones((states, actions), bool) if env.computes_legal and not merge_actions else None
+        return cls(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros(shape), legal)
 
-    def after(self, step: Transition) -> "Model":
-        # Places fill in order, so a successor's own comes before any free one.
-        fits = (self.successors[step.obs, step.action] == step.next_obs) | (self.counts[step.obs, step.action] == 0)
-        at = step.obs, step.action, jnp.argmax(fits)
-        count, reward = saturating_increment(self.counts[at]), jnp.where(fits.any(), step.reward, jnp.nan)
+    def add(self, step: Transition) -> "Model":
+        """Count one transition. If there is no room for its successor, the reward becomes NaN, which flags the run."""
+        state = step.obs.value
+        successor = step.next_obs.value
+        # Outcomes are filled in order, so the successor's own comes before any free one.
+        fits = (self.successors[state, step.action] == successor) | (self.counts[state, step.action] == 0)
+        entry = state, step.action, jnp.argmax(fits)
+        count = saturating_increment(self.counts[entry])
+        reward = jnp.where(fits.any(), step.reward, jnp.nan)
+        legal = self.legal
+        if legal is not None:
+            # After termination the successor's mask means nothing.
+            next_legal = jnp.where(step.terminated, legal[successor], step.next_obs.legal)
+            legal = legal.at[successor].set(next_legal).at[state].set(step.obs.legal)
         return Model(
-            self.successors.at[at].set(step.next_obs.astype(jnp.int32)),
-            self.counts.at[at].set(count),
-            self.rewards.at[at].add((reward - self.rewards[at]) / count),
-            self.discounts.at[at].add((step.discount - self.discounts[at]) / count),
+            self.successors.at[entry].set(successor.astype(jnp.int32)),
+            self.counts.at[entry].set(count),
+            self.rewards.at[entry].add((reward - self.rewards[entry]) / count),
+            self.discounts.at[entry].add((step.discount - self.discounts[entry]) / count),
+            legal,
         )
+
+    def rows(self, states: Any) -> "Model":
+        """The part for one state, an array of states or a slice."""
+        return jax.tree.map(lambda array: array[states], self)
+
+    def legal_actions(self, actions: Discrete, states: Array) -> Array | None:
+        """For planning in these states, [state, action]: those last seen, or else those of the fixed mask."""
+        return jax.vmap(actions.fixed_mask)(states) if self.legal is None else self.legal[states]
 
     @property
     def visits(self) -> Array:
@@ -68,5 +95,5 @@ class Model(NamedTuple):
         """By default P(s′ | s, a) = N(s, a, s′) / N(s, a). Any probability left over ends the episode with nothing."""
         if probabilities is None:
             probabilities = self.counts / jnp.maximum(self.visits, 1)[..., None]
-        leak = jnp.where(self.visits > 0, last_sum(probabilities * (1 - self.discounts)), 1)
-        return Backups(self.successors, probabilities * self.discounts, leak, last_sum(probabilities * self.rewards))
+        ending = jnp.where(self.visits > 0, last_sum(probabilities * (1 - self.discounts)), 1)
+        return Backups(self.successors, probabilities * self.discounts, ending, last_sum(probabilities * self.rewards))

@@ -1,48 +1,64 @@
 """Proximal policy optimisation."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl import approximators
-from jaxrl.approximators import MLP, Approximator, on_batch
+from jaxrl.approximators import MLP, Approximator, Function, StochasticPolicy, approximator_field, build_policy
 from jaxrl.core import fields
-from jaxrl.core.distributions import log_probabilities
+from jaxrl.core.distributions import Distribution, entropies, log_probabilities
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Environment, Transition
+from jaxrl.core.experience import Observation, Transition, Update
+from jaxrl.core.metrics import Metric
 from jaxrl.core.spaces import Box
 from jaxrl.core.structs import struct
-from jaxrl.rules import optimiser, returns, sampling, schedules
-from jaxrl.rules.optimiser import OptimiserState
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.collection import Rollouts
+from jaxrl.interface.environment import Environment
+from jaxrl.rules import approximate_kl, clipped_surrogate, generalised_advantages, sampling, schedules, standardised
+from jaxrl.rules.optimisers import (
+    MakeTransformation,
+    OptimiserState,
+    gradient_clip_field,
+    gradient_norm,
+    optimiser_field,
+)
 from jaxrl.rules.scales import Moments
 from jaxrl.rules.schedules import Harmonic, Rate, saturating_increment, value_at
 
-_FORGETTING = 0.1
+# The size of the returns is averaged over about ten updates.
+_SCALE_STEP_SIZE = 0.1
 
 
 class State(NamedTuple):
     actor: OptimiserState
     critic: OptimiserState
-    seen: Moments | None
-    unit: Array  # the recent size of the returns, in which the critic measures U
+    observation_moments: Moments | None  # with `normalise_observations`
+    return_scale: Array  # the recent size of the returns, in units of which the critic learns U
     updates: Array
 
-    def inputs(self, obs: Array) -> Array:
-        return obs if self.seen is None else self.seen.standardise(obs)
+    def normalised(self, obs: Observation) -> Observation:
+        """As the networks take it."""
+        if self.observation_moments is None:
+            return obs
+        return dataclasses.replace(obs, value=self.observation_moments.standardise(obs.value))
 
 
 class Sample(NamedTuple):
-    obs: Array
+    """Steps of a rollout, [step], with what the losses need to know of each."""
+
+    obs: Observation
     action: Array
-    log_probability: Array
+    log_probability: Array  # log π_old(a | s)
     advantage: Array
-    target: Array
+    target: Array  # for the critic
 
 
 @struct
-class PPO:
+class PPO(Agent[State]):
     """Improves the policy for several epochs on each rollout, without letting it stray far from the one that acted.
 
         maximise min(ρ A, clip(ρ, 1 − c, 1 + c) A) + η H(π(· | s)),    ρ = π(a | s) / π_old(a | s)
@@ -51,93 +67,107 @@ class PPO:
     A + U_old, in units of its recent size, so that it keeps up with returns of any scale.
     """
 
-    learning_rate: Rate = schedules.rate(Harmonic(100_000, 1e-3), "Adam's step size. A schedule counts steps.")
+    learning_rate: Rate = schedules.rate(Harmonic(100_000, 1e-3), "The optimiser's step size. A schedule counts steps.")
     clip: float = fields.positive(0.2, "c, how far ρ may move from 1.")
     trace_decay: float = fields.real(0.95, "λ, for the advantages.", 0, 1)
     entropy_bonus: float = fields.real(0.0, "η, the weight of the policy's entropy.", 0)
-    gradient_clip: float = optimiser.clip_field(1000.0)
+    gradient_clip: float = gradient_clip_field(1000.0)
     environments: int = fields.whole(4, "Copies of the environment.", 1, static=True)
     rollout: int = fields.whole(128, "Steps that each takes between updates.", 1, static=True)
     epochs: int = fields.whole(4, "Passes over each rollout.", 1, static=True)
     minibatches: int = fields.whole(4, "Gradient steps in each pass.", 1, static=True)
     normalise_observations: bool = fields.flag(False, "Standardise observations by their running mean and variance.")
-    approximator: Approximator = approximators.approximator("The form of the actor and of the critic.", MLP())
+    approximator: Approximator = approximator_field("The form of the actor and of the critic.", MLP())
+    optimiser: MakeTransformation = optimiser_field()
+
+    metrics = (
+        Metric("entropy"),
+        Metric("approx_kl", bounds=(0, jnp.inf)),
+        Metric("value_loss", better="lower", bounds=(0, jnp.inf)),
+        Metric("gradient_norm", bounds=(0, jnp.inf)),
+    )
 
     @property
-    def collects(self) -> tuple[int, int]:
-        return self.rollout, self.environments
+    def collection(self) -> Rollouts:
+        return Rollouts(self.rollout, self.environments)
 
     def init(self, key: Array, env: Environment) -> State:
-        space, (actor_key, critic_key) = env.observation_space, jax.random.split(key)
         if (count := self.rollout * self.environments) % self.minibatches:
             raise InputError(
                 f"minibatches must divide rollout × environments, {count}, and {self.minibatches} does not."
             )
-        if self.normalise_observations and not isinstance(space, Box):
-            raise InputError("normalise_observations needs continuous observations.")
-        actor = approximators.build_policy(self.approximator, actor_key, space, env.action_space)
-        seen = Moments.start(space.size) if self.normalise_observations else None
+        space = env.observation_space
+        moments = None
+        if self.normalise_observations:
+            if not (isinstance(space, Box) and space.is_float):
+                raise InputError("normalise_observations needs continuous observations, in one box of floats.")
+            moments = Moments.start(space.shape)
+        actor_key, critic_key = jax.random.split(key)
+        actor = build_policy(self.approximator, actor_key, space, env.action_space)
+        critic = self.approximator.init(critic_key, space, 1)
         return State(
-            OptimiserState.start(actor),
-            OptimiserState.start(self.approximator.init(critic_key, space, 1)),
-            seen,
-            jnp.ones(()),
-            jnp.zeros((), jnp.int32),
+            OptimiserState.start(actor, self.optimiser),
+            OptimiserState.start(critic, self.optimiser),
+            moments,
+            return_scale=jnp.ones(()),
+            updates=jnp.zeros((), jnp.int32),
         )
 
-    def act(self, key: Array, state: State, obs: Array) -> Array:
-        return self.policy(state, obs).sample(key)
-
-    def update(self, key: Array, state: State, step: Transition) -> State:
-        samples, count = self._samples(state, step), self.rollout * self.environments
-        unit = state.unit + jnp.maximum(_FORGETTING, 1 / (1.0 + state.updates)) * (
-            jnp.sqrt(jnp.mean(samples.target**2) + 1e-12) - state.unit
-        )
-        samples = samples._replace(target=samples.target / unit)
+    def update(self, key: Array, state: State, step: Transition) -> Update[State]:
+        count = self.rollout * self.environments
+        samples = self._samples(state, step)
+        # The first updates take the plain mean, so that the starting scale of 1 counts for nothing.
+        scale_step_size = jnp.maximum(_SCALE_STEP_SIZE, 1 / (1.0 + state.updates))
+        root_mean_square = jnp.sqrt(jnp.mean(samples.target**2) + 1e-12)
+        return_scale = state.return_scale + scale_step_size * (root_mean_square - state.return_scale)
+        samples = samples._replace(target=samples.target / return_scale)
         rate = value_at(self.learning_rate, 1 + state.updates * float(count))
 
-        def descend(
-            learners: tuple[OptimiserState, OptimiserState], batch: Sample
-        ) -> tuple[tuple[OptimiserState, OptimiserState], None]:
-            actor, critic = (
-                learner.after(jax.grad(loss)(learner.parameters, batch), rate, self.gradient_clip)
-                for learner, loss in zip(learners, (self._actor_loss, _critic_loss), strict=True)
+        def descend(state: State, batch: Sample) -> tuple[State, dict[str, Array]]:
+            actor_gradient, metrics = jax.grad(self._actor_loss, has_aux=True)(state.actor.parameters, batch)
+            critic_loss, critic_gradient = jax.value_and_grad(_critic_loss)(state.critic.parameters, batch)
+            actor = state.actor.step(actor_gradient, rate, self.optimiser, self.gradient_clip)
+            critic = state.critic.step(critic_gradient, rate, self.optimiser, self.gradient_clip)
+            metrics["value_loss"] = critic_loss * return_scale**2
+            metrics["gradient_norm"] = jnp.sqrt(
+                gradient_norm(actor_gradient) ** 2 + gradient_norm(critic_gradient) ** 2
             )
-            return (actor, critic), None
+            return state._replace(actor=actor, critic=critic), metrics
 
-        order = sampling.shuffles(key, self.epochs, count)
-        batches = jax.tree.map(lambda array: array[order.reshape(self.epochs * self.minibatches, -1)], samples)
-        (actor, critic), _ = lax.scan(descend, (state.actor, state.critic), batches)
-        seen = None if state.seen is None else state.seen.after(step.obs.reshape(count, -1))
-        return State(actor, critic, seen, unit, saturating_increment(state.updates))
+        order = sampling.shuffles(key, self.epochs, count).reshape(self.epochs * self.minibatches, -1)
+        state, metrics = lax.scan(descend, state, jax.tree.map(lambda array: array[order], samples))
+
+        moments = state.observation_moments
+        if moments is not None:
+            moments = moments.add(lax.collapse(step.obs.value, 0, 2))
+        state = State(state.actor, state.critic, moments, return_scale, saturating_increment(state.updates))
+        return Update(state, jax.tree.map(jnp.mean, metrics))
 
     def _samples(self, state: State, step: Transition) -> Sample:
-        """The policy has not changed since the rollout, so what it thought then can be computed now, in one batch."""
-        flat = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), step)
-        obs, next_obs = (jax.vmap(state.inputs)(each) for each in (flat.obs, flat.next_obs))
-        values = state.unit * on_batch(state.critic.parameters, jnp.concatenate([obs, next_obs])).reshape(
-            2, *step.reward.shape
-        )
-        advantages = returns.advantages(step, values[0], values[1], self.trace_decay)
-        acted = log_probabilities(state.actor.parameters.on_batch(obs), flat.action)
-        return Sample(obs, flat.action, acted, advantages.ravel(), (advantages + values[0]).ravel())
+        """The networks have not changed since the rollout, so their outputs then can be computed now, in one batch."""
+        flat = jax.tree.map(lambda array: lax.collapse(array, 0, 2), step)
+        obs = jax.vmap(state.normalised)(flat.obs)
+        next_obs = jax.vmap(state.normalised)(flat.next_obs)
+        both = jax.tree.map(lambda *halves: jnp.concatenate(halves), obs.value, next_obs.value)
+        values, next_values = state.return_scale * state.critic.parameters.on_batch(both).reshape(2, *step.reward.shape)
+        advantages = generalised_advantages(step, values, next_values, self.trace_decay)
+        log_probability = log_probabilities(state.actor.parameters.on_batch(obs), flat.action)
+        return Sample(obs, flat.action, log_probability, advantages.ravel(), (advantages + values).ravel())
 
-    def _actor_loss(self, actor: Any, batch: Sample) -> Array:
-        choices = actor.on_batch(batch.obs)
-        ratio = jnp.exp(log_probabilities(choices, batch.action) - batch.log_probability)
-        advantage = batch.advantage
-        # A single advantage less its own mean would always be 0.
-        if len(advantage) > 1:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantage)
-        return -jnp.mean(gain + self.entropy_bonus * jax.vmap(lambda choice: choice.entropy)(choices))
+    def _actor_loss(self, actor: StochasticPolicy, batch: Sample) -> tuple[Array, dict[str, Array]]:
+        distributions = actor.on_batch(batch.obs)
+        log_ratio = log_probabilities(distributions, batch.action) - batch.log_probability
+        surrogate = clipped_surrogate(log_ratio, standardised(batch.advantage), self.clip)
+        entropy = jnp.mean(entropies(distributions))
+        loss = -(surrogate + self.entropy_bonus * entropy)
+        return loss, {"entropy": entropy, "approx_kl": approximate_kl(log_ratio)}
 
-    def policy(self, state: State, obs: Array) -> Any:
-        return state.actor.parameters(state.inputs(obs))
+    def policy(self, state: State, obs: Observation) -> Distribution:
+        return state.actor.parameters(state.normalised(obs))
 
-    def utility(self, state: State, obs: Array) -> Array:
-        return state.unit * state.critic.parameters(state.inputs(obs))[0]
+    def utility(self, state: State, obs: Observation) -> Array:
+        return state.return_scale * state.critic.parameters(state.normalised(obs).value)[0]
 
 
-def _critic_loss(critic: Any, batch: Sample) -> Array:
-    return jnp.mean((on_batch(critic, batch.obs)[:, 0] - batch.target) ** 2) / 2
+def _critic_loss(critic: Function, batch: Sample) -> Array:
+    return jnp.mean((critic.on_batch(batch.obs.value)[:, 0] - batch.target) ** 2) / 2

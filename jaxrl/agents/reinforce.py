@@ -4,21 +4,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
-from jaxrl import approximators
-from jaxrl.approximators import Approximator
+from jaxrl.approximators import Approximator, Linear, approximator_field, build_policy, default_approximator
 from jaxrl.core import fields
-from jaxrl.core.protocols import Environment, Transition
+from jaxrl.core.distributions import Distribution
+from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.structs import struct
-from jaxrl.rules import trees
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+from jaxrl.rules import td_target
 from jaxrl.rules.scales import RunningScale
 
-# The running mean of a squared gradient remembers about ten episodes.
-_FORGETTING = 0.1
+# The size of the gradient is averaged over about ten episodes.
+_SCALE_STEP_SIZE = 0.1
 
 
-class Learner(NamedTuple):
+class EpisodicLearner(NamedTuple):
     """Parameters that change once an episode, by Σₜ (Gₜ − b(sₜ)) ∇ₜ.
 
     Gₜ − b(sₜ) is the discounted sum of the TD errors δ from t on. So the same total is Σₜ δₜ zₜ, with the trace
@@ -27,34 +30,44 @@ class Learner(NamedTuple):
 
     parameters: Any
     trace: Any
-    gradient: Any
-    scale: RunningScale
+    gradient: Any  # Σₜ δₜ zₜ so far in this episode
+    scale: RunningScale  # the recent size of a whole episode's gradient
 
     @classmethod
-    def start(cls, parameters: Any) -> "Learner":
-        return cls(parameters, trees.zeros_like(parameters), trees.zeros_like(parameters), RunningScale.start())
+    def start(cls, parameters: Any) -> "EpisodicLearner":
+        zeros = optax.tree.zeros_like(parameters)
+        return cls(parameters, zeros, zeros, RunningScale.start())
 
-    def after(self, step: Transition, slope: Any, error: Array, rate: float, normalise: bool) -> "Learner":
-        trace = trees.added(self.trace, slope)
-        gradient = trees.added(self.gradient, trace, error)
-        ended, scale = jnp.where(step.ended, 1.0, 0.0), self.scale
+    def in_new_episode(self) -> "EpisodicLearner":
+        return self.start(self.parameters)._replace(scale=self.scale)
+
+    def step(
+        self, step: Transition, step_gradient: Any, error: Array, rate: float, normalise: bool
+    ) -> "EpisodicLearner":
+        """`step_gradient` is ∇ₜ and `error` is δₜ."""
+        trace = optax.tree.add(self.trace, step_gradient)
+        gradient = optax.tree.add_scale(self.gradient, error, trace)
+        ended = jnp.where(step.ended, 1.0, 0.0)
+        step_size = ended * rate
+        scale = self.scale
         if normalise:
-            scale = scale.after(trees.squared_norm(gradient), ended * _FORGETTING)
-        return Learner(
-            trees.added(self.parameters, gradient, ended * rate * (scale.inverse if normalise else 1)),
-            trees.scaled(trace, (1 - ended) * step.discount),
-            trees.scaled(gradient, 1 - ended),
+            scale = scale.add(optax.tree.norm(gradient, squared=True), ended * _SCALE_STEP_SIZE)
+            step_size *= scale.inverse
+        return EpisodicLearner(
+            optax.tree.add_scale(self.parameters, step_size, gradient),
+            optax.tree.scale((1 - ended) * step.discount, trace),
+            optax.tree.scale(1 - ended, gradient),
             scale,
         )
 
 
 class State(NamedTuple):
-    actor: Learner
-    baseline: Learner | None
+    actor: EpisodicLearner
+    baseline: EpisodicLearner | None
 
 
 @struct
-class Reinforce:
+class Reinforce(Agent[State]):
     """Follows the gradient of the return, estimated from every state visited in an episode.
 
         θ ← θ + α Σₜ (Gₜ − b(sₜ)) ∇θ log π(aₜ | sₜ)
@@ -70,33 +83,36 @@ class Reinforce:
     normalise: bool = fields.flag(
         True, "Divide each gradient by its recent size, so that rates suit any scale of reward."
     )
-    approximator: Approximator | None = approximators.approximator(
+    approximator: Approximator | None = approximator_field(
         "The form of the policy and of the baseline.", continuous="linear"
     )
 
     def init(self, key: Array, env: Environment) -> State:
         policy_key, baseline_key = jax.random.split(key)
-        form = self.approximator or approximators.fitting(env.observation_space, approximators.Linear())
-        baseline = form.init(baseline_key, env.observation_space, 1)
-        actor = Learner.start(approximators.build_policy(form, policy_key, env.observation_space, env.action_space))
-        return State(actor, Learner.start(baseline) if self.baseline else None)
+        approximator = self.approximator or default_approximator(env.observation_space, Linear())
+        actor = EpisodicLearner.start(build_policy(approximator, policy_key, env.observation_space, env.action_space))
+        if not self.baseline:
+            return State(actor, None)
+        return State(actor, EpisodicLearner.start(approximator.init(baseline_key, env.observation_space, 1)))
 
-    def act(self, key: Array, state: State, obs: Array) -> Array:
-        return self.policy(state, obs).sample(key)
+    def resume(self, learned: State, fresh: State) -> State:
+        baseline = None if learned.baseline is None else learned.baseline.in_new_episode()
+        return State(learned.actor.in_new_episode(), baseline)
 
     def update(self, key: Array, state: State, step: Transition) -> State:
         actor, baseline = state
-        error = step.reward
-        if baseline is not None:
-            value, slope = jax.value_and_grad(lambda b: b(step.obs)[0])(baseline.parameters)
-            error += step.discount * baseline.parameters(step.next_obs)[0] - value
-            baseline = baseline.after(step, slope, error, self.baseline_rate, self.normalise)
+        if baseline is None:
+            error = step.reward
+        else:
+            value, value_gradient = jax.value_and_grad(lambda b: b(step.obs.value)[0])(baseline.parameters)
+            error = td_target(step, self.utility(state, step.next_obs)) - value
+            baseline = baseline.step(step, value_gradient, error, self.baseline_rate, self.normalise)
         score = jax.grad(lambda policy: policy(step.obs, self.beta).log_probability(step.action))(actor.parameters)
-        return State(actor.after(step, score, error, self.learning_rate, self.normalise), baseline)
+        return State(actor.step(step, score, error, self.learning_rate, self.normalise), baseline)
 
-    def policy(self, state: State, obs: Array) -> Any:
+    def policy(self, state: State, obs: Observation) -> Distribution:
         return state.actor.parameters(obs, self.beta)
 
-    def utility(self, state: State, obs: Array) -> Array:
+    def utility(self, state: State, obs: Observation) -> Array:
         """The baseline, if there is one."""
-        return jnp.full((), jnp.nan) if state.baseline is None else state.baseline.parameters(obs)[0]
+        return jnp.full((), jnp.nan) if state.baseline is None else state.baseline.parameters(obs.value)[0]

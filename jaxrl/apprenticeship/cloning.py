@@ -1,105 +1,149 @@
 """Imitation: behaviour cloning, and DAgger."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
-from jaxrl import approximators
-from jaxrl.agents import fixed_policy
+from jaxrl.agents.fixed_policy import FixedPolicy, optional_policy_field
 from jaxrl.apprenticeship.demonstrations import Demonstrations, count_field, iterations_field
-from jaxrl.approximators import MLP, Approximator
+from jaxrl.approximators import (
+    MLP,
+    Approximator,
+    StochasticPolicy,
+    approximator_field,
+    build_policy,
+    default_approximator,
+)
 from jaxrl.core import fields
 from jaxrl.core.distributions import log_probabilities
-from jaxrl.core.protocols import Environment
+from jaxrl.core.errors import InputError
+from jaxrl.core.experience import Observation
+from jaxrl.core.spaces import Discrete
 from jaxrl.core.structs import struct
-from jaxrl.engine import loop
-from jaxrl.rules import sampling, trees
-from jaxrl.rules.optimiser import OptimiserState
+from jaxrl.interface.adapters import EnvironmentLike, as_environment
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.collection import Offline
+from jaxrl.interface.environment import Environment
+from jaxrl.interface.episodes import Actor, play
+from jaxrl.rules import sampling
+from jaxrl.rules.optimisers import MakeTransformation, OptimiserState, optimiser_field
 
-_MOST_GRADIENT = 100.0
+_MAX_GRADIENT_NORM = 100.0
+# Bare observations, and the expert's action for each.
+Examples = tuple[Any, Array]
 
 
 class State(NamedTuple):
     actor: OptimiserState
-    draw: Array  # the words of the key that picks this run's demonstrations
-    asked: tuple[Array, Array] | None  # observations and the expert's answers, [iteration, query, ...]
+    subset_key: Array  # the two words of the key that picks this run's demonstrations
+    queried: Examples | None  # DAgger's, [iteration, query, ...]
     iteration: Array
 
 
 @struct
-class Cloning:
+class Cloning(Agent[State]):
     """Learns to predict the expert's actions: maximises Σ log π(a | s), and then takes the likeliest action.
 
     Given an `expert` to ask, it is DAgger (Ross, Gordon and Bagnell, 2011). After each iteration the learner acts,
     and the expert's choices in the states that it reached join the data.
     """
 
-    data: Any = fields.data()
+    data: Demonstrations = fields.data(domain=fields.Converted("demonstrations", Demonstrations.of))
     demonstrations: int | None = count_field()
-    learning_rate: float = fields.real(0.01, "Adam's step size.", 0)
+    learning_rate: float = fields.real(0.01, "The optimiser's step size.", 0)
     iterations: int = iterations_field("Rounds of training.")
     batches: int = fields.whole(50, "Gradient steps in each round.", 1)
     batch_size: int = fields.whole(256, "Steps in each minibatch.", 1, static=True)
-    expert: Any = fixed_policy.optional_policy_field("The policy to ask, for DAgger.")
+    expert: FixedPolicy | None = optional_policy_field("The policy to ask, for DAgger.")
     queries: int = fields.whole(200, "States that the expert is asked about in each round.", 1, static=True)
-    approximator: Approximator | None = approximators.approximator("The form of the policy.", continuous="an MLP")
-    world: Any = fields.data(None)
-    offline: ClassVar[bool] = True
+    approximator: Approximator | None = approximator_field("The form of the policy.", continuous="an MLP")
+    world: EnvironmentLike | None = fields.data(None)  # where DAgger acts, which `prepare` sets
+    optimiser: MakeTransformation = optimiser_field()
+
+    collection = Offline()
 
     def __check_init__(self) -> None:
-        vars(self)["data"] = Demonstrations.of(self.data)
         self.data.check_count(self.demonstrations)
 
-    def prepare(self, env: Environment) -> "Cloning":
-        return self if self.expert is None else dataclasses.replace(self, expert=self.expert.fitted(env), world=env)
+    def prepare(self, env: Environment) -> Self:
+        if self.expert is None:
+            return self
+        if self.expert.has_memory:
+            raise InputError("DAgger asks about single observations, so its expert cannot have memory.")
+        return dataclasses.replace(self, expert=self.expert.for_environment(env), world=env)
 
     def init(self, key: Array, env: Environment) -> State:
-        actor_key, draw_key = jax.random.split(key)
-        form = self.approximator or approximators.fitting(env.observation_space, MLP(rescale=True))
-        actor = approximators.build_policy(form, actor_key, env.observation_space, env.action_space)
-        room = self.iterations, self.queries
-        obs, action = (jnp.zeros((*room, *array.shape[1:]), array.dtype) for array in (self.data.obs, self.data.action))
-        asked = None if self.expert is None else (obs, action)
+        actor_key, subset_key = jax.random.split(key)
+        approximator = self.approximator or default_approximator(env.observation_space, MLP(rescale=True))
+        actor = build_policy(approximator, actor_key, env.observation_space, env.action_space)
+        queried = None
+        if self.expert is not None:
+            queried = jax.tree.map(
+                lambda array: jnp.zeros((self.iterations, self.queries, *array.shape[1:]), array.dtype),
+                (self.data.obs, self.data.action),
+            )
         return State(
-            OptimiserState.start(actor), jax.random.bits(draw_key, (2,), jnp.uint32), asked, jnp.zeros((), jnp.int32)
+            OptimiserState.start(actor, self.optimiser),
+            jax.random.bits(subset_key, (2,), jnp.uint32),
+            queried,
+            iteration=jnp.zeros((), jnp.int32),
         )
 
-    def act(self, key: Array, state: State, obs: Array) -> Array:
-        return self.policy(state, obs)
-
-    def update(self, key: Array, state: State, step: None) -> State:
+    def update(self, key: Array, state: State, step: object) -> State:
         fit_key, play_key, answer_key = jax.random.split(key, 3)
-        examples: tuple[Array, ...] = self.data.obs, self.data.action
-        usable = self.data.chosen(jax.random.wrap_key_data(state.draw, impl="threefry2x32"), self.demonstrations)
-        if state.asked is not None:
-            flat = (array.reshape(-1, *array.shape[2:]) for array in state.asked)
-            examples = tuple(jnp.concatenate(both) for both in zip(examples, flat, strict=True))
-            usable = jnp.concatenate([usable, jnp.repeat(jnp.arange(self.iterations) < state.iteration, self.queries)])
-        (rows,) = jnp.nonzero(usable, size=len(usable))
+        fitted = state._replace(actor=self._fit(fit_key, state))
+        if state.queried is not None:
+            answers = self._query_expert(play_key, answer_key, fitted)
+            queried = jax.tree.map(
+                lambda array, new: array.at[state.iteration].set(new.astype(array.dtype)), state.queried, answers
+            )
+            fitted = fitted._replace(queried=queried)
+        fitted = fitted._replace(iteration=state.iteration + 1)
+        return optax.tree.where(state.iteration < self.iterations, fitted, state)
+
+    def _examples(self, state: State) -> tuple[Examples, Array]:
+        """All that there is room for, [example], and which of them this run may use so far."""
+        examples = self.data.obs, self.data.action
+        subset_key = jax.random.wrap_key_data(state.subset_key, impl="threefry2x32")
+        is_usable = self.data.draw_episodes(subset_key, self.demonstrations)
+        if state.queried is None:
+            return examples, is_usable
+        examples = jax.tree.map(
+            lambda shown, queried: jnp.concatenate([shown, lax.collapse(queried, 0, 2)]), examples, state.queried
+        )
+        is_answered = jnp.repeat(jnp.arange(self.iterations) < state.iteration, self.queries)
+        return examples, jnp.concatenate([is_usable, is_answered])
+
+    def _fit(self, key: Array, state: State) -> OptimiserState:
+        examples, is_usable = self._examples(state)
+        (usable_rows,) = jnp.nonzero(is_usable, size=len(is_usable))
+
+        def loss(policy: StochasticPolicy, values: Any, actions: Array) -> Array:
+            # Demonstrations do not record what `legal` gave, so only a fixed mask applies while fitting.
+            legal = jax.vmap(policy.actions.fixed_mask)(values) if isinstance(policy.actions, Discrete) else None
+            return -log_probabilities(policy.on_batch(Observation(values, legal)), actions).mean()
 
         def descend(number: Array, actor: OptimiserState) -> OptimiserState:
-            picked = rows[sampling.below(jax.random.fold_in(fit_key, number), self.batch_size, usable.sum())]
-            obs, action = (array[picked] for array in examples)
-            gradient = jax.grad(lambda policy: -log_probabilities(policy.on_batch(obs), action).mean())(
-                actor.parameters
-            )
-            return actor.after(gradient, self.learning_rate, _MOST_GRADIENT)
+            rows = usable_rows[
+                sampling.integers_below(jax.random.fold_in(key, number), self.batch_size, is_usable.sum())
+            ]
+            gradient = jax.grad(loss)(actor.parameters, *jax.tree.map(lambda array: array[rows], examples))
+            return actor.step(gradient, self.learning_rate, self.optimiser, _MAX_GRADIENT_NORM)
 
-        later = state._replace(
-            actor=lax.fori_loop(0, self.batches, descend, state.actor), iteration=state.iteration + 1
-        )
-        if state.asked is not None:
-            reached = loop.play(self, self.world, later, play_key, self.queries)[1].transition.obs
-            answers = jax.vmap(lambda key, obs: self.expert(None, obs).sample(key))(
-                jax.random.split(answer_key, self.queries), reached
-            )
-            new = zip(state.asked, (reached, answers), strict=True)
-            obs, action = (array.at[state.iteration].set(values.astype(array.dtype)) for array, values in new)
-            later = later._replace(asked=(obs, action))
-        return trees.where(state.iteration < self.iterations, later, state)
+        return lax.fori_loop(0, self.batches, descend, state.actor)
 
-    def policy(self, state: State, obs: Array) -> Array:
+    def _query_expert(self, play_key: Array, answer_key: Array, state: State) -> Examples:
+        """The observations that the learner reaches, and what the expert would do there."""
+        expert = self.expert
+        assert expert is not None and self.world is not None, "prepare comes first."
+        _, played = play(Actor(self, state, as_environment(self.world)), play_key, self.queries)
+        reached = played.transition.obs
+        answer_keys = jax.random.split(answer_key, self.queries)
+        return reached.value, jax.vmap(lambda key, obs: expert(None, obs).action.sample(key))(answer_keys, reached)
+
+    def policy(self, state: State, obs: Observation) -> Array:
         return state.actor.parameters(obs).mode

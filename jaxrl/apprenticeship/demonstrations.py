@@ -1,4 +1,4 @@
-"""Demonstrations as the apprentices hold them: without rewards, and drawn from afresh for each seed."""
+"""Demonstrations as imitation and inverse RL hold them: without rewards, and drawn from afresh for each seed."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def iterations_field(meaning: str, default: int | None = 30) -> Any:
 
 @struct
 class Demonstrations:
-    """Arrays are [step], as in `Trials`. `age` is the time from the start of the episode."""
+    """Episodes end to end. Arrays are [step], and `age` is the time from the start of the episode."""
 
     episode: Any
     age: Any
@@ -49,7 +49,7 @@ class Demonstrations:
         if count is not None and not is_traced(count) and count > self.episodes:
             raise InputError(f"demonstrations must be at most the {self.episodes:,} episodes given, not {count:,}.")
 
-    def chosen(self, key: Array, count: Any) -> Array:
+    def draw_episodes(self, key: Array, count: Any) -> Array:
         """Whether each step's episode is among the `count` drawn, [step]."""
         if count is None:
             return jnp.ones(len(self.episode), bool)

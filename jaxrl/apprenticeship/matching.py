@@ -1,43 +1,53 @@
 """Inverse RL by feature matching."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl import agents
-from jaxrl.apprenticeship import inverse, rewards
 from jaxrl.apprenticeship.demonstrations import Demonstrations, count_field, iterations_field
-from jaxrl.apprenticeship.rewards import Rewarded
+from jaxrl.apprenticeship.inverse import InverseAgent, data_field, optimal_policy, with_metrics
+from jaxrl.apprenticeship.rewards import Rewarded, features_field, most_discount_field
 from jaxrl.core import fields
-from jaxrl.core.protocols import is_finite
+from jaxrl.core.errors import InputError
+from jaxrl.core.experience import Observation, Update
 from jaxrl.core.structs import struct
-from jaxrl.engine import loop, train
 from jaxrl.engine.evaluation import Evaluator
+from jaxrl.engine.train import train
+from jaxrl.interface.adapters import AgentLike, EnvironmentLike, as_agent, as_environment
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+from jaxrl.interface.episodes import Actor, play
 from jaxrl.rules import returns
 
-_TRIAL_EPISODES, _TRIAL_STEPS, _MOST_EXCHANGES = 32, 500, 300
-_FEWEST_POLICIES, _MOST_POLICIES = 30, 300
+# A learner's μ is estimated from this many episodes, each of at most this many steps.
+_SAMPLED_EPISODES = 32
+_SAMPLED_STEPS = 500
+_MOST_EXCHANGES = 300
+_FEWEST_POLICIES = 30
+_MOST_POLICIES = 300
 
 
 class State(NamedTuple):
-    """Arrays with a first axis over the iterations hold zeros beyond `found`."""
+    """Arrays with a first axis over the iterations hold zeros beyond `iteration`."""
 
     expert: Array  # μ of the expert, [feature]
-    tried: Array  # each iteration's θ, [iteration, feature]
+    past_weights: Array  # each iteration's θ, [iteration, feature]
     policies: Any  # and its policy: actions, [iteration, state], or the learner's stacked states
     gaps: Array  # μ of the expert less that policy's, [iteration, feature]
     mixture: Array  # the chance of following each policy for a whole episode, [iteration]
-    found: Array
-    floor: Array  # no mixture can come nearer than this
+    iteration: Array  # the policies found so far
+    lower_bound: Array  # no mixture can come nearer to the expert than this
     converged: Array
     replanned: Array | None  # with `recorded_in`, the actions in the run's own environment, [state]
 
     @property
     def gap(self) -> Array:
-        return jnp.where(self.found > 0, _mixed(self.mixture, self.gaps), self.expert)
+        """μ of the expert less the mixture's, [feature]."""
+        return jnp.where(self.iteration > 0, _combination(self.mixture, self.gaps), self.expert)
 
     @property
     def distance(self) -> Array:
@@ -47,18 +57,17 @@ class State(NamedTuple):
     @property
     def best(self) -> Array:
         """The iteration whose own policy is nearest to the expert."""
-        return jnp.argmin(
-            jnp.where(jnp.arange(len(self.gaps)) < self.found, jnp.linalg.norm(self.gaps, axis=1), jnp.inf)
-        )
+        is_found = jnp.arange(len(self.gaps)) < self.iteration
+        return jnp.argmin(jnp.where(is_found, jnp.linalg.norm(self.gaps, axis=1), jnp.inf))
 
     @property
     def weights(self) -> Array:
         """The θ for which that policy is optimal."""
-        return self.tried[self.best]
+        return self.past_weights[self.best]
 
 
 @struct
-class FeatureMatching:
+class FeatureMatching(InverseAgent[State]):
     """Finds policies whose feature expectations μ, mixed, match the expert's (Abbeel and Ng, 2004).
 
     Each iteration takes θ ∝ μ_expert − μ_mixture, finds the optimal policy for the reward θ · f, and mixes it in.
@@ -66,9 +75,9 @@ class FeatureMatching:
     The guarantee is about the mixture, but the policy reported is the best single one.
     """
 
-    data: Any = fields.data()
+    data: Any = data_field()
     demonstrations: int | None = count_field()
-    features: Any = rewards.features_field()
+    features: Any = features_field()
     projection: bool = fields.flag(False, "Use the projection loop, not the max-margin one.")
     iterations: Any = iterations_field(
         f"The most policies to find. By default one for each feature, but from {_FEWEST_POLICIES} to {_MOST_POLICIES}.",
@@ -77,119 +86,148 @@ class FeatureMatching:
     tolerance: float = fields.real(
         0.02, "It has converged once the distance can fall by at most this share of ‖μ_expert‖.", 0
     )
-    most_discount: float = rewards.most_discount_field()
-    learner: Any = fields.field(
+    most_discount: float = most_discount_field()
+    learner: AgentLike | None = fields.field(
         None,
         "The agent that finds each policy. By default the planner, or with no model reinforce.",
         fields.Part(agents.NAMES, "update"),
     )
     learner_steps: int = fields.whole(100_000, "A learner's steps for each policy.", 1)
-    recorded_in: Any = fields.data(None)
-    world: Any = fields.data(None)
-    offline: ClassVar[bool] = True
+    recorded_in: EnvironmentLike | None = fields.data(None)
+    world: EnvironmentLike | None = fields.data(None)
 
-    __check_init__ = inverse.check
-    recovered, measures = inverse.recovered, inverse.measures
-
-    def prepare(self, env: Any) -> "FeatureMatching":
+    def prepare(self, env: Environment) -> Self:
+        if self.learner is not None and self.recorded_in is not None:
+            raise InputError("recorded_in needs a finite environment, in which to plan again, and no learner.")
+        if self.learner is not None and as_agent(self.learner).has_memory:
+            raise InputError("The learner of inverse RL cannot have memory.")
+        prepared = super().prepare(env)
         # A mixture may need a policy for each feature, and long before that the single policies are all poor.
-        prepared = inverse.prepare(self, env)
-        enough = min(max(len(inverse.source(prepared).labels), _FEWEST_POLICIES), _MOST_POLICIES)
+        enough = min(max(len(prepared.source().labels), _FEWEST_POLICIES), _MOST_POLICIES)
         return dataclasses.replace(prepared, iterations=self.iterations or enough)
 
     @property
-    def _learner(self) -> Any:
-        return self.learner or (None if is_finite(self.world) else agents.Reinforce())
+    def _learner(self) -> Agent[Any] | None:
+        """None stands for the planner."""
+        if self.learner is not None:
+            return as_agent(self.learner)
+        assert self.world is not None, "prepare comes first."
+        return None if as_environment(self.world).is_finite else agents.Reinforce()
 
-    def _respond(self, key: Array, world: Rewarded) -> tuple[Any, Array]:
-        """A policy for this reward, and its μ."""
+    def _best_response(self, key: Array, env: Rewarded) -> tuple[Any, Array]:
+        """A policy for this environment's reward, and its μ."""
         if self._learner is None:
-            policy = inverse.optimal_policy(world)
-            return policy, world.exact_expectations(policy)
-        train_key, trial_key = jax.random.split(key)
-        run = train.train(train_key, loop.prepared(self._learner, world), world, self.learner_steps, None, 1, False)
+            policy = optimal_policy(env)
+            return policy, env.exact_expectations(policy)
+        train_key, play_key = jax.random.split(key)
+        learner = self._learner.prepare(env)
+        learned = train(train_key, learner, env, steps=self.learner_steps, reports=1).state
+        return learned, _sampled_expectations(play_key, Actor(Evaluator(learner, learned), None, env), env)
 
-        def trial(key: Array) -> tuple[Array, ...]:
-            steps, _, durations = loop.play(Evaluator(run.policy.agent, run.state), world, None, key, _TRIAL_STEPS)[1]
-            ages = jnp.arange(_TRIAL_STEPS) if durations is None else jnp.cumsum(durations) - durations
-            return returns.first_episode(steps.ended), ages, steps.obs, steps.action, steps.next_obs
-
-        trials = jax.vmap(trial)(jax.random.split(trial_key, _TRIAL_EPISODES))
-        used, age, obs, action, next_obs = (each.reshape(-1, *each.shape[2:]) for each in trials)
-        steps = Demonstrations(
-            jnp.arange(_TRIAL_EPISODES).repeat(_TRIAL_STEPS), age, obs, action, next_obs, _TRIAL_EPISODES
-        )
-        return run.state, world.sampled_expectations(steps, used, from_model=False)
-
-    def init(self, key: Array, env: Any) -> State:
-        expert = inverse.expert_expectations(self, key, from_model=self._learner is None)
-        shapes = jax.eval_shape(self._respond, key, inverse.source(self))
-        policies, gaps = jax.tree.map(lambda one: jnp.zeros((self.iterations, *one.shape), one.dtype), shapes)
+    def init(self, key: Array, env: Environment) -> State:
+        shapes = jax.eval_shape(self._best_response, key, self.source())
+        policies, zeros = jax.tree.map(lambda one: jnp.zeros((self.iterations, *one.shape), one.dtype), shapes)
         return State(
-            expert,
-            gaps,
-            policies,
-            gaps,
-            jnp.zeros(self.iterations),
-            jnp.zeros((), jnp.int32),
-            jnp.zeros(()),
-            jnp.zeros((), bool),
-            None if self.recorded_in is None else policies[0],
+            expert=self.expert_expectations(key, from_model=self._learner is None),
+            past_weights=zeros,
+            policies=policies,
+            gaps=zeros,
+            mixture=jnp.zeros(self.iterations),
+            iteration=jnp.zeros((), jnp.int32),
+            lower_bound=jnp.zeros(()),
+            converged=jnp.zeros((), bool),
+            replanned=None if self.recorded_in is None else policies[0],
         )
 
-    def update(self, key: Array, state: State, step: None) -> State:
-        return lax.cond(
-            state.converged | (state.found >= self.iterations), lambda: state, lambda: self._iterate(key, state)
-        )
+    def update(self, key: Array, state: State, step: object) -> Update[State]:
+        is_done = state.converged | (state.iteration >= self.iterations)
+        return with_metrics(lax.cond(is_done, lambda: state, lambda: self._add_policy(key, state)))
 
-    def _iterate(self, key: Array, state: State) -> State:
-        at, weights = state.found, state.gap / jnp.maximum(state.distance, 1e-30)
-        policy, expectations = self._respond(key, inverse.source(self).paying(weights))
+    def _add_policy(self, key: Array, state: State) -> State:
+        new = state.iteration
+        weights = state.gap / jnp.maximum(state.distance, 1e-30)
+        policy, expectations = self._best_response(key, self.source().with_weights(weights))
         gap = state.expert - expectations
-        tried, policies, gaps = jax.tree.map(lambda all_, new: all_.at[at].set(new), state[1:4], (weights, policy, gap))
-        towards = state.gap - gap
-        share = jnp.where(
-            at == 0, 1, jnp.clip(jnp.sum(state.gap * towards) / jnp.maximum(jnp.sum(towards**2), 1e-30), 0, 1)
-        )
-        mixture = ((1 - share) * state.mixture).at[at].set(share)
+        gaps = state.gaps.at[new].set(gap)
+
+        # The point nearest to the expert on the line from the old mixture to the new policy.
+        towards_new = state.gap - gap
+        nearest = jnp.sum(state.gap * towards_new) / jnp.maximum(jnp.sum(towards_new**2), 1e-30)
+        share = jnp.where(new == 0, 1, jnp.clip(nearest, 0, 1))
+        mixture = ((1 - share) * state.mixture).at[new].set(share)
         near_enough = self.tolerance * jnp.linalg.norm(state.expert)
         if not self.projection:
-            mixture = _nearest_mixture(gaps, mixture, jnp.arange(self.iterations) <= at, near_enough)
-        # No policy does better along θ than the planner's. A learner proves nothing.
-        floor = jnp.maximum(state.floor, jnp.sum(weights * gap)) if self._learner is None else state.floor
-        later = state._replace(tried=tried, policies=policies, gaps=gaps, mixture=mixture, found=at + 1, floor=floor)
-        replanned = None if self.recorded_in is None else inverse.optimal_policy(self.recovered(later))
-        return later._replace(converged=later.distance - floor <= near_enough, replanned=replanned)
+            mixture = _nearest_mixture(gaps, mixture, jnp.arange(self.iterations) <= new, near_enough)
 
-    def policy(self, state: State, obs: Array) -> Any:
+        # No policy does better along θ than the planner's, which bounds the distance. A learner's policy does not.
+        lower_bound = state.lower_bound
+        if self._learner is None:
+            lower_bound = jnp.maximum(lower_bound, jnp.sum(weights * gap))
+        state = state._replace(
+            past_weights=state.past_weights.at[new].set(weights),
+            policies=jax.tree.map(lambda policies, one: policies.at[new].set(one), state.policies, policy),
+            gaps=gaps,
+            mixture=mixture,
+            iteration=new + 1,
+            lower_bound=lower_bound,
+        )
+        replanned = None if self.recorded_in is None else optimal_policy(self.recovered(state))
+        return state._replace(converged=state.distance - lower_bound <= near_enough, replanned=replanned)
+
+    def policy(self, state: State, obs: Observation) -> Any:
         if state.replanned is not None:
-            return state.replanned[obs]
+            return state.replanned[obs.value]
         best = jax.tree.map(lambda policies: policies[state.best], state.policies)
-        return best[obs] if self._learner is None else self._learner.policy(best, obs)
+        return best[obs.value] if self._learner is None else self._learner.policy(best, obs)
 
 
-def _mixed(mixture: Array, points: Array) -> Array:
+def _sampled_expectations(key: Array, actor: Actor, env: Rewarded) -> Array:
+    """μ of the actor's policy, from the first episode of each of several rollouts."""
+
+    def one_episode(key: Array, number: Array) -> tuple[Demonstrations, Array]:
+        _, played = play(actor, key, _SAMPLED_STEPS)
+        steps = played.transition
+        durations = jnp.ones(_SAMPLED_STEPS, int) if played.duration is None else played.duration
+        ages = jnp.cumsum(durations) - durations
+        episode = jnp.full(_SAMPLED_STEPS, number)
+        recorded = Demonstrations(episode, ages, steps.obs.value, steps.action, steps.next_obs.value, _SAMPLED_EPISODES)
+        return recorded, returns.first_episode(steps.ended)
+
+    episodes = jax.vmap(one_episode)(jax.random.split(key, _SAMPLED_EPISODES), jnp.arange(_SAMPLED_EPISODES))
+    recorded, is_used = jax.tree.map(lambda array: lax.collapse(array, 0, 2), episodes)
+    return env.sampled_expectations(recorded, is_used, from_model=False)
+
+
+def _combination(mixture: Array, points: Array) -> Array:
     return jnp.matmul(mixture, points, precision="highest")
 
 
-def _nearest_mixture(points: Array, mixture: Array, usable: Array, near_enough: Array) -> Array:
+class _Iterate(NamedTuple):
+    exchanges: Array
+    mixture: Array
+    converged: Array
+
+
+def _nearest_mixture(points: Array, mixture: Array, is_usable: Array, near_enough: Array) -> Array:
     """The convex combination of `points` nearest to 0, which is the dual of the max-margin problem.
 
-    Each exchange moves weight from the point that pulls furthest away to the one that pulls nearest.
+    This is the pairwise Frank–Wolfe method. Each exchange moves weight from the point along which the squared distance
+    has the largest gradient to the one along which it has the smallest.
     """
 
-    def exchange(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, mixture, _ = state
-        pulls = jnp.sum(points * _mixed(mixture, points)[None], axis=1)
-        gains, loses = (
-            jnp.argmin(jnp.where(usable, pulls, jnp.inf)),
-            jnp.argmax(jnp.where(mixture > 0, pulls, -jnp.inf)),
-        )
-        slope, curvature = pulls[loses] - pulls[gains], jnp.sum((points[gains] - points[loses]) ** 2)
-        moved = jnp.minimum(slope / jnp.maximum(curvature, 1e-30), mixture[loses])
-        squared_distance = jnp.sum(pulls * mixture)
-        settled = (slope <= 0.05 * squared_distance) | (squared_distance <= near_enough**2)
-        return count + 1, mixture.at[gains].add(moved).at[loses].add(-moved), settled
+    def exchange(iterate: _Iterate) -> _Iterate:
+        mixture = iterate.mixture
+        gradient = jnp.sum(points * _combination(mixture, points)[None], axis=1)
+        receiver = jnp.argmin(jnp.where(is_usable, gradient, jnp.inf))
+        donor = jnp.argmax(jnp.where(mixture > 0, gradient, -jnp.inf))
+        slope = gradient[donor] - gradient[receiver]
+        curvature = jnp.sum((points[receiver] - points[donor]) ** 2)
+        moved = jnp.minimum(slope / jnp.maximum(curvature, 1e-30), mixture[donor])
+        squared_distance = jnp.sum(gradient * mixture)
+        converged = (slope <= 0.05 * squared_distance) | (squared_distance <= near_enough**2)
+        return _Iterate(iterate.exchanges + 1, mixture.at[receiver].add(moved).at[donor].add(-moved), converged)
 
-    first: tuple[Array, ...] = jnp.zeros((), jnp.int32), mixture, jnp.zeros((), bool)
-    return lax.while_loop(lambda state: ~state[2] & (state[0] < _MOST_EXCHANGES), exchange, first)[1]
+    def goes_on(iterate: _Iterate) -> Array:
+        return ~iterate.converged & (iterate.exchanges < _MOST_EXCHANGES)
+
+    return lax.while_loop(goes_on, exchange, _Iterate(jnp.zeros((), jnp.int32), mixture, jnp.zeros((), bool))).mixture

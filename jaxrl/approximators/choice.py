@@ -2,33 +2,29 @@
 
 from typing import Any
 
-from jax import Array
-
 from jaxrl.approximators.linear import Linear
-from jaxrl.approximators.networks import MLP
-from jaxrl.approximators.protocols import Approximator, Function
+from jaxrl.approximators.networks import MLP, Conv
+from jaxrl.approximators.protocols import Approximator
 from jaxrl.approximators.tables import Boxes, Table, Tiles
 from jaxrl.core import fields
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.spaces import Box, Discrete, Space, leaf_spaces
 
-NAMES: dict[str, Any] = {"table": Table, "linear": Linear, "boxes": Boxes, "tiles": Tiles, "mlp": MLP}
+NAMES: dict[str, Any] = {"table": Table, "linear": Linear, "boxes": Boxes, "tiles": Tiles, "mlp": MLP, "conv": Conv}
 
 
-def approximator(
+def approximator_field(
     meaning: str, default: Approximator | None = None, continuous: str = "the environment's boxes, or else linear"
 ) -> Any:
-    """Declare an agent's approximator field."""
+    """Declare an agent's approximator. If its default is None, `continuous` says what that means without a table."""
     if default is None:
         meaning += f" By default a table, or for continuous observations {continuous}."
     return fields.field(default, meaning, fields.Part(NAMES, "init"))
 
 
-def fitting(space: Space, continuous: Approximator | None = None) -> Approximator:
-    """The default for a space."""
-    if isinstance(space, Discrete):
+def default_approximator(space: Space, continuous: Approximator | None = None) -> Approximator:
+    """A table if the observations are wholly discrete, and otherwise `continuous`, if that is given."""
+    if all(isinstance(part, Discrete) for part in leaf_spaces(space)):
         return Table()
-    return continuous or (Linear() if space.cuts is None else Boxes())
-
-
-def build(chosen: Approximator | None, key: Array, space: Space, outputs: int) -> Function:
-    return (chosen or fitting(space)).init(key, space, outputs)
+    if continuous is not None:
+        return continuous
+    return Boxes() if isinstance(space, Box) and space.cuts is not None else Linear()

@@ -1,11 +1,12 @@
-"""A value function that moves towards targets: the step that every temporal-difference rule ends in."""
+"""A value function, with the visit counts that its step sizes and exploration may depend on."""
 
 import dataclasses
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.approximators.choice import build
+from jaxrl.approximators.choice import default_approximator
 from jaxrl.approximators.protocols import Approximator, Function
 from jaxrl.core import fields
 from jaxrl.core.spaces import Space
@@ -13,9 +14,13 @@ from jaxrl.core.structs import struct
 from jaxrl.rules.schedules import Rate, is_scheduled, saturating_increment, value_at
 
 
+def initial_value_field(symbol: str) -> Any:
+    return fields.real(None, f"{symbol} everywhere, before any learning. By default 0. Not for networks.")
+
+
 @struct
 class Estimate:
-    """A function, and the number of times that each of its values has been updated.
+    """A function of an observation's bare value, and the number of times that each of its values has been updated.
 
     Attributes:
         counts: N, [region, output], or None when nothing reads it.
@@ -25,31 +30,47 @@ class Estimate:
     counts: Array | None = fields.data()
 
     @classmethod
-    def start(cls, chosen: Approximator | None, key: Array, space: Space, outputs: int, counted: bool) -> "Estimate":
-        function = build(chosen, key, space, outputs)
-        return cls(function, jnp.zeros((function.regions, outputs), jnp.int32) if counted else None)
+    def start(
+        cls,
+        approximator: Approximator | None,
+        key: Array,
+        space: Space,
+        *,
+        outputs: int = 1,
+        initial_value: float | None = None,
+        count_visits: bool = False,
+    ) -> "Estimate":
+        function = (approximator or default_approximator(space)).init(key, space, outputs)
+        if initial_value is not None:
+            function = function.with_initial_value(initial_value)
+        counts = jnp.zeros((function.regions, outputs), jnp.int32) if count_visits else None
+        return cls(function, counts)
 
-    def __call__(self, obs: Array) -> Array:
+    def resume(self, fresh: "Estimate") -> "Estimate":
+        """This function, to go on learning with settings that count visits if and only if `fresh` does."""
+        return fresh.with_function(self.function) if self.counts is None or fresh.counts is None else self
+
+    def __call__(self, obs: Any) -> Array:
         return self.function(obs)
 
-    def visits(self, obs: Array) -> Array | None:
+    def visits(self, obs: Any) -> Array | None:
+        """N, [output]."""
         return None if self.counts is None else self.counts[self.function.region(obs)]
 
-    def visited(self, obs: Array, output: Array | int, rate: Rate) -> tuple["Estimate", Array]:
-        """Raise N, and then read the rate α(N). A schedule is held to the step that just reaches its target."""
+    def count_visit(self, obs: Any, rate: Rate, output: Array | int = 0) -> tuple["Estimate", Array]:
+        """N ← N + 1, and then the step size α(N). A schedule is held to the step that just reaches its target."""
         if self.counts is None:
             return self, value_at(rate, None)
-        at = self.function.region(obs), output
-        count = saturating_increment(self.counts[at])
-        step_size, sensitivity = value_at(rate, count), self.function.sensitivity(obs, output)
+        entry = self.function.region(obs), output
+        count = saturating_increment(self.counts[entry])
+        step_size = value_at(rate, count)
         if is_scheduled(rate):
-            step_size = jnp.minimum(step_size, 1 / sensitivity)
-        return Estimate(self.function, self.counts.at[at].set(count, mode="clip")), step_size
+            step_size = jnp.minimum(step_size, 1 / self.function.squared_gradient_norm(obs, output))
+        return Estimate(self.function, self.counts.at[entry].set(count, mode="clip")), step_size
 
-    def towards(self, target: Array, obs: Array, output: Array | int, rate: Rate) -> "Estimate":
-        """θ ← θ + α · (target − f(s)) · ∇θ f(s)"""
-        counted, step_size = self.visited(obs, output, rate)
-        return counted.holding(self.function.add_gradient(obs, output, step_size * (target - self(obs)[output])))
+    def add(self, obs: Any, amount: Array, output: Array | int = 0) -> "Estimate":
+        """θ ← θ + amount · ∇θ f(s). On a table, this adds `amount` to the one value."""
+        return self.with_function(self.function.add_gradient(obs, output, amount))
 
-    def holding(self, function: Function) -> "Estimate":
+    def with_function(self, function: Function) -> "Estimate":
         return dataclasses.replace(self, function=function)

@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from jaxrl.approximators.protocols import Function
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
-from jaxrl.core.spaces import Box, Space
+from jaxrl.core.spaces import Discrete, Space, as_vector
 from jaxrl.core.structs import struct
 
-Features = Callable[[Array], Array]
+Features = Callable[[Any], Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,42 +25,44 @@ class Coordinates:
 
     space: Space
 
-    def __call__(self, obs: Array) -> Array:
-        if isinstance(self.space, Box):
-            return jnp.concatenate([jnp.ones(1), self.space.normalise(obs)])
+    def __call__(self, obs: Any) -> Array:
+        if not isinstance(self.space, Discrete):
+            return jnp.concatenate([jnp.ones(1), as_vector(self.space, obs, rescale=True)])
         if self.space.coordinates is None:
             raise InputError("These states have no coordinates. Use approximator=table, or give Linear your features.")
         return jnp.concatenate([jnp.ones(1), self.space.coordinates[obs]])
 
 
 @struct
-class LinearFunction:
-    weights: Array  # [feature, output]
+class LinearFunction(Function):
+    """θ · x(s) + `offset`, with `weights` as θ, [feature, output]. `add_gradient` leaves the offset as it is."""
+
+    weights: Array
     features: Features = fields.static()
+    offset: Array | None = None
 
-    def __call__(self, obs: Array) -> Array:
+    def __call__(self, obs: Any) -> Array:
         # Not `@`, which a GPU would round to TF32.
-        return jnp.sum(self._inputs(obs) * self.weights, axis=0)
+        values = jnp.sum(self._feature_column(obs) * self.weights, axis=0)
+        return values if self.offset is None else values + self.offset
 
-    def add_gradient(self, obs: Array, output: Array | int, amount: Array | float) -> "LinearFunction":
-        chosen = jnp.arange(self.weights.shape[1])[None] == output
-        return LinearFunction(self.weights + jnp.where(chosen, amount * self._inputs(obs), 0), self.features)
+    def add_gradient(self, obs: Any, output: Array | int, amount: ArrayLike) -> "LinearFunction":
+        is_output = jnp.arange(self.weights.shape[1])[None] == output
+        change = jnp.where(is_output, amount * self._feature_column(obs), 0)
+        return dataclasses.replace(self, weights=self.weights + change)
 
-    def sensitivity(self, obs: Array, output: Array | int) -> Array:
-        return jnp.sum(self._inputs(obs) ** 2)
+    def squared_gradient_norm(self, obs: Any, output: Array | int) -> Array:
+        return jnp.sum(self._feature_column(obs) ** 2)
 
-    def _inputs(self, obs: Array) -> Array:
+    def with_initial_value(self, value: ArrayLike) -> "LinearFunction":
+        # No weights need give a constant, since the user's features may lack one.
+        return dataclasses.replace(self, offset=jnp.asarray(value, self.weights.dtype))
+
+    def _feature_column(self, obs: Any) -> Array:
         return jnp.asarray(self.features(obs), self.weights.dtype).reshape(-1, 1)
 
-    @property
-    def regions(self) -> int:
-        return 1
 
-    def region(self, obs: Array) -> int:
-        return 0
-
-
-def _vector(numbers: Any) -> Any:
+def _as_vector(numbers: Any) -> np.ndarray:
     return np.asarray_chkfinite(numbers, float).reshape(len(numbers))
 
 
@@ -69,12 +73,14 @@ class Linear:
     features: Features | None = fields.static(
         None, "x, a function of the observation. By default 1 and its coordinates."
     )
-    weights: Any = fields.field(None, "θ at the start. By default 0.", fields.Converted("a list of numbers", _vector))
+    weights: Any = fields.field(
+        None, "θ at the start. By default 0.", fields.Converted("a list of numbers", _as_vector)
+    )
 
     def init(self, key: Array, space: Space, outputs: int) -> LinearFunction:
         features = self.features or Coordinates(space)
         count = jax.eval_shape(lambda obs: jnp.asarray(features(obs)), space.example).size
         if self.weights is not None and len(self.weights) != count:
             raise InputError(f"weights must be {count} numbers, one for each feature, not {len(self.weights)}.")
-        start = jnp.zeros(count) if self.weights is None else jnp.asarray(self.weights)
-        return LinearFunction(jnp.tile(start[:, None], (1, outputs)), features)
+        weights = jnp.zeros(count) if self.weights is None else jnp.asarray(self.weights)
+        return LinearFunction(jnp.tile(weights[:, None], (1, outputs)), features)

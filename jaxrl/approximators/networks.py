@@ -1,4 +1,4 @@
-"""Neural networks: a multilayer perceptron, and any Flax Linen module."""
+"""Neural networks: a multilayer perceptron, a convolutional network, and any Flax Linen module."""
 
 import dataclasses
 import itertools
@@ -7,51 +7,48 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
+from jax.typing import ArrayLike
 
+from jaxrl.approximators.protocols import Function
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
-from jaxrl.core.spaces import Box, Space
+from jaxrl.core.spaces import Box, Discrete, Space, leaf_spaces
 from jaxrl.core.structs import struct
 from jaxrl.kernels import perceptrons
-from jaxrl.rules import trees
 
 # The standard deviation of a normal distribution cut off at ±2.
-_TRUNCATED_SPREAD = 0.87962566
+_TRUNCATED_STD = 0.87962566
 
 
 @struct
-class NetworkFunction:
-    """`apply(weights, inputs)` takes observation vectors, [batch, input], or states, [batch]."""
+class NetworkFunction(Function):
+    """`apply(weights, inputs)` takes a batch of encoded observations, or of discrete states as their numbers."""
 
     weights: Any
-    apply: Callable[[Any, Array], Array] = fields.static()
+    apply: Callable[[Any, Any], Array] = fields.static()
     space: Space = fields.static()
     rescale: bool = fields.static(False)
 
-    def __call__(self, obs: Array) -> Array:
-        return self.on_batch(jnp.asarray(obs)[None])[0]
+    def __call__(self, obs: Any) -> Array:
+        return self.on_batch(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], obs))[0]
 
-    def on_batch(self, observations: Array) -> Array:
-        if self.rescale and isinstance(self.space, Box):
-            observations = jax.vmap(self.space.normalise)(observations)
+    def on_batch(self, observations: Any) -> Array:
+        # A perceptron looks up a state's row of weights, which is cheaper than a product with a one-hot vector.
+        if not isinstance(self.space, Discrete):
+            observations = jax.vmap(lambda obs: self.space.encode(obs, self.rescale))(observations)
         return self.apply(self.weights, observations)
 
-    def slope(self, obs: Array, output: Array | int) -> "NetworkFunction":
+    def gradient(self, obs: Any, output: Array | int) -> "NetworkFunction":
+        """∇θ f(obs)[output]"""
         return jax.grad(lambda function: function(obs)[output])(self)
 
-    def add_gradient(self, obs: Array, output: Array | int, amount: Array | float) -> "NetworkFunction":
-        return trees.added(self, self.slope(obs, output), amount)
+    def add_gradient(self, obs: Any, output: Array | int, amount: ArrayLike) -> "NetworkFunction":
+        return optax.tree.add_scale(self, amount, self.gradient(obs, output))
 
-    def sensitivity(self, obs: Array, output: Array | int) -> Array:
-        return trees.squared_norm(self.slope(obs, output))
-
-    @property
-    def regions(self) -> int:
-        return 1
-
-    def region(self, obs: Array) -> int:
-        return 0
+    def squared_gradient_norm(self, obs: Any, output: Array | int) -> Array:
+        return optax.tree.norm(self.gradient(obs, output), squared=True)
 
 
 def has_network(tree: Any) -> bool:
@@ -61,17 +58,29 @@ def has_network(tree: Any) -> bool:
     return any(map(is_network, jax.tree.leaves(tree, is_network)))
 
 
+def _is_batch_of_states(inputs: Any) -> bool:
+    """Encoded observations are floats."""
+    return not isinstance(inputs, dict) and jnp.issubdtype(inputs.dtype, jnp.integer)
+
+
 @dataclasses.dataclass(frozen=True)
 class Perceptron:
+    """The `apply` of an `MLP`."""
+
     activation: str
 
-    def __call__(self, layers: perceptrons.Layers, inputs: Array) -> Array:
+    def __call__(self, layers: perceptrons.Layers, inputs: Any) -> Array:
+        if not _is_batch_of_states(inputs):
+            inputs = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(inputs)], axis=1)
         return perceptrons.perceptron(self.activation, layers, inputs)
 
 
 @struct
 class MLP:
-    """Fully connected layers, started as Flax's `Dense` starts them."""
+    """Fully connected layers over all of an observation's entries, started as Flax's `Dense` starts them.
+
+    It is plain JAX and not Linen, so that GPU kernels can stand in for it.
+    """
 
     width: int = fields.whole(64, "Units in each hidden layer.", 1, 8192, static=True)
     depth: int = fields.whole(2, "Hidden layers.", 1, 64, static=True)
@@ -84,39 +93,69 @@ class MLP:
         sizes = [space.size, *[self.width] * self.depth, outputs]
         shapes = list(itertools.pairwise(sizes))
         # One draw for all the layers, since each draw costs compilation time.
-        noise = (
-            jax.random.truncated_normal(key, -2, 2, (sum(rows * columns for rows, columns in shapes),))
-            / _TRUNCATED_SPREAD
-        )
+        count = sum(rows * columns for rows, columns in shapes)
+        noise = jax.random.truncated_normal(key, -2, 2, (count,)) / _TRUNCATED_STD
         layers = []
         for rows, columns in shapes:
-            drawn, noise = noise[: rows * columns], noise[rows * columns :]
-            layers.append((drawn.reshape(rows, columns) / rows**0.5, jnp.zeros(columns)))
+            weights, noise = jnp.split(noise, [rows * columns])
+            layers.append((weights.reshape(rows, columns) / rows**0.5, jnp.zeros(columns)))
         return NetworkFunction(layers, Perceptron(self.activation), space, self.rescale)
 
 
 @dataclasses.dataclass(frozen=True)
 class LinenModule:
+    """The `apply` of a Linen module. `inputs` is the number of states, if observations are discrete."""
+
     make: Callable[[int], Any]
     inputs: int
     outputs: int
 
-    def __call__(self, weights: Any, inputs: Array) -> Array:
-        rows = jax.nn.one_hot(inputs, self.inputs) if inputs.ndim == 1 else inputs
-        return self.make(self.outputs).apply({"params": weights}, rows)
+    def __call__(self, weights: Any, inputs: Any) -> Array:
+        if _is_batch_of_states(inputs):
+            inputs = jax.nn.one_hot(inputs, self.inputs)
+        return self.make(self.outputs).apply({"params": weights}, inputs)
 
 
 @struct
 class Network:
-    """A Flax Linen module of your own, which maps [batch, input] to [batch, output]."""
+    """A Flax Linen module of your own, which maps a batch of observations to [batch, output].
+
+    It gets floats in the observation's shape, or a dict of them. Discrete parts are one-hot, and boxes of whole
+    numbers are scaled to −1 to 1.
+    """
 
     make: Callable[[int], Any] = fields.static(meaning="Gives the module, from the number of outputs.")
 
     def init(self, key: Array, space: Space, outputs: int) -> NetworkFunction:
-        result, variables = self.make(outputs).init_with_output(key, jnp.zeros((1, space.size)))
+        batch = jax.tree.map(lambda leaf: leaf[None], space.encode(space.example))  # type: ignore[arg-type]
+        result, variables = self.make(outputs).init_with_output(key, batch)
         if result.shape != (1, outputs) or set(variables) != {"params"}:
             raise InputError(
                 f"The module must give [batch, {outputs}] and have only parameters, "
                 f"but it gives {list(result.shape)} and has {sorted(variables)}."
             )
         return NetworkFunction(variables["params"], LinenModule(self.make, space.size, outputs), space)
+
+
+@struct
+class Conv:
+    """3×3 convolutions over each image, [height, width] or [height, width, channel], and then a dense layer.
+
+    In a dict observation, the other parts join at the dense layer.
+    """
+
+    channels: int = fields.whole(16, "Feature maps in each convolution.", 1, 1024, static=True)
+    depth: int = fields.whole(
+        1, "Convolutions. Each halves an image that is over 16 pixels across.", 1, 16, static=True
+    )
+    width: int = fields.whole(64, "Units in the dense layer.", 1, 8192, static=True)
+
+    def __call__(self, outputs: int) -> Any:
+        from jaxrl.approximators.convolutional import ConvolutionalModule
+
+        return ConvolutionalModule(self.channels, self.depth, self.width, outputs)
+
+    def init(self, key: Array, space: Space, outputs: int) -> NetworkFunction:
+        if not any(isinstance(part, Box) and len(part.shape) in (2, 3) for part in leaf_spaces(space)):
+            raise InputError("conv needs an image: a box of two or three dimensions. Use approximator=mlp here.")
+        return dataclasses.replace(Network(self).init(key, space, outputs), rescale=True)

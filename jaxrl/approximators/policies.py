@@ -1,46 +1,52 @@
 """Differentiable policies over any approximator."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from jaxrl.approximators.choice import build
-from jaxrl.approximators.protocols import Approximator, Function, on_batch
+from jaxrl.approximators.choice import default_approximator
+from jaxrl.approximators.protocols import Approximator, Function
 from jaxrl.core import fields
 from jaxrl.core.distributions import Gaussian, Softmax
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.experience import Observation
+from jaxrl.core.spaces import ActionSpace, Discrete, Space
 from jaxrl.core.structs import struct
+from jaxrl.rules.legal import masked
 
 _INITIAL_LOG_STD = -0.7
 
 
 @struct
 class StochasticPolicy:
-    """π(a | s) ∝ exp(β · h(s, a)) over the available actions, or if they are continuous a ~ N(h(s), (σ / β)²).
+    """π(a | s) ∝ exp(β · h(s, a)) over the legal actions, or if they are continuous a ~ N(h(s), (σ / β)²).
 
-    A continuous action is measured in half the width of its range, from the middle. σ is learned too.
+    `function` is h. A continuous action is measured in half the width of its range, from the middle. `log_std` is
+    log σ, which is learned too, or None for discrete actions.
     """
 
     function: Function
-    log_std: Any  # [entry], or None for discrete actions
-    actions: Space = fields.static()
+    log_std: Array | None
+    actions: ActionSpace = fields.static()
 
-    def __call__(self, obs: Array, beta: Any = 1.0) -> Any:
-        return self._distribution(self.function(obs), obs, beta)
+    def __call__(self, obs: Observation, beta: ArrayLike = 1.0) -> Softmax | Gaussian:
+        return self._distribution(self.function(obs.value), obs.legal, beta)
 
-    def on_batch(self, observations: Array) -> Any:
+    def on_batch(self, observations: Observation) -> Softmax | Gaussian:
         """The distributions for [batch, ...], stacked."""
-        return jax.vmap(self._distribution)(on_batch(self.function, observations), observations)
+        return jax.vmap(self._distribution)(self.function.on_batch(observations.value), observations.legal)
 
-    def _distribution(self, outputs: Array, obs: Array, beta: Any = 1.0) -> Any:
+    def _distribution(self, outputs: Array, legal: Array | None, beta: ArrayLike = 1.0) -> Softmax | Gaussian:
         if isinstance(self.actions, Discrete):
-            return Softmax.of(jnp.where(self.actions.allowed(obs), beta * outputs, -jnp.inf))
-        centre, reach = map(jnp.asarray, self.actions.centre_and_reach)
-        return Gaussian(centre + reach * outputs, self.log_std + jnp.log(reach / beta))
+            return Softmax.of(masked(outputs * beta, legal))
+        centre, half_width = map(jnp.asarray, self.actions.centre_and_half_width)
+        mean = centre + half_width * outputs.reshape(self.actions.shape)
+        return Gaussian(mean, jnp.log(half_width / beta) + self.log_std)  # type: ignore[operator]
 
 
-def build_policy(chosen: Approximator | None, key: Array, observations: Space, actions: Space) -> StochasticPolicy:
-    log_std = None if isinstance(actions, Discrete) else jnp.full(actions.size, _INITIAL_LOG_STD, float)
-    return StochasticPolicy(build(chosen, key, observations, actions.size), log_std, actions)
+def build_policy(
+    approximator: Approximator | None, key: Array, observations: Space, actions: ActionSpace
+) -> StochasticPolicy:
+    function = (approximator or default_approximator(observations)).init(key, observations, actions.size)
+    log_std = None if isinstance(actions, Discrete) else jnp.full(actions.shape, _INITIAL_LOG_STD, float)
+    return StochasticPolicy(function, log_std, actions)

@@ -1,41 +1,46 @@
-"""Eligibility traces: directions in the space of a function's parameters, with x = ∇θ f(s) as the features.
+"""Eligibility traces z: directions in the space of a function's parameters, with x = ∇θ f(s) as the features.
 
 If f is linear in θ, x does not depend on θ. A trace is then itself such a function, and a table's stays sparse.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
+from jax.typing import ArrayLike
 
-from jaxrl.approximators.networks import has_network
+from jaxrl.approximators.networks import NetworkFunction
 from jaxrl.approximators.protocols import Function
-from jaxrl.rules import trees
+
+Trace = TypeVar("Trace")
 
 
-def extended(trace: Function, function: Any, obs: Array, amount: Any) -> Function:
+def accumulate(trace: Function, function: Function, obs: Any, amount: ArrayLike) -> Function:
     """z + amount · x"""
-    return (
-        trees.added(trace, function.slope(obs, 0), amount)
-        if has_network(function)
-        else trace.add_gradient(obs, 0, amount)
-    )
+    if isinstance(function, NetworkFunction):
+        return optax.tree.add_scale(trace, amount, function.gradient(obs, 0))
+    return trace.add_gradient(obs, 0, amount)
 
 
-def dutch(trace: Function, function: Function, obs: Array, step_size: Any) -> Function:
+def dutch(trace: Function, function: Function, obs: Any, step_size: ArrayLike) -> Function:
     """z + α · (1 − z · x) · x: the trace under which updates made now equal those made with hindsight."""
-    along = jax.jvp(lambda f: f(obs), (function,), (trace,))[1] if has_network(function) else trace(obs)
-    return extended(trace, function, obs, step_size * (1 - along[0]))
+    if isinstance(function, NetworkFunction):
+        _, product = jax.jvp(lambda f: f(obs), (function,), (trace,))
+    else:
+        product = trace(obs)
+    return accumulate(trace, function, obs, step_size * (1 - product[0]))
 
 
-def foreseen(draft: Function, function: Function, obs: Array) -> Array:
-    """The value of `draft`, to first order about `function`."""
-    if not has_network(function):
-        return draft(obs)[0]
-    value, change = jax.jvp(lambda f: f(obs)[0], (function,), (trees.added(draft, function, -1),))
+def linearised_value(other: Function, function: Function, obs: Any) -> Array:
+    """The value of `other`, to first order about the parameters of `function`."""
+    if not isinstance(function, NetworkFunction):
+        return other(obs)[0]
+    value, change = jax.jvp(lambda f: f(obs)[0], (function,), (optax.tree.sub(other, function),))
     return value + change
 
 
-def faded(trace: Any, ended: Array, factor: Any) -> Any:
-    return trees.scaled(trace, jnp.where(ended, 0, factor))
+def decay(trace: Trace, ended: Array, factor: ArrayLike) -> Trace:
+    """factor · z, or 0 once the episode has ended."""
+    return optax.tree.scale(jnp.where(ended, 0, factor), trace)

@@ -5,12 +5,15 @@ Those have a table `P`, in which `P[state][action]` lists outcomes as (probabili
 
 import copy
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from jaxrl.core.errors import InputError, missing_extra
 from jaxrl.envs.tabular import Tabular
+
+if TYPE_CHECKING:
+    import gymnasium
 
 _DEFAULT_TIME_LIMIT = 1000
 _STEPS_COMPARED = 2000
@@ -19,6 +22,21 @@ _HARMLESS_WRAPPERS = {
     "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection",
     "HumanRendering",
 }  # fmt: skip
+
+
+class _TableEnv(Protocol):
+    """What Gymnasium's toy-text environments have."""
+
+    P: dict[int, dict[int, list[tuple[float, int, float, bool]]]]
+    initial_state_distrib: np.ndarray
+    observation_space: "gymnasium.spaces.Discrete[Any]"
+    action_space: "gymnasium.spaces.Discrete[Any]"
+    render_mode: str | None
+    np_random: np.random.Generator
+
+    def reset(self) -> tuple[int, Any]: ...
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, Any]: ...
 
 
 def convert(source: Any, **options: Any) -> Tabular:
@@ -68,7 +86,7 @@ def _is_terminal(state: int, outcomes_by_action: dict[int, list[tuple[float, int
     )
 
 
-def _time_limit(env: Any, gymnasium: ModuleType) -> int:
+def _time_limit(env: "gymnasium.Env[Any, Any]", gymnasium: ModuleType) -> int:
     """The shortest of the wrappers' limits. A wrapper that may change anything else is refused, as P leaves it out."""
     limits = []
     while isinstance(env, gymnasium.Wrapper):
@@ -84,12 +102,12 @@ def _time_limit(env: Any, gymnasium: ModuleType) -> int:
     return min(limits, default=_DEFAULT_TIME_LIMIT)
 
 
-def _check_numbering(env: Any) -> None:
+def _check_numbering(env: _TableEnv) -> None:
     if env.observation_space.start or env.action_space.start:
         raise InputError(f"The states and the actions of {type(env).__name__} must be numbered from 0.")
 
 
-def _refuse_overridden_methods(env: Any) -> None:
+def _refuse_overridden_methods(env: _TableEnv) -> None:
     """A subclass of one of Gymnasium's environments inherits its P, which does not show what an override changes."""
     name = type(env).__name__
     for method in "step", "reset":
@@ -99,7 +117,7 @@ def _refuse_overridden_methods(env: Any) -> None:
             raise InputError(f"{name} has a {method}() of its own, which its table of transitions may leave out.")
 
 
-def _check_steps_match_table(env: Any) -> None:
+def _check_steps_match_table(env: _TableEnv) -> None:
     """Take random actions, and refuse any start or step that the table says is impossible."""
     name = type(env).__name__
     rng = np.random.default_rng(0)

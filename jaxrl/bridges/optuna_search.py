@@ -1,4 +1,4 @@
-"""Adaptive search through Optuna, a batch of trials at a time."""
+"""Adaptive search through Optuna, a batch at a time. Here a trial is Optuna's word for one configuration tried."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core.errors import InputError, missing_extra
-from jaxrl.engine import identity
-from jaxrl.engine.results import blank
+from jaxrl.engine.results import Arrays, blank
 from jaxrl.study import tasks
 from jaxrl.study.results import FreshRuns, Results
 from jaxrl.study.sampling import Range
@@ -17,17 +16,17 @@ from jaxrl.study.space import Axis, SearchSpace, listed
 from jaxrl.study.sweep import SEEDS
 
 
-def _suggested(trial: Any, name: str, given: Any) -> Any:
+def _suggest(trial: Any, name: str, given: Any) -> Any:
     if isinstance(given, Range):
         return (trial.suggest_int if given.whole else trial.suggest_float)(name, given.low, given.high, log=given.log)
     options = listed(name, given)
     return options[trial.suggest_categorical(name, range(len(options)))]
 
 
-def _told(advisor: Any, trial: Any, score: float) -> bool:
+def _tell(optuna_study: Any, trial: Any, score: float) -> bool:
     """Whether the sampler has more to try. One that has none says so by a call that works only inside `optimize`."""
     try:
-        advisor.tell(trial, score)
+        optuna_study.tell(trial, score)
     except RuntimeError as error:
         if "Study.stop" not in str(error):
             raise
@@ -42,21 +41,22 @@ def search(run: Callable[..., Results], ranges: Mapping[str, Any], trials: int, 
 
     if not ranges:
         raise InputError("A search needs at least one field.")
-    verbosity, parts = optuna.logging.get_verbosity(), list[Results]()
+    parts: list[Results] = []
+    verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        advisor = optuna.create_study(
+        optuna_study = optuna.create_study(
             direction="maximize", sampler=sampler or optuna.samplers.TPESampler(seed=0, constant_liar=True)
         )
         for first in range(0, trials, batch):
-            asked = [advisor.ask() for _ in range(min(batch, trials - first))]
-            columns = {name: [_suggested(trial, name, given) for trial in asked] for name, given in ranges.items()}
+            asked = [optuna_study.ask() for _ in range(min(batch, trials - first))]
+            columns = {name: [_suggest(trial, name, given) for trial in asked] for name, given in ranges.items()}
             parts.append(run(SearchSpace((Axis("trial", columns),))))
             if not parts[-1].complete:
                 return _joined(parts)
             # A failed trial would be forgotten, and its region tried again.
             scores = np.where(parts[-1].summary["diverged"] > 0, -np.inf, parts[-1].summary["return"])
-            goes_on = [_told(advisor, trial, score) for trial, score in zip(asked, scores.tolist(), strict=True)]
+            goes_on = [_tell(optuna_study, trial, score) for trial, score in zip(asked, scores.tolist(), strict=True)]
             if not all(goes_on):
                 break
     finally:
@@ -81,38 +81,41 @@ def _with_fresh_runs(study: Results, run: Callable[..., Results], count: int) ->
 
 
 def _joined(parts: Sequence[Results]) -> Results:
+    """The sweeps of all the batches as one study."""
 
-    def stacked(mappings: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    def concatenated(mappings: list[Arrays]) -> Arrays:
+        """A batch that lacks an array gets blanks."""
         examples = {name: array for mapping in mappings for name, array in mapping.items()}
-        return {
-            name: np.concatenate(
-                [
-                    each.get(name, blank(like, (len(part.places), *like.shape[1:]), name))
-                    for each, part in zip(mappings, parts, strict=True)
-                ]
+        joined = {}
+        for name, example in examples.items():
+            blanks = [blank(example, (len(part.places), *example.shape[1:]), name) for part in parts]
+            joined[name] = np.concatenate(
+                [mapping.get(name, empty) for mapping, empty in zip(mappings, blanks, strict=True)]
             )
-            for name, like in examples.items()
-        }
+        return joined
 
-    offsets = np.cumsum([0, *(len(part.learned) for part in parts)])
-    columns = [part.plan.space.columns() for part in parts]
-    space = SearchSpace(
-        (Axis("trial", {name: [value for each in columns for value in each[name]] for name in columns[0]}),)
-    )
-    code = {
-        str(offset + int(group)): hashes
-        for part, offset in zip(parts, offsets, strict=False)
-        for group, hashes in part.plan.code.items()
-    }
-    labels = {name: [value for part in parts for value in part.summary[name]] for name in columns[0]}
-    plan = dataclasses.replace(parts[0].plan, space=space, labels=SearchSpace((Axis("trial", labels),)), code=code)
+    def one_axis(spaces: list[SearchSpace]) -> SearchSpace:
+        columns = [space.columns() for space in spaces]
+        joined = {name: [value for of_part in columns for value in of_part[name]] for name in columns[0]}
+        return SearchSpace((Axis("trial", joined),))
+
+    # Each batch numbers its groups from 0, so they are shifted to follow those of the batches before.
+    first_groups = np.cumsum([0, *(len(part.learned) for part in parts[:-1])])
+    code: dict[str, Any] = {}
+    places = []
+    for part, first_group in zip(parts, first_groups, strict=True):
+        code |= {str(first_group + int(group)): hashes for group, hashes in part.plan.code.items()}
+        places.append(part.places + np.array([first_group, 0]))
+    space = one_axis([part.plan.space for part in parts])
+    plan = dataclasses.replace(parts[0].plan, space=space, labels=one_axis([part.space for part in parts]), code=code)
     return Results(
         plan,
-        stacked([part.curves for part in parts]),
-        stacked([part.finals for part in parts]),
-        [backend for part in parts for backend in part.backends],
-        np.concatenate([part.places + np.array([offset, 0]) for part, offset in zip(parts, offsets, strict=False)]),
-        [leaves for part in parts for leaves in part.learned],
-        tasks.find(plan.base, space, identity.of_environment),
-        np.concatenate([part.bounds for part in parts]),
+        curves=concatenated([part.curves for part in parts]),
+        finals=concatenated([part.finals for part in parts]),
+        backends=[backend for part in parts for backend in part.backends],
+        places=np.concatenate(places),
+        learned=[leaves for part in parts for leaves in part.learned],
+        tasks=tasks.find(plan.base, space, with_code=True),
+        bounds=np.concatenate([part.bounds for part in parts]),
+        metrics=tuple(dict.fromkeys(metric for part in parts for metric in part.metrics)),
     )

@@ -17,7 +17,9 @@ _TRACING_ERRORS = (
 
 
 def _is_the_users(file: Path) -> bool:
-    return not ({"site-packages", "contextlib.py"} & set(file.parts) or Path(__file__).parents[1] in file.parents)
+    is_library = "site-packages" in file.parts or file.name == "contextlib.py"
+    is_ours = Path(__file__).parents[1] in file.parents
+    return not (is_library or is_ours)
 
 
 @contextlib.contextmanager

@@ -90,11 +90,12 @@ def learn(
     from jaxrl import api
     from jaxrl.cli import output, parsing
     from jaxrl.core.spaces import discrete
-    from jaxrl.study.space import Configuration, configurations
+    from jaxrl.interface.adapters import as_environment
+    from jaxrl.study.configuration import Configuration, configurations
 
     space = parsing.space(settings)
     configs = configurations(Configuration(api.agent(agent), api.env(env)), space)
-    discrete(configs[0].env.observation_space, "This command", "states")
+    discrete(as_environment(configs[0].env).observation_space, "This command", "states")
     output.show_learned(space, [api.learn(config.agent, config.env, trials) for config in configs], as_json)
 
 

@@ -11,9 +11,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from jaxrl.apprenticeship.inverse import CONVERGED, DISTANCE
 from jaxrl.core import display
 from jaxrl.core.display import MOST_ROWS
-from jaxrl.engine.policy import Policy
+from jaxrl.core.metrics import POLICY_LOSS, RMS_ERROR
+from jaxrl.interface.policy import Policy
 from jaxrl.planning import Solution
 from jaxrl.planning.candidates import Candidates
 from jaxrl.study.overview import held_out_returns, overview
@@ -149,15 +151,15 @@ def _reward_weights(run: Run) -> dict[str, float]:
 def show_apprentices(study: Study, as_json: bool) -> None:
     """The results of learning from demonstrations. Scores are over all seeds. Policy and weights are the first's."""
     runs = [study.run_at(config, 0) for config in range(len(study.backends))]
-    omitted = "rms_error", "backend", "steps", "tied", "seeds_agree"
+    omitted = RMS_ERROR.name, "backend", "steps", "tied", "seeds_agree"
     scores = {name: values for name, values in study.summary.items() if name not in omitted}
     details: dict[str, list[dict[str, Any]]] = {}
-    if "policy_loss" in study.summary:
+    if POLICY_LOSS.name in study.summary:
         details["policy"] = [{} if run.diverged else run.policy_by_label() for run in runs]
-    if "distance" in study.curves:
+    if DISTANCE.name in study.curves:
         details["weights"] = [_reward_weights(run) for run in runs]
-        scores["distance"] = np.median(study.curves["distance"][..., -1], axis=1)
-        scores["converged"] = np.all(study.curves["converged"][..., -1] == 1, axis=1)
+        scores[DISTANCE.name] = np.median(study.curves[DISTANCE.name][..., -1], axis=1)
+        scores[CONVERGED.name] = np.all(study.curves[CONVERGED.name][..., -1] == 1, axis=1)
     if as_json:
         show(scores | details, as_json)
         return

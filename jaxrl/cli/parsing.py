@@ -11,7 +11,7 @@ from jaxrl import api
 from jaxrl.agents import fixed_policy
 from jaxrl.cli import study_files
 from jaxrl.core.errors import InputError
-from jaxrl.engine.policy import Policy
+from jaxrl.interface.policy import Policy
 from jaxrl.study.space import MOST_CONFIGURATIONS, SearchSpace
 
 _DEFAULT_SEEDS = 16

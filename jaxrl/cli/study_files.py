@@ -15,8 +15,8 @@ from jaxrl.study import sampling
 from jaxrl.study.space import SearchSpace
 
 # The keys whose values are names, or paths, to look up.
-_AGENT_AND_ENV = "agent", "env"
-_OPTIONS = "agent", "env", "seeds", "steps", "episodes", "reports", "backend", "evaluation_episodes", "watch", "out"
+_NAMED_PARTS = "agent", "env", "evaluation_env"
+_OPTIONS = *_NAMED_PARTS, "seeds", "steps", "episodes", "reports", "backend", "evaluation_episodes", "watch", "out"
 _SECTIONS = "fields", "paired", "sample"
 
 
@@ -33,8 +33,9 @@ def _checked_table(
     table = {normalise(key): item for key, item in value.items()}
     if len(table) < len(value):
         raise InputError(f"{name} has a key twice, in different spellings.")
-    if allowed and (unknown_keys := table.keys() - set(allowed)):
-        raise unknown(f"key in {name}", next(iter(unknown_keys)), allowed)
+    for key in table:
+        if allowed and key not in allowed:
+            raise unknown(f"key in {name}", key, allowed)
     return table
 
 
@@ -44,7 +45,7 @@ def _flatten_fields(table: object, section: str, normalise: Callable[[str], str]
     for key, value in _checked_table(table, section, normalise=normalise).items():
         if not isinstance(value, dict):
             fields[prefix + key] = value
-        elif key not in _AGENT_AND_ENV and {"low", "high"} & set(map(_normalise_key, value)):
+        elif key not in _NAMED_PARTS and {"low", "high"} & set(map(_normalise_key, value)):
             fields[prefix + key] = _parse_range(value, key, section)
         else:
             fields |= _flatten_fields(value, section, normalise, f"{prefix}{key}.")
@@ -65,7 +66,8 @@ def _as_list(value: Any) -> list[Any]:
 def _field_names(study: dict[str, Any]) -> set[str]:
     """The names of all the fields of the study's agents and environments, at any depth."""
     agents = [names.agent(name) for name in _as_list(study["agent"])]
-    envs = [names.environment(name) for name in _as_list(study["env"])]
+    env_names = [*_as_list(study["env"]), *_as_list(study.get("evaluation_env", []))]
+    envs = [names.environment(name) for name in env_names]
     return {path[-1] for root in [*agents, *envs] for path, _, _ in paths.walk(root)}
 
 
@@ -77,7 +79,7 @@ def _relative_to(folder: Path, name: Any) -> Any:
 
 
 def _resolve_names(table: dict[str, Any], folder: Path) -> dict[str, Any]:
-    return table | {key: _relative_to(folder, table[key]) for key in _AGENT_AND_ENV if key in table}
+    return table | {key: _relative_to(folder, table[key]) for key in _NAMED_PARTS if key in table}
 
 
 def _search_space(study: dict[str, Any], folder: Path) -> SearchSpace:

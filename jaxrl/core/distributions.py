@@ -1,8 +1,7 @@
 """What a policy gives for one observation."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +11,18 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.structs import struct
 
 
+class Distribution(Protocol):
+    """Over one action. To be scored exactly, one over discrete actions also needs `probabilities`, [action]."""
+
+    @property
+    def mode(self) -> Array: ...
+
+    def sample(self, key: Array) -> Array: ...
+
+
 @struct
 class Categorical:
-    """A choice in proportion to non-negative `weights`, [option]. They need not sum to 1."""
+    """A choice in proportion to non-negative `weights`, [action]. They need not sum to 1."""
 
     weights: Array
 
@@ -27,7 +35,7 @@ class Categorical:
         return jnp.argmax(self.weights).astype(jnp.int32)
 
     def sample(self, key: Array) -> Array:
-        # One uniform number, where `jax.random.categorical` draws one per option and takes two logarithms of each.
+        # One uniform number, where `jax.random.categorical` draws one per action and takes two logarithms of each.
         cumulative = jnp.cumsum(self.weights)
         point = jax.random.uniform(key, dtype=jnp.float32) * cumulative[-1]
         return jnp.sum(point >= cumulative[:-1], dtype=jnp.int32)
@@ -35,7 +43,7 @@ class Categorical:
 
 @struct
 class Softmax(Categorical):
-    """A choice in proportion to exp(logits), [option]. Make one with `of`."""
+    """A choice in proportion to exp(logits), [action], where −∞ rules an action out. Make one with `of`."""
 
     logits: Array
 
@@ -44,9 +52,9 @@ class Softmax(Categorical):
         shifted = logits - lax.stop_gradient(logits).max()
         return cls(jnp.exp(shifted), shifted)
 
-    def log_probability(self, option: Array) -> Array:
+    def log_probability(self, action: Array) -> Array:
         # A select, because the gradient of indexing is a scatter, which is slow in a batch.
-        chosen = jnp.sum(jnp.where(jnp.arange(len(self.logits)) == option, self.logits, 0))
+        chosen = jnp.sum(jnp.where(jnp.arange(len(self.logits)) == action, self.logits, 0))
         return chosen - jnp.log(self.weights.sum())
 
     @property
@@ -57,7 +65,7 @@ class Softmax(Categorical):
 
 @struct
 class Gaussian:
-    """Independent normal entries, with means `mode` and standard deviations exp(`log_std`)."""
+    """Independent normal entries, with means `mode` and standard deviations exp(`log_std`), both of one shape."""
 
     mode: Array
     log_std: Array
@@ -65,9 +73,9 @@ class Gaussian:
     def sample(self, key: Array) -> Array:
         return self.mode + jnp.exp(self.log_std) * jax.random.normal(key, self.mode.shape, self.mode.dtype)
 
-    def log_probability(self, value: Array) -> Array:
-        standard = (value - self.mode) * jnp.exp(-self.log_std)
-        return -jnp.sum(standard**2 / 2 + self.log_std + math.log(2 * math.pi) / 2)
+    def log_probability(self, action: Array) -> Array:
+        standardised = (action - self.mode) * jnp.exp(-self.log_std)
+        return -jnp.sum(standardised**2 / 2 + self.log_std + math.log(2 * math.pi) / 2)
 
     @property
     def entropy(self) -> Array:
@@ -99,37 +107,45 @@ class Deterministic:
         return self.mode
 
 
-def as_distribution(choice: Any) -> Any:
-    """A deterministic policy may give its action bare."""
-    return choice if hasattr(choice, "sample") else Deterministic(jnp.asarray(choice))
+def as_distribution(returned: Any) -> Distribution:
+    """Adapts what a user's policy returned, which may be a bare action."""
+    return returned if hasattr(returned, "sample") else Deterministic(jnp.asarray(returned))
 
 
-def checked_sample(choice: Any, key: Array) -> Array:
-    """A sample, or the illegal action −1 if a `Categorical`'s weights are not weights."""
-    choice = as_distribution(choice)
-    if not isinstance(choice, Categorical):
-        return choice.sample(key)
-    total = choice.weights.sum()
-    return jnp.where(jnp.all(choice.weights >= 0) & (total > 0) & (total < jnp.inf), choice.sample(key), -1)
+def as_table_row(returned: Any) -> Array:
+    """Adapts what a user's policy returned for exact scoring: an action, or probabilities, [action]."""
+    distribution = as_distribution(returned)
+    if isinstance(distribution, Deterministic):
+        return distribution.mode
+    if isinstance(distribution, Categorical):
+        # Weights that are all negative, as logarithms of probabilities are, would divide out to positive ones.
+        return jnp.where(distribution.weights < 0, distribution.weights, distribution.probabilities)
+    if not hasattr(distribution, "probabilities"):
+        raise InputError(f"To be scored exactly, a policy's {type(distribution).__name__} needs `probabilities`.")
+    return distribution.probabilities
 
 
-def tabulated(policy: Callable[[Array], Any], states: int) -> Array:
-    """A policy over discrete states as actions, [state], or as their probabilities, [state, action]."""
-
-    def row(obs: Array) -> Array:
-        choice = as_distribution(policy(obs))
-        if isinstance(choice, Deterministic):
-            return choice.mode
-        if not hasattr(choice, "probabilities"):
-            raise InputError(f"To be scored exactly, a policy's {type(choice).__name__} needs `probabilities`.")
-        if isinstance(choice, Categorical):
-            # Weights that are all negative, as logarithms of probabilities are, would divide out to positive ones.
-            return jnp.where(choice.weights < 0, choice.weights, choice.probabilities)
-        return choice.probabilities
-
-    return jax.vmap(row)(jnp.arange(states, dtype=jnp.int32))
+def summaries_of(distribution: Distribution) -> list[Array]:
+    """Those of `mode` and `probabilities` that a user's distribution has, as values and not as methods."""
+    members = (getattr(distribution, name, None) for name in ("mode", "probabilities"))
+    return [member for member in members if member is not None and not callable(member)]
 
 
-def log_probabilities(choices: Any, actions: Array) -> Array:
-    """For stacked distributions, and an action for each."""
-    return jax.vmap(lambda choice, action: choice.log_probability(action))(choices, actions)
+def checked_sample(returned: Any, key: Array) -> Array:
+    """A sample, or the illegal action −1 if a `Categorical`'s weights are negative, all 0 or not finite."""
+    distribution = as_distribution(returned)
+    if not isinstance(distribution, Categorical):
+        return distribution.sample(key)
+    total = distribution.weights.sum()
+    is_valid = jnp.all(distribution.weights >= 0) & (total > 0) & (total < jnp.inf)
+    return jnp.where(is_valid, distribution.sample(key), -1)
+
+
+def log_probabilities(distributions: Softmax | Gaussian, actions: Array) -> Array:
+    """For stacked distributions, and an action for each, [batch]."""
+    return jax.vmap(lambda distribution, action: distribution.log_probability(action))(distributions, actions)
+
+
+def entropies(distributions: Softmax | Gaussian) -> Array:
+    """For stacked distributions, [batch]."""
+    return jax.vmap(lambda distribution: distribution.entropy)(distributions)

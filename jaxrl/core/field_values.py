@@ -13,20 +13,21 @@ from jaxrl.core.errors import InputError
 def check_values(tree: Any) -> None:
     """A constructor checks too, but a tree may come from `jax.tree.map`, or be of a class that is not a `struct`."""
     for _, spec, value in paths.walk(tree):
-        domain = getattr(spec.metadata.get("declaration"), "domain", None)
+        domain = spec.metadata["declaration"].domain if "declaration" in spec.metadata else None
         if isinstance(domain, fields.Number | fields.Part) or spec.name in fields.IMPLIED_BY_NAME:
             fields.check_scalar(spec, value)
+    # A user's class may give these as plain attributes, and not as fields.
     for name in fields.IMPLIED_BY_NAME.keys() - {spec.name for spec in dataclasses.fields(tree)}:
         value = getattr(tree, name, None)
         if np.isscalar(value):
             fields.IMPLIED_BY_NAME[name].metadata["declaration"].accept(name, value)
     for path, leaf in jax.tree.leaves_with_path(tree):
-        if isinstance(leaf, int | float | np.ndarray | np.generic) and not _fits(leaf):
+        if isinstance(leaf, int | float | np.ndarray | np.generic) and not _fits_jax_precision(leaf):
             name = jax.tree_util.keystr(path).lstrip(".")
             raise InputError(f"{name} holds a number too large for JAX's 32 bits. Make it smaller, or turn on 64 bits.")
 
 
-def _fits(leaf: Any) -> bool:
+def _fits_jax_precision(leaf: Any) -> bool:
     """JAX would silently wrap a large integer, and turn a large float into infinity."""
     array = np.asarray(leaf)
     if array.dtype == object:

@@ -26,7 +26,7 @@ class Domain(Protocol):
         """The value in its stored form. Raises `InputError` if it is not allowed."""
 
 
-def _plain(value: Any) -> Any:
+def _python_scalar(value: Any) -> Any:
     """A NumPy or JAX scalar as Python's."""
     return value.item() if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0 else value
 
@@ -37,13 +37,15 @@ def refusal(name: str, domain: object, value: Any) -> InputError:
 
 @dataclasses.dataclass(frozen=True)
 class Number:
+    """A finite number from `low` to `high`. With `above_low`, `low` itself is not allowed."""
+
     low: float = -math.inf
     high: float = math.inf
     whole: bool = False
     above_low: bool = False
 
     def accept(self, name: str, value: Any) -> Any:
-        value = _plain(value)
+        value = _python_scalar(value)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise refusal(name, self, value)
         number: Any = value
@@ -57,7 +59,8 @@ class Number:
 
     def __str__(self) -> str:
         kind = "a whole number" if self.whole else "a number"
-        low, high = (f"{bound:,.12g}" for bound in (self.low, self.high))
+        low = f"{self.low:,.12g}"
+        high = f"{self.high:,.12g}"
         if self.high < math.inf:
             return f"{kind} above {low}, up to {high}" if self.above_low else f"{kind} from {low} to {high}"
         if self.low > -math.inf:
@@ -68,7 +71,7 @@ class Number:
 @dataclasses.dataclass(frozen=True)
 class Flag:
     def accept(self, name: str, value: Any) -> bool:
-        if not isinstance(_plain(value), bool):
+        if not isinstance(_python_scalar(value), bool):
             raise refusal(name, self, value)
         return bool(value)
 
@@ -145,6 +148,8 @@ class Converted:
 
 @dataclasses.dataclass(frozen=True)
 class Declaration:
+    """What a field means and allows. An `optional` one may also be None."""
+
     meaning: str
     domain: Domain | None
     optional: bool = False
@@ -177,9 +182,15 @@ def static(default: Any = dataclasses.MISSING, meaning: str = "", domain: Domain
     return field(default, meaning, domain, static=True)
 
 
-def data(default: Any = dataclasses.MISSING, *, static: bool = False) -> Any:
+def data(default: Any = dataclasses.MISSING, domain: Domain | None = None, *, static: bool = False) -> Any:
     """A field that holds tables rather than a setting: it cannot be swept by name, and is not shown."""
-    return dataclasses.field(default=default, repr=False, metadata={"pytree_node": not static})
+    metadata = {"declaration": Declaration("", domain, default is None), "pytree_node": not static}
+    return dataclasses.field(default=default, repr=False, metadata=metadata)
+
+
+def drawn(draw: Callable[[Any, jax.Array], Any]) -> Any:
+    """A field of an environment that each run sets to `draw(env, key)`, unless it is given a value."""
+    return dataclasses.field(default=None, repr=False, metadata={"draw": draw})
 
 
 def real(default: float | None, meaning: str, low: float = -math.inf, high: float = math.inf) -> Any:
@@ -228,5 +239,5 @@ def declaration(spec: dataclasses.Field[Any]) -> Declaration:
 
 def check_scalar(spec: dataclasses.Field[Any], value: Any) -> None:
     """Refuse a single number that the field does not allow. A batch of them may be on its way into `vmap`."""
-    if not isinstance(value, jax.core.Tracer) and isinstance(_plain(value), numbers.Real | str):
+    if not isinstance(value, jax.core.Tracer) and isinstance(_python_scalar(value), numbers.Real | str):
         declaration(spec).accept(spec.name, value)

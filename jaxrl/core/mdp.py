@@ -22,7 +22,7 @@ class MDP:
         instant: the transitions that take no time and so are not discounted.
         depth: the most instant transitions that can follow one another.
 
-    There may be more states than observations. Those are inner workings that no agent sees, with one action each.
+    There may be more states than observations. No agent sees these inner states, and each has one action.
     """
 
     successors: Array
@@ -39,9 +39,11 @@ class MDP:
     def unshaped(self) -> "MDP":
         return self if self.scores is None else dataclasses.replace(self, rewards=self.scores, scores=None)
 
-    def kept(self, discount: float | Array) -> Array:
+    def successor_weights(self, discount: float | Array) -> Array:
         """The weight of each successor's utility, [state, action, outcome]."""
-        return jnp.where(self.terminated, 0, discount if self.instant is None else jnp.where(self.instant, 1, discount))
+        if self.instant is not None:
+            discount = jnp.where(self.instant, 1, discount)
+        return jnp.where(self.terminated, 0, discount)
 
     @property
     def available(self) -> Array:

@@ -1,6 +1,7 @@
 """Finding and setting fields by name in nested dataclasses."""
 
 import dataclasses
+import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -14,7 +15,8 @@ T = TypeVar("T")
 def walk(tree: Any, prefix: Path = ()) -> Iterator[tuple[Path, dataclasses.Field[Any], Any]]:
     """Every field at any depth, with its path and value. One left out of the `repr` is data, not a setting."""
     for spec in filter(lambda spec: spec.repr, dataclasses.fields(tree)):
-        path, value = (*prefix, spec.name), getattr(tree, spec.name)
+        path = (*prefix, spec.name)
+        value = getattr(tree, spec.name)
         yield path, spec, value
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             yield from walk(value, path)
@@ -55,7 +57,8 @@ def assign(tree: T, path: Path, value: Any) -> T:
 
 
 def configure(tree: T, settings: Mapping[str, Any]) -> T:
-    """A copy of `tree` with fields set by name, in order."""
-    for name, value in settings.items():
-        tree = assign(tree, resolve(tree, name), value)
+    """A copy of `tree` with fields set by name."""
+    # Numbers come last, since they may belong to a component that another setting chooses.
+    for name in sorted(settings, key=lambda name: isinstance(settings[name], numbers.Real)):
+        tree = assign(tree, resolve(tree, name), settings[name])
     return tree

@@ -23,21 +23,21 @@ def struct(cls: type[T]) -> type[T]:
     fields of components by name, as in `QLearning(epsilon=0.1)`. JAX rebuilds instances without the constructor, so
     no check ever meets a batch or a placeholder.
     """
-    made: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
-    specs = dataclasses.fields(made)
-    traced = tuple(spec.name for spec in specs if not is_static(spec))
-    fixed = tuple(spec.name for spec in specs if is_static(spec))
+    struct_class: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    specs = dataclasses.fields(struct_class)
+    traced_names = tuple(spec.name for spec in specs if not is_static(spec))
+    static_names = tuple(spec.name for spec in specs if is_static(spec))
     declared = {spec.name: spec.metadata["declaration"] for spec in specs if "declaration" in spec.metadata}
     implied = [spec for spec in specs if spec.name in IMPLIED_BY_NAME]
-    set_fields = made.__init__
+    set_fields = struct_class.__init__
 
     @functools.wraps(set_fields)
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
-        nested = {name: kwargs.pop(name) for name in list(kwargs) if name not in made.__dataclass_fields__}
+        nested = {name: kwargs.pop(name) for name in list(kwargs) if name not in struct_class.__dataclass_fields__}
         set_fields(self, *args, **kwargs)
         values = vars(self)
-        for name, rule in declared.items():
-            values[name] = rule.accept(name, values[name])
+        for name, declared_as in declared.items():
+            values[name] = declared_as.accept(name, values[name])
         for spec in implied:
             check_scalar(spec, values[spec.name])
         if nested:
@@ -46,35 +46,36 @@ def struct(cls: type[T]) -> type[T]:
             self.__check_init__()
 
     def flatten(self: Any) -> tuple[list[Any], Hashable]:
-        return [getattr(self, name) for name in traced], tuple(getattr(self, name) for name in fixed)
+        return [getattr(self, name) for name in traced_names], tuple(getattr(self, name) for name in static_names)
 
     def flatten_with_keys(self: Any) -> tuple[Iterable[Any], Hashable]:
         children, statics = flatten(self)
-        return zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True), statics
+        return zip(map(jax.tree_util.GetAttrKey, traced_names), children, strict=True), statics
 
     def unflatten(statics: Any, children: Iterable[Any]) -> Any:
-        self = object.__new__(made)
-        vars(self).update(zip((*fixed, *traced), (*statics, *children), strict=True))
+        self = object.__new__(struct_class)
+        vars(self).update(zip((*static_names, *traced_names), (*statics, *children), strict=True))
         return self
 
-    made.__init__ = initialise
-    if hasattr(made, "reset") and not hasattr(made, "_repr_html_"):
-        made._repr_html_ = settings_html
-    made.__eq__ = lambda self, other: type(other) is type(self) and fingerprint(self) == fingerprint(other)
-    made.__hash__ = lambda self: hash(fingerprint(self))
-    jax.tree_util.register_pytree_with_keys(made, flatten_with_keys, unflatten, flatten)
-    return made
+    struct_class.__init__ = initialise
+    is_environment = hasattr(struct_class, "reset")
+    if is_environment and not hasattr(struct_class, "_repr_html_"):
+        struct_class._repr_html_ = settings_html
+    struct_class.__eq__ = lambda self, other: type(other) is type(self) and fingerprint(self) == fingerprint(other)
+    struct_class.__hash__ = lambda self: hash(fingerprint(self))
+    jax.tree_util.register_pytree_with_keys(struct_class, flatten_with_keys, unflatten, flatten)
+    return struct_class
 
 
 def settings_html(tree: Any) -> str:
     """How a notebook shows an environment: its numbers, with their meanings."""
-    rows = [
-        (".".join(path), value, declaration(spec).meaning) for path, spec, value in walk(tree) if np.isscalar(value)
-    ]
-    return display.table(
-        {name: [row[at] for row in rows] for at, name in enumerate(("field", "value", "meaning"))},
-        [type(tree).__name__],
-    )
+    columns: dict[str, list[Any]] = {"field": [], "value": [], "meaning": []}
+    for path, spec, value in walk(tree):
+        if np.isscalar(value):
+            columns["field"].append(".".join(path))
+            columns["value"].append(value)
+            columns["meaning"].append(declaration(spec).meaning)
+    return display.table(columns, [type(tree).__name__])
 
 
 def fingerprint(tree: Any) -> Hashable:
@@ -117,3 +118,13 @@ class Constant:
 
     def __repr__(self) -> str:
         return f"Constant(shape={self.array.shape})"
+
+
+def as_arrays(tree: T) -> T:
+    """Leaves as arrays of definite type: Python's numbers are weakly typed, and would change type in a loop."""
+    return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, jax.numpy.result_type(leaf)), tree)
+
+
+def shapes_of(tree: T) -> T:
+    """With each leaf's shape and type in its place."""
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jax.numpy.shape(leaf), jax.numpy.result_type(leaf)), tree)

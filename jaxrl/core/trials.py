@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Transition
+from jaxrl.core.experience import Transition
 from jaxrl.core.spaces import Space
 from jaxrl.core.structs import struct
 
@@ -66,17 +66,18 @@ class Trials:
 
     @property
     def last(self) -> np.ndarray:
+        """Whether each step is its episode's last."""
         return np.diff(self.episode, append=self.episodes) > 0
 
     @property
     def has_actions(self) -> bool:
-        return self.action.ndim > 1 or bool(np.all(self.action != UNKNOWN))
+        return self.action.dtype.kind == "f" or bool(np.all(self.action != UNKNOWN))
 
     def first(self, episodes: int) -> "Trials":
         return jax.tree.map(lambda array: array[self.episode < episodes], self)
 
     def transitions(self, discount: Any) -> Transition:
-        """For a learner, which needs to know how every step turned out."""
+        """For a learner, which needs to know how every step turned out. The observations are bare values."""
         if not self.complete.all():
             raise InputError(
                 f"Episode {self.episode[np.argmin(self.complete)] + 1} of the trials does not say where its last "
@@ -84,15 +85,14 @@ class Trials:
             )
         if np.isnan(self.reward).any():
             raise InputError("The rewards of these trials do not follow from the environment. Give a reward column.")
-        if self.duration is not None and np.any(other := np.abs(self.discount - discount) > 1e-6):
+        if self.duration is not None and np.any(differs := np.abs(self.discount - discount) > 1e-6):
             raise InputError(
-                f"The rewards within these steps were summed at discount {self.discount[other][0]:g}, "
+                f"The rewards within these steps were summed at discount {self.discount[differs][0]:g}, "
                 f"not {discount:g}. Record them again at this one."
             )
         weights: Any = np.where(self.terminated, 0.0, np.asarray(discount, float) ** self._durations)
-        return Transition(
-            self.obs, self.action, self.reward, self.next_obs, weights, self.terminated, self.last & ~self.terminated
-        )  # type: ignore[arg-type]
+        truncated = self.last & ~self.terminated
+        return Transition(self.obs, self.action, self.reward, self.next_obs, weights, self.terminated, truncated)
 
     def __repr__(self) -> str:
         return f"Trials({self.episodes:,} episodes, {len(self.episode):,} steps)"

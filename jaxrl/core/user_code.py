@@ -9,12 +9,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core.spaces import Box, Discrete
+from jaxrl.core.spaces import Box, Dict, Discrete
 from jaxrl.core.structs import Constant
 
 # The names of the modules that are loaded from a path begin with this, so that they hide no other module.
 FILE_MODULE = "file:"
-_DATA = (type(None), bool, int, float, str, np.generic, np.ndarray, jax.Array, jax.core.Tracer, Constant, Discrete, Box)
+_DATA = (
+    type(None),
+    bool,
+    int,
+    float,
+    str,
+    np.generic,
+    np.ndarray,
+    jax.Array,
+    jax.core.Tracer,
+    Constant,
+    Discrete,
+    Box,
+    Dict,
+)
 
 
 def is_ours(thing: object) -> bool:

@@ -1,1 +1,1 @@
-"""The one training loop, and what runs it over many runs: back ends, chunks and exact scoring."""
+"""The one training loop, and what runs it over many runs: back ends, chunks, evaluation and exact scoring."""

@@ -15,12 +15,14 @@ from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.resources import cleared_with_programs, make_room_for_programs
 from jaxrl.engine import loop
 from jaxrl.engine.loop import Carry
+from jaxrl.interface.collection import Rollouts, Scenarios
 from jaxrl.kernels import xla
 from jaxrl.kernels.graph import Unsupported
 from jaxrl.kernels.program import Repeat
 
 NAMES = ("auto", "xla", "fused")
-_OLDEST_JAX, _OLDEST_GPU = (0, 11, 2), 9.0
+_OLDEST_JAX = 0, 11, 2
+_OLDEST_GPU = 9.0
 _WHOLE_LOOP = "the whole loop is one kernel"
 _PARTS = "rollouts, or networks with bfloat16 operands, run in kernels"
 _ROLLOUTS = "rollouts run in a kernel"
@@ -29,6 +31,8 @@ Advance = Callable[[Batch, Carry, Any], Carry]
 
 @dataclasses.dataclass(frozen=True)
 class Backend:
+    """`advance(setups, carry, count)` makes `count` updates of every run. `reason` says why this back end ran."""
+
     name: str
     reason: str
     advance: Advance
@@ -63,14 +67,16 @@ def choose(name: str, setups: Batch, carry: Any, device: Any) -> Backend:
         reason = ", and ".join(obstacles)
         if name == "fused":
             raise InputError(f"The fused back end cannot run this: {reason}. Use backend xla or auto.")
-    if jax.default_backend() == "cpu" and not loop.collects(setups.tree.agent):
-        # Lanes are only a faster way. Whatever stops them, the step runs as written, where a fault of its own recurs.
+    if jax.default_backend() == "cpu" and not isinstance(setups.tree.agent.collection, Rollouts | Scenarios):
+        # The lane program is only an optimisation, so any failure falls back to the step as written. If the fault is
+        # in the step itself, it is raised again there.
         with contextlib.suppress(Exception):
             return Backend("xla", reason, _compiled(xla.repeat_lanes, setups, carry, device))
     return Backend("xla", reason, _compiled(xla.repeat_vmapped, setups, carry, device))
 
 
 def _device_obstacle() -> str | None:
+    """Why kernels cannot run here, or None if they can."""
     device = jax.local_devices()[0]
     if "cuda" not in device.client.platform_version.lower() or float(device.compute_capability) < _OLDEST_GPU:
         return f"the device is {device.device_kind}, not an NVIDIA GPU of compute capability {_OLDEST_GPU} or more"
@@ -96,18 +102,20 @@ def _compiled(repeat: Any, setups: Batch, carry: Any, device: Any) -> Advance:
     # Newer JAX deprecates SingleDeviceSharding, so the sharding is read off an array.
     sharding = jax.device_put(0, device).sharding
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding) for leaf in leaves)
-    outcome = _compile(repeat, structure, shapes, jax.config.jax_enable_x64)  # type: ignore[attr-defined]
-    if isinstance(outcome, str):
-        raise Unsupported(outcome)
-    return outcome
+    program_or_obstacle = _compile(repeat, structure, shapes, jax.config.read("jax_enable_x64"))
+    if isinstance(program_or_obstacle, str):
+        raise Unsupported(program_or_obstacle)
+    return program_or_obstacle
 
 
 @cleared_with_programs
 @functools.lru_cache(maxsize=256)
 def _compile(repeat: Repeat, structure: Any, shapes: tuple[Any, ...], x64: bool) -> Advance | str:
-    """The executable, or what stood in its way: a refusal is remembered too."""
+    """The executable, or why there is none. The reason is returned and not raised, so that the cache keeps it."""
     in_kernels = repeat not in (xla.repeat_lanes, xla.repeat_vmapped)
-    options = xla.CPU_OPTIONS if jax.default_backend() == "cpu" else xla.GPU_OPTIONS if in_kernels else None
+    options = xla.GPU_OPTIONS if in_kernels else None
+    if jax.default_backend() == "cpu":
+        options = xla.CPU_OPTIONS
     try:
         lowered = jax.jit(advancing(repeat), donate_argnums=1).lower(
             *jax.tree.unflatten(structure, shapes), np.int32(0)

@@ -4,21 +4,24 @@ import dataclasses
 import functools
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrl.core.batches import Batch
-from jaxrl.core.distributions import tabulated
 from jaxrl.core.errors import InputError
+from jaxrl.core.metrics import RMS_ERROR
 from jaxrl.engine import loop, scoring
 from jaxrl.engine.backends import Backend
-from jaxrl.engine.evaluation import follower
-from jaxrl.engine.loop import Carry, Setup, Tally
+from jaxrl.engine.evaluation import evaluator
+from jaxrl.engine.experiment import Experiment
+from jaxrl.engine.loop import Carry, Setup
 from jaxrl.engine.scoring import Reference
+from jaxrl.engine.tally import Tally
+from jaxrl.interface.agent import policy_table
+from jaxrl.interface.environment import state_observations
 
 # Long enough to hide a dispatch, and short enough for a progress bar and for Ctrl-C.
 _SEGMENT_SECONDS = 0.25
@@ -28,46 +31,74 @@ _LEAST_STEPS = 16
 
 @dataclasses.dataclass
 class SegmentTimer:
-    """Cuts work into segments of a comfortable length. Where it cuts changes no result."""
+    """Cuts work into segments of about a quarter of a second, of `updates` updates. The cuts change no result."""
 
     backend: Backend
     updates: int = 1
 
     def run(self, setups: Batch, carry: Carry, most: int) -> tuple[Carry, int]:
         """Advance by at most `most` updates, and say by how many."""
-        count, began = min(self.updates, most), time.perf_counter()
+        count = min(self.updates, most)
+        began = time.perf_counter()
         carry = jax.block_until_ready(self.backend.advance(setups, carry, np.int32(count)))
-        fitting = int(count * _SEGMENT_SECONDS / (time.perf_counter() - began))
-        if count == self.updates or fitting > self.updates:
-            self.updates = max(1, min(fitting, 2**30))
+        would_fit = int(count * _SEGMENT_SECONDS / (time.perf_counter() - began))
+        # A segment that was cut short is mostly dispatch, so it is no reason to make the others shorter.
+        if count == self.updates or would_fit > self.updates:
+            self.updates = max(1, min(would_fit, 2**30))
         return carry, count
 
     def until_quota(self, setups: Batch, carry: Carry) -> Iterator[Carry]:
         """Advance until every run has met its quota, giving each segment's result. Those that have stand still."""
-        quota, elapsed = np.asarray(setups.tree.quota), 0
-        least = -(-_LEAST_STEPS // (*loop.collects(setups.tree.agent), 1)[0])
+        quota = np.asarray(setups.tree.quota)
+        least_updates = -(-_LEAST_STEPS // setups.tree.agent.collection.steps)
+        updates_so_far = 0
         while np.any(np.array(carry.tally.episodes) < quota):
-            carry, done = self.run(setups, carry, least + elapsed // 4)
-            elapsed += done
+            carry, done = self.run(setups, carry, least_updates + updates_so_far // 4)
+            updates_so_far += done
             yield carry
 
 
-def setups_of(pairs: Batch, runs: Any, quota: Any) -> Batch:
-    """`pairs` holds (agent, environment); the others are [run, ...]."""
-    return Batch.arranged(lambda pair, rest: Setup(*pair, *rest), pairs, Batch.whole((runs, quota)))
+class Report(NamedTuple):
+    """What there is to say about each run at a report, and the tally with which it goes on."""
 
-
-def followers_of(setups: Batch, learned: Any, episodes: int, runs: Any, quota: Any) -> Batch:
-    """The setups that evaluate what was learned."""
-    pairs = Batch.arranged(
-        lambda setup, state: (follower(setup.agent, state, episodes), setup.env), setups, Batch.whole(learned)
-    )
-    return setups_of(pairs, runs, quota)
+    curves: dict[str, Array]
+    is_sound: Array
+    policy: Array | None
+    tally: Tally
 
 
 def run_words(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The words of each seed's training, which are those of `jax.random.key(seed)`, and of its evaluation."""
     return np.stack([np.zeros_like(seeds), seeds], axis=1), np.stack([~np.zeros_like(seeds), seeds], axis=1)
+
+
+@jax.jit
+def draw_environments(experiments: Batch, words: Array) -> Batch:
+    """With each run's own draws."""
+
+    def for_run(experiment: Experiment, words: Array) -> Experiment:
+        return experiment.for_run(jax.random.wrap_key_data(words, impl="threefry2x32"))
+
+    return Batch.whole(experiments.map(for_run, words))
+
+
+def training_setups(experiments: Batch, words: Any, quota: Any) -> Batch:
+    """`words` and `quota` are [run, ...]."""
+
+    def setup(experiment: Experiment, rest: tuple[Any, Any]) -> Setup:
+        return Setup(experiment.agent, experiment.env, *rest)
+
+    return Batch.arranged(setup, experiments, Batch.whole((words, quota)))
+
+
+def evaluation_setups(experiments: Batch, learned: Any, episodes: int, words: Any, quota: Any) -> Batch:
+    """The setups that play what was `learned`, for `episodes` episodes."""
+
+    def setup(experiment: Experiment, rest: tuple[Any, Any, Any]) -> Setup:
+        learned, words, quota = rest
+        return Setup(evaluator(experiment.agent, learned, episodes), experiment.scored_in, words, quota)
+
+    return Batch.arranged(setup, experiments, Batch.whole((learned, words, quota)))
 
 
 @jax.jit
@@ -77,46 +108,37 @@ def start(setups: Batch) -> Carry:
 
 @functools.partial(jax.jit, static_argnames="with_policy")
 def report(
-    setups: Batch, carry: Carry, reference: Reference | None, watched: dict[str, int], with_policy: bool
-) -> tuple[Tally, dict[str, Any]]:
-    """An empty tally, and what there is to say about each run."""
+    experiments: Batch, carry: Carry, reference: Reference | None, watched: dict[str, int], with_policy: bool
+) -> Report:
+    """`watched` gives the state for each curve of a utility estimate."""
 
-    def of(setup: Setup, carry: Carry, reference: Reference | None) -> tuple[Tally, dict[str, Any]]:
-        tally, agent = carry.tally, setup.agent
-        measures = {
-            "online_return": tally.mean,
-            "episodes": tally.episodes,
-            "sound": loop.is_sound(carry),
-        }
-        if reference is not None and hasattr(agent, "utility"):
-            measures["rms_error"] = scoring.rms_error(agent, carry.learned, reference)
-        measures |= {name: agent.utility(carry.learned, state) for name, state in watched.items()}
-        if hasattr(agent, "measures"):
-            measures |= {name: jnp.asarray(value, float) for name, value in agent.measures(carry.learned).items()}
-        if with_policy:
-            measures["policy"] = _policy(setup, carry)
-        return Tally.empty(), measures
+    def of_run(experiment: Experiment, carry: Carry, reference: Reference | None) -> Report:
+        agent, env, _ = experiment
+        curves, tally = carry.tally.report(experiment.metrics)
+        if reference is not None and agent.estimates_utility:
+            curves[RMS_ERROR.name] = scoring.rms_error(agent, carry.learned, env, reference)
+        for name, state in watched.items():
+            obs = jax.tree.map(lambda leaf, state=state: leaf[state], state_observations(env))
+            curves[name] = agent.utility(carry.learned, obs)
+        policy = _policy(experiment, carry.learned) if with_policy else None
+        return Report(curves, loop.is_sound(carry), policy, tally)
 
-    return setups.map(of, carry, reference)
+    return experiments.map(of_run, carry, reference)
 
 
-def _policy(setup: Setup, carry: Carry) -> Array:
-    states, actions = setup.env.observation_space.size, setup.env.action_space.size
-    table = tabulated(functools.partial(setup.agent.policy, carry.learned), states)
+@jax.jit
+def policies(experiments: Batch, learned: Any) -> Array:
+    """Each run's policy in the environment that scores it: [run, state] or [run, state, action]."""
+    return experiments.map(_policy, learned)
+
+
+def _policy(experiment: Experiment, learned: Any) -> Array:
+    env = experiment.scored_in
+    table = policy_table(experiment.agent, learned, env)
     is_actions = table.ndim == 1 and np.issubdtype(table.dtype, np.integer)
-    if not (is_actions or table.shape == (states, actions)):
+    if not (is_actions or table.shape == (env.observation_space.size, env.action_space.size)):
         raise InputError(
-            f"policy() must give one integer, or a distribution over {actions} actions, "
+            f"policy() must give one integer, or a distribution over {env.action_space.size} actions, "
             f"not {table.dtype} of shape {table.shape[1:]}."
         )
     return table
-
-
-@jax.jit
-def measures(setups: Batch, learned: Any) -> dict[str, Array]:
-    return setups.map(lambda setup, learned: setup.agent.measures(learned), learned)
-
-
-@jax.jit
-def policies(setups: Batch, carry: Carry) -> Array:
-    return setups.map(_policy, carry)

@@ -9,9 +9,12 @@ import jax
 from jaxrl.kernels.xla import VECTOR
 
 # On a CPU, a chunk's working set should stay in the cache.
-_CPU_RUNS, _CPU_BYTES = 2048, 16 * 2**20
-# A chunk's state is held several times over while it is laid out and scored.
-_ACCELERATOR_RUNS, _ACCELERATOR_SHARE, _USUAL_MEMORY = 2**18, 16, 16 * 2**30
+_CPU_RUNS = 2048
+_CPU_BYTES = 16 * 2**20
+_ACCELERATOR_RUNS = 2**18
+# A chunk's state is held several times over while it is laid out and scored, so it gets this fraction of the memory.
+_ACCELERATOR_SHARE = 16
+_USUAL_MEMORY = 16 * 2**30
 
 
 def workers() -> list[Any]:
@@ -31,11 +34,13 @@ def _processors() -> list[Any]:
 def chunk_width(runs: int, run_bytes: int) -> int:
     """The widest chunk that fits, narrowed so that every processor gets as many."""
     if jax.default_backend() == "cpu":
-        most_runs, most_bytes = _CPU_RUNS, _CPU_BYTES
+        widest = min(_CPU_RUNS, _CPU_BYTES // run_bytes)
     else:
-        most_runs, most_bytes = _ACCELERATOR_RUNS, device_memory() // _ACCELERATOR_SHARE
-    widest, hands = max(1, min(most_runs, most_bytes // run_bytes)), len(_processors()) * jax.process_count()
-    width = math.ceil(runs / (hands * math.ceil(runs / widest / hands)))
+        widest = min(_ACCELERATOR_RUNS, device_memory() // _ACCELERATOR_SHARE // run_bytes)
+    processors = len(_processors()) * jax.process_count()
+    chunks_each = math.ceil(runs / max(1, widest) / processors)
+    width = math.ceil(runs / (processors * chunks_each))
+    # A large chunk is rounded up to whole vectors of lanes.
     return VECTOR * math.ceil(width / VECTOR) if width > 4 * VECTOR else width
 
 

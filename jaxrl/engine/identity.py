@@ -6,6 +6,7 @@ a hash, or None if there is no code of the user's.
 """
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
@@ -14,115 +15,133 @@ from typing import Any
 import jax
 
 from jaxrl.core import keys
-from jaxrl.core.distributions import as_distribution
+from jaxrl.core.distributions import as_distribution, summaries_of
+from jaxrl.core.draws import example_draw
+from jaxrl.core.experience import Decision, Observation
 from jaxrl.core.hashing import hash_of, hash_of_computation
-from jaxrl.core.protocols import Agent, Environment, Outcome, emptied, is_finite
 from jaxrl.core.resources import clear_programs
+from jaxrl.core.structs import as_arrays, shapes_of
+from jaxrl.core.training_only import without_training_parts
 from jaxrl.core.user_code import has_user_code
 from jaxrl.engine import loop
-from jaxrl.envs.shaping import unshaped
+from jaxrl.engine.experiment import Experiment
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+from jaxrl.interface.episodes import begin
 
-_DECLARATIONS = "collects", "passive", "offline"
 # The hash of the code from which each kind of program was last made.
 _compiled_from: dict[Hashable, str] = {}
 
 
-def _noted(function: Callable[..., Any], arguments: tuple[Any, ...], found: str) -> str:
+def _drop_programs_if_changed(function: Callable[..., Any], arguments: tuple[Any, ...], code_hash: str) -> str:
+    """`code_hash` is what `function` now computes for such arguments. It is returned as it is."""
     leaves, structure = jax.tree.flatten(arguments)
-    kind = function, structure, tuple(_shapes(leaves))
-    if _compiled_from.setdefault(kind, found) != found:
+    kind = function, structure, tuple(shapes_of(leaves))
+    if _compiled_from.setdefault(kind, code_hash) != code_hash:
         clear_programs()
-        _compiled_from[kind] = found
-    return found
+        _compiled_from[kind] = code_hash
+    return code_hash
 
 
-def _shapes(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jax.numpy.shape(leaf), jax.numpy.result_type(leaf)), tree)
-
-
-def _traced(function: Callable[..., Any], *arguments: Any) -> str:
+def _hash_of_trace(function: Callable[..., Any], *arguments: Any) -> str:
     try:
-        return hash_of_computation(function, *_shapes(arguments))
+        return hash_of_computation(function, *shapes_of(arguments))
     except Exception:  # Whatever needs to trace this code meets the same error, and reports it there.
-        return hash_of(_shapes(arguments), with_python=True)
+        return hash_of(shapes_of(arguments), with_python=True)
+
+
+# Each of the next functions is only traced. It calls the methods that one hash covers.
 
 
 def _dynamics(env: Environment) -> Any:
+    env = example_draw(env)
     key = jax.random.key(0)
-    state = loop.begin(env, key).state
-    outcome = Outcome.of(env.step(key, state, env.action_space.example))
-    return state, outcome, env.observe(state), env.discount, env.time_limit
+    state = begin(env, key).state
+    outcome = env.step(key, state, env.action_space.example)
+    return state, outcome, env.observe(state), env.legal(state), env.discount, env.time_limit
 
 
-def _bounds(env: Any) -> Any:
-    return getattr(unshaped(env), "return_bounds", None)
+def _bounds(env: Environment) -> Any:
+    return env.unshaped.return_bounds
 
 
-def _model(env: Any) -> Any:
-    return env.mdp()
+def _model(env: Environment) -> Any:
+    return example_draw(env).mdp()
 
 
-def _learning(agent: Any, env: Environment) -> Any:
-    setup = loop.Setup(agent, env, keys.run_words(jax.random.key(0)))
-    carry = loop.step_with(keys.as_threefry, setup, loop.start_with(keys.as_threefry, setup))
-    return carry, agent.measures(carry.learned) if hasattr(agent, "measures") else None
+def _learning(agent: Agent[Any], env: Environment) -> Any:
+    setup = loop.Setup(agent, example_draw(env), keys.run_words(jax.random.key(0)))
+    return loop.step_with(keys.as_threefry, setup, loop.start_with(keys.as_threefry, setup))
 
 
-def _acting(agent: Any, learned: Any, obs: jax.Array) -> Any:
-    choice = as_distribution(agent.policy(learned, obs))
-    summaries = [getattr(choice, name, None) for name in ("mode", "probabilities")]
-    utility = agent.utility(learned, obs) if hasattr(agent, "utility") else None
-    return choice.sample(jax.random.key(0)), [each for each in summaries if not callable(each)], utility
+def _acting(agent: Agent[Any], learned: Any, obs: Observation) -> Any:
+    obs = dataclasses.replace(obs, memory=as_arrays(agent.initial_memory(learned)))
+    decision = Decision.of(agent.policy(learned, obs))
+    distribution = as_distribution(decision.action)
+    utility = agent.utility(learned, obs) if agent.estimates_utility else None
+    return distribution.sample(jax.random.key(0)), summaries_of(distribution), decision.memory, utility
 
 
 def of_environment(env: Environment) -> str | None:
     if not has_user_code(env):
         return None
-    model = _traced(_model, env) if is_finite(env) else None
-    found = hash_of([_traced(_dynamics, env), _traced(_bounds, env), model, env.observation_space, env.action_space])
-    return _noted(_dynamics, (env,), found)
+    traces = [_hash_of_trace(_dynamics, env), _hash_of_trace(_bounds, env)]
+    if env.is_finite:
+        traces.append(_hash_of_trace(_model, env))
+    declared = env.observation_space, env.action_space, env.metrics
+    return _drop_programs_if_changed(_dynamics, (env,), hash_of([traces, declared]))
 
 
-def of_learning(agent: Agent, env: Environment) -> str | None:
-    """Of a prepared agent's `init`, `act`, `update` and `measures`."""
+def of_learning(agent: Agent[Any], env: Environment) -> str | None:
+    """Of a prepared agent's `init`, `act` and `update`, and of what it declares."""
     if not has_user_code(agent):
         return None
-    declared = [getattr(agent, name, None) for name in _DECLARATIONS]
-    return _noted(_learning, (agent, env), hash_of([_traced(_learning, agent, env), declared]))
+    declared = agent.collection.steps_per_update, agent.is_passive, agent.metrics
+    return _drop_programs_if_changed(
+        _learning, (agent, env), hash_of([_hash_of_trace(_learning, agent, env), declared])
+    )
 
 
-def of_acting(agent: Agent, env: Environment) -> str | None:
-    """Of a prepared agent's `policy` and `utility`."""
+def of_acting(agent: Agent[Any], env: Environment) -> str | None:
+    """Of a prepared agent's `policy`, `initial_memory` and `utility`."""
     if not has_user_code(agent):
         return None
-    learned = emptied(loop.learned_shapes(agent, env))
-    return of_function(_acting, agent, learned, jax.eval_shape(lambda: env.observation_space.example))
+    return of_policy(agent, without_training_parts(loop.learned_shapes(agent, env)), env)
+
+
+def of_policy(agent: Agent[Any], learned: Any, env: Environment) -> str:
+    """As `of_acting`, where the shapes of the learned state are at hand."""
+    return of_function(_acting, agent, learned, jax.eval_shape(lambda: env.example_transition().obs))
 
 
 def of_function(function: Callable[..., Any], *arguments: Any) -> str:
-    return _noted(function, arguments, _traced(function, *arguments))
+    return _drop_programs_if_changed(function, arguments, _hash_of_trace(function, *arguments))
 
 
-def of_run(agent: Agent, env: Environment) -> dict[str, str | None]:
-    return {"env": of_environment(env), "learning": of_learning(agent, env), "acting": of_acting(agent, env)}
+def of_experiment(experiment: Experiment) -> dict[str, str | None]:
+    agent, env, evaluation_env = experiment
+    hashes = {"env": of_environment(env), "learning": of_learning(agent, env), "acting": of_acting(agent, env)}
+    if evaluation_env is not None:
+        hashes["evaluation_env"] = of_environment(evaluation_env)
+    return hashes
 
 
 @contextlib.contextmanager
-def watching(agent: Agent, env: Environment) -> Iterator[None]:
+def watching(agent: Agent[Any], env: Environment) -> Iterator[None]:
     """Around a call that is too brief to trace again each time. This reads Python's objects in place of a jaxpr."""
     if not has_user_code((agent, env)):
         yield
         return
     kind = jax.tree.structure((agent, env))
-    code = jax.tree.map(lambda _: None, (agent, env))
-    found = hash_of(code, with_python=True)
-    if _compiled_from.get(kind, found) != found:
+    without_numbers = jax.tree.map(lambda _: None, (agent, env))
+    code_hash = hash_of(without_numbers, with_python=True)
+    if _compiled_from.get(kind, code_hash) != code_hash:
         clear_programs()
     try:
         yield
     finally:
         # Tracing may itself have changed a global, such as a counter.
-        _compiled_from[kind] = hash_of(code, with_python=True)
+        _compiled_from[kind] = hash_of(without_numbers, with_python=True)
 
 
 @functools.cache

@@ -11,14 +11,18 @@ import numpy as np
 
 from jaxrl.approximators.networks import has_network
 from jaxrl.core.batches import Batch
+from jaxrl.core.draws import undrawn_fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.hashing import hash_of
-from jaxrl.core.protocols import emptied, is_finite
-from jaxrl.core.spaces import discrete
+from jaxrl.core.spaces import Discrete, discrete
+from jaxrl.core.structs import shapes_of
+from jaxrl.core.training_only import without_training_parts
 from jaxrl.engine import backends, chunks, devices, identity, loop, scoring
 from jaxrl.engine.chunks import SegmentTimer
+from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.loop import Carry
 from jaxrl.engine.results import RunOptions
+from jaxrl.engine.scoring import ExactScorer, References
 from jaxrl.planning.horizon import LONG_LIMIT
 
 # Roughly what learning from one collected step keeps alive, beyond its observations.
@@ -44,27 +48,42 @@ def _bytes(tree: Any) -> int:
 
 
 class Job:
-    """Run number i is of configuration i // len(seeds) and seed i % len(seeds)."""
+    """Run number i is of experiment i // len(seeds) and seed i % len(seeds).
 
-    def __init__(self, pairs: Sequence[tuple[Any, Any]], run_options: RunOptions, width: int | None = None) -> None:
-        self.pairs, self.run_options, self.batch = pairs, run_options, Batch.of(pairs)
-        self.agent, self.env = pairs[0]
-        self.code = self._code()
-        run_options.budget.check(self.agent)
-        self.runs = len(pairs) * len(run_options.seeds)
+    Attributes:
+        example: the first experiment, with any draws made. All have its static fields and shapes.
+        draws: whether the environments draw anything for each run.
+        has_policy_loss: whether policies can be scored against the optimum of a model.
+        width: the runs in a chunk.
+        kept: the shapes of what the results keep of one run's learned state.
+    """
+
+    def __init__(self, experiments: Sequence[Experiment], run_options: RunOptions, width: int | None = None) -> None:
+        self.experiments = experiments
+        self.run_options = run_options
+        self.runs = len(experiments) * len(run_options.seeds)
+        self.batch = Batch.of(experiments)
         self.locks: dict[Hashable, threading.Lock] = {}
         self.computed: dict[tuple[Hashable, ...], Any] = {}
-        self.has_exact_return = scoring.has_exact_return(self.env)
-        self.loss_at_every_report = is_finite(self.env) and scoring.is_small(self.env)
-        self.watched = self._watched()
-        carry = self.shapes(1)[1]
-        collected = loop.steps_per_update(self.agent) * (
-            _BYTES_FOR_A_STEP + 4 * _bytes(carry.episode.state) // (*loop.collects(self.agent), 1, 1)[1]
-        )
-        self.run_bytes = _bytes(carry) + collected
-        self.kept = carry.learned if run_options.keep_buffers else emptied(carry.learned)
-        self.measures = self._measures(carry.learned)
-        curves = (4 if is_finite(self.env) else 2) + len(self.watched) + len(self.measures)
+
+        first = experiments[0]
+        first.check()
+        self.agent = first.agent
+        self.code = self._code_hashes()
+        run_options.budget.check(self.agent)
+        self.draws = bool(undrawn_fields(first.env) or undrawn_fields(first.evaluation_env))
+        self.example = first.for_run(jax.random.key(0)) if self.draws else first
+
+        # A policy with memory is no function of the state, so the model cannot score it.
+        self.has_policy_loss = self.example.scored_in.is_finite and not self.agent.has_memory
+        self.has_exact_return = self.has_policy_loss and scoring.has_exact_return(self.example.scored_in)
+        self.loss_at_every_report = self.has_policy_loss and scoring.is_small(self.example.scored_in)
+        self.watched = self._watched_states()
+
+        _, carry = self.shapes(1)
+        self.kept = carry.learned if run_options.keep_buffers else without_training_parts(carry.learned)
+        self.run_bytes = _bytes(carry) + self._working_bytes()
+        curves = (4 if self.has_policy_loss else 2) + len(self.watched) + len(first.metrics)
         self.result_bytes = self.runs * (_bytes(self.kept) + 4 * curves * run_options.budget.reports)
         self.width = min(width, self.runs) if width else devices.chunk_width(self.runs, self.run_bytes)
         if has_network(carry.learned) and jax.__version_info__ >= (0, 12):
@@ -78,48 +97,53 @@ class Job:
     @functools.cached_property
     def seeds(self) -> np.ndarray:
         seeds = self.run_options.seeds
-        return (
-            np.arange(seeds.start, seeds.stop, seeds.step).astype(np.uint32)
-            if isinstance(seeds, range)
-            else np.array(seeds, np.uint32)
-        )
+        if isinstance(seeds, range):
+            return np.arange(seeds.start, seeds.stop, seeds.step).astype(np.uint32)
+        return np.array(seeds, np.uint32)
 
-    def _watched(self) -> dict[str, int]:
+    def _working_bytes(self) -> int:
+        """Roughly what a run holds beside its carry: one update's experience, and its own draws."""
+        space = self.example.env.observation_space
+        observation_bytes = 4 if isinstance(space, Discrete) else 4 * space.size
+        collected = self.agent.collection.steps_per_update * (_BYTES_FOR_A_STEP + 4 * observation_bytes)
+        return collected + (_bytes(shapes_of(self.example)) if self.draws else 0)
+
+    def _watched_states(self) -> dict[str, int]:
         """The state of each curve of a utility estimate."""
         if not self.run_options.watch:
             return {}
-        if not hasattr(self.agent, "utility"):
-            raise InputError(f"{type(self.agent).__name__} does not estimate utilities, so there are none to watch.")
-        states = discrete(self.env.observation_space, "watch", "states")
+        env = self.example.env
+        if not self.agent.estimates_utility:
+            raise InputError(f"{self.agent.class_name} does not estimate utilities, so there are none to watch.")
+        if self.agent.has_memory or (env.computes_legal and not env.is_finite):
+            raise InputError("watch needs utilities of the state alone: no memory, and with legal(), an mdp() too.")
+        states = discrete(env.observation_space, "watch", "states")
         return {f"utility {label}": states.index(label, "state") for label in self.run_options.watch}
 
-    def _code(self) -> dict[str, str | None]:
-        """The hashes of what the user's code computes. Its `prepare` shows in the values that it gave."""
-        code = identity.of_run(self.agent, self.env)
-        if code["learning"] is not None:
-            code["learning"] = hash_of([code["learning"], jax.tree.leaves(self.batch.tree[0])])
-        return code
+    def _code_hashes(self) -> dict[str, str | None]:
+        """Of what the user's code computes. Its `prepare` shows in the values that it gave."""
+        hashes = identity.of_experiment(self.experiments[0])
+        if hashes["learning"] is not None:
+            hashes["learning"] = hash_of([hashes["learning"], jax.tree.leaves(self.batch.tree.agent)])
+        return hashes
 
-    def _measures(self, learned: Any) -> list[str]:
-        """The names of the agent's own curves."""
-        if not hasattr(self.agent, "measures"):
-            return []
-        shapes = chunks.measures.eval_shape(self.shapes(1)[0], learned)
-        for name, shape in shapes.items():
-            if not isinstance(name, str) or getattr(shape, "shape", None) != (1,):
-                raise InputError(f"measures() must give one number for each name, and does not for {name!r}.")
-        return list(shapes)
+    def experiments_of_runs(self, configs: np.ndarray, words: np.ndarray) -> Batch:
+        """For the runs of these configurations, [run], whose keys come from these words, [run, 2]."""
+        experiments = self.batch.take(configs)
+        return jax.device_get(chunks.draw_environments(experiments, words)) if self.draws else experiments
+
+    def _example_chunk(self, width: int) -> Batch:
+        return self.experiments_of_runs(np.zeros(width, int), np.zeros((width, 2), np.uint32))
 
     def shapes(self, width: int) -> tuple[Batch, Carry]:
+        """Of the setups and the carry of a chunk."""
         quota = np.zeros(width, np.int32) if self.run_options.budget.unit == "episode" else None
-        setups = chunks.setups_of(self.batch.take(np.zeros(width, int)), np.zeros((width, 2), np.uint32), quota)
-        setups = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype)), setups
-        )
+        setups = shapes_of(chunks.training_setups(self._example_chunk(width), np.zeros((width, 2), np.uint32), quota))
         return setups, chunks.start.eval_shape(setups)
 
     @property
     def has_trainer(self) -> bool:
+        """Whether the training loop has been compiled."""
         return any(name == "trainer" for name, *_ in list(self.computed))
 
     def largest_array(self) -> int:
@@ -130,7 +154,7 @@ class Job:
         while jaxprs:
             jaxpr = jaxprs.pop()
             values = (variable.aval for equation in jaxpr.eqns for variable in equation.outvars)
-            largest = max(largest, *map(_bytes, filter(lambda value: hasattr(value, "size"), values)), 0)
+            largest = max([largest, *(_bytes(value) for value in values if isinstance(value, jax.core.ShapedArray))])
             jaxprs += jax.extend.core.subjaxprs(jaxpr)
         return largest
 
@@ -149,21 +173,24 @@ class Job:
 
     @_once
     def evaluator(self, device: Any) -> SegmentTimer:
-        setups, carry = self.shapes(self.width)
-        quota = jax.ShapeDtypeStruct((self.width,), np.int32)
-        followers = chunks.followers_of(
-            setups, emptied(carry.learned), self.run_options.evaluation_episodes, setups.tree.run, quota
+        training, carry = self.shapes(self.width)
+        setups = chunks.evaluation_setups(
+            shapes_of(self._example_chunk(self.width)),
+            without_training_parts(carry.learned),
+            self.run_options.evaluation_episodes,
+            training.tree.run,
+            jax.ShapeDtypeStruct((self.width,), np.int32),
         )
-        asked = "xla" if self.run_options.backend == "xla" else "auto"
-        return SegmentTimer(backends.choose(asked, followers, chunks.start.eval_shape(followers), device))
+        backend = "xla" if self.run_options.backend == "xla" else "auto"
+        return SegmentTimer(backends.choose(backend, setups, chunks.start.eval_shape(setups), device))
 
-    def judge(self, pairs: Batch) -> scoring.ExactScorer:
-        """For a chunk's agents and environments."""
-        return scoring.ExactScorer(Batch.arranged(lambda pair: pair[1], pairs), self._longest_limit)
+    def scorer(self, experiments: Batch) -> ExactScorer:
+        """For the policies of a chunk."""
+        return ExactScorer(Batch.arranged(lambda experiment: experiment.scored_in, experiments), self._longest_limit)
 
     @functools.cached_property
     def _longest_limit(self) -> int:
-        return max(int(env.time_limit) for _, env in self.pairs)
+        return max(int(experiment.scored_in.time_limit) for experiment in self.experiments)
 
     @_once
     def compile_returns(self, device: Any) -> None:
@@ -172,9 +199,12 @@ class Job:
             self.evaluator(device)
         elif self._longest_limit <= LONG_LIMIT:
             # This scores a made-up policy, which under a longer limit could take long.
-            policies = chunks.policies.eval_shape(*self.shapes(self.width))
-            self.judge(self.batch.take(np.zeros(self.width, int))).compile_returns(policies, device)
+            experiments = self._example_chunk(self.width)
+            _, carry = self.shapes(self.width)
+            policies = chunks.policies.eval_shape(shapes_of(experiments), carry.learned)
+            self.scorer(experiments).compile_returns(policies, device)
 
     @_once
-    def reference(self) -> scoring.Reference | None:
-        return scoring.references(self.pairs) if is_finite(self.env) else None
+    def references(self) -> References:
+        """The exact answers of each configuration. If runs have their own draws, each chunk finds its own instead."""
+        return References(None, None) if self.draws else scoring.references(self.experiments)

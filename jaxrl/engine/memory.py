@@ -10,12 +10,14 @@ import jax
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.resources import memory_limit
-from jaxrl.engine import devices, loop
+from jaxrl.engine import devices
 from jaxrl.engine.job import Job
+from jaxrl.interface.collection import SingleSteps
 
 # Results are held about this many times over while they are gathered and saved.
 _COPIES = 3
-_SPARE_SHARE = 8
+# Whatever takes under this fraction of the memory needs no closer look.
+_SMALL_FRACTION = 8
 
 
 def _gigabytes(size: int) -> str:
@@ -43,30 +45,31 @@ class Memory:
         self._taken: collections.Counter[Any] = collections.Counter()
         self._changed = threading.Condition()
         for job in jobs:
-            self._checked(job, job.width * job.run_bytes)
+            self._size_that_fits(job, job.width * job.run_bytes)
         # The first group's program shows its needs before any step is taken. A later group's would be too late.
         for job in jobs[1:]:
-            learns_in_batches = loop.collects(job.agent) or getattr(job.agent, "offline", False)
-            if learns_in_batches and _SPARE_SHARE * job.largest_array() > self._limit:
-                self._checked(job, job.chunk_bytes(jax.local_devices()[0]))
+            learns_in_batches = not isinstance(job.agent.collection, SingleSteps)
+            if learns_in_batches and _SMALL_FRACTION * job.largest_array() > self._limit:
+                self._size_that_fits(job, job.chunk_bytes(jax.local_devices()[0]))
 
-    def _checked(self, job: Job, working: int) -> int:
+    def _size_that_fits(self, job: Job, working: int) -> int:
+        """The bytes that a chunk takes, given its `working` bytes. Raises `InputError` if they do not fit."""
         size = working + self._state_copies * job.width * job.run_bytes
         if size > self._limit:
             runs = "One run" if job.width == 1 else f"A chunk of {job.width:,} runs"
             raise InputError(
-                f"{runs} of {type(job.agent).__name__} would take {_gigabytes(size)} while it trains, but "
+                f"{runs} of {job.agent.class_name} would take {_gigabytes(size)} while it trains, but "
                 f"{_gigabytes(self._limit)} may be used here. Make its buffer, batches, network or chunk smaller."
             )
         return size
 
     def has_room_to_spare(self, job: Job) -> bool:
-        return _SPARE_SHARE * job.width * job.run_bytes < self._limit
+        return _SMALL_FRACTION * job.width * job.run_bytes < self._limit
 
     @contextlib.contextmanager
-    def held(self, job: Job, device: Any) -> Iterator[None]:
+    def reserve(self, job: Job, device: Any) -> Iterator[None]:
         """Compile the job's loop, and wait until there is room for one of its chunks."""
-        size = self._checked(job, job.chunk_bytes(device))
+        size = self._size_that_fits(job, job.chunk_bytes(device))
         place = None if self._on_cpu else device
         with self._changed:
             self._changed.wait_for(lambda: self._taken[place] + size <= self._limit)

@@ -18,7 +18,8 @@ from jaxrl.engine.training import Training
 CHECKPOINT_SECONDS = 10.0
 # Checkpoints are spaced so as to take at most this share of the time.
 _CHECKPOINT_SHARE = 0.03
-_STOPPING_SECONDS, _POLL_SECONDS = 1.2, 0.05
+_STOPPING_SECONDS = 1.2
+_POLL_SECONDS = 0.05
 
 
 class Store:
@@ -50,19 +51,25 @@ class Pool:
     """`results[job][first run]` holds each chunk's results, finished or as far as it got."""
 
     def __init__(self, jobs: Sequence[Job], store: Store, memory: Memory, progress: Callable[[float], None]) -> None:
-        self.jobs, self.store, self.memory, self.progress = jobs, store, memory, progress
+        self.jobs = jobs
+        self.store = store
+        self.memory = memory
+        self.progress = progress
         self.results: list[dict[int, Arrays]] = [{} for _ in jobs]
         self._pending: queue.SimpleQueue[tuple[int, range]] = queue.SimpleQueue()
-        self._stop, self._errors = threading.Event(), list[BaseException]()
+        self._stop = threading.Event()
+        self._errors: list[BaseException] = []
         for number, job in enumerate(jobs):
             for chunk in job.chunks:
                 self._pending.put((number, chunk))
 
     def run(self) -> bool:
         """False if it was interrupted."""
-        x64, ended = jax.config.read("jax_enable_x64"), threading.Semaphore(0)
+        x64 = jax.config.read("jax_enable_x64")
+        ended = threading.Semaphore(0)  # Each thread releases it once, as it ends.
         threads = [
-            threading.Thread(target=self._work, args=(*each, x64, ended)) for each in enumerate(devices.workers())
+            threading.Thread(target=self._work, args=(worker, device, x64, ended))
+            for worker, device in enumerate(devices.workers())
         ]
         running = 0
         try:
@@ -103,11 +110,11 @@ class Pool:
 
     def _prepare(self, job: Job, device: Any) -> None:
         """Compile everything else on this core, while another compiles the loop."""
-        job.reference()
+        job.references()
         if not job.has_trainer:
             job.compile_returns(device)
         if not job.has_trainer and self.memory.has_room_to_spare(job):
-            Training(job, job.chunks[0], device, None).rehearse()
+            Training(job, job.chunks[0], device, None).compile_reports()
 
     def _attempt(self, number: int, chunk: range, device: Any) -> bool:
         """False if another process has the chunk. If that one dies, a later attempt takes over from its checkpoint."""
@@ -115,10 +122,12 @@ class Pool:
         with self.store.claim(name) as claimed:
             if not claimed:
                 return False
-            job, results = self.jobs[number], self.results[number]
+            job = self.jobs[number]
+            results = self.results[number]
             saved = self.store.read(name)
-            if saved is None or "reported" in saved:
-                with self.memory.held(job, device):
+            is_checkpoint = saved is not None and "reported" in saved
+            if saved is None or is_checkpoint:
+                with self.memory.reserve(job, device):
                     # Another core may still be planning, and the training has to wait for that.
                     job.compile_returns(device)
                     self._train(Training(job, chunk, device, saved), name, results)
@@ -130,18 +139,23 @@ class Pool:
         return True
 
     def _train(self, training: Training, name: str, results: dict[int, Arrays]) -> None:
-        shown, due = 0.0, time.monotonic() + CHECKPOINT_SECONDS
+        shown = 0.0  # The share of this chunk that the progress bar has been told of.
+        next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
 
         def between_segments() -> None:
-            nonlocal shown, due
-            shown, before = training.share_done, shown
-            self.progress((shown - before) * len(training.chunk))
-            stopping, began = self._stop.is_set(), time.monotonic()
+            nonlocal shown, next_checkpoint
+            share_done = training.share_done
+            self.progress((share_done - shown) * len(training.chunk))
+            shown = share_done
+            stopping = self._stop.is_set()
+            began = time.monotonic()
             if stopping:
                 results[training.chunk.start] = training.results()
-            if self.store.keeps and (stopping or began >= due):
+            if self.store.keeps and (stopping or began >= next_checkpoint):
                 self.store.write(name, training.checkpoint())
-                due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
+                next_checkpoint = time.monotonic() + max(
+                    CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE
+                )
             if stopping:
                 raise _Stopped
 

@@ -6,31 +6,53 @@ import jax
 from jax import Array, lax
 
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Transition
+from jaxrl.core.experience import Observation, Transition, Update
+from jaxrl.core.spaces import Discrete
+from jaxrl.core.structs import as_arrays
 from jaxrl.core.trials import Trials
-from jaxrl.engine import identity, loop
-from jaxrl.engine.policy import Policy
+from jaxrl.engine import identity
+from jaxrl.engine.experiment import Experiment
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment, state_observations
+from jaxrl.interface.policy import Policy
 
 
-def learn(key: Array, agent: Any, env: Any, trials: Trials) -> Policy:
-    name, passive = type(agent).__name__, getattr(agent, "passive", False)
-    if not (passive or getattr(agent, "off_policy", False)):
+def learn(key: Array, agent: Agent[Any], env: Environment, trials: Trials) -> Policy:
+    if not (agent.is_passive or agent.is_off_policy):
         raise InputError(
-            f"{name} learns only from its own actions. Recorded trials suit direct, adp, td, q-learning and active-adp."
+            f"{agent.class_name} learns only from its own actions. "
+            "Recorded trials suit direct, adp, td, q-learning and active-adp."
         )
-    if not (passive or trials.has_actions):
-        raise InputError(f"{name} needs to know the actions, and these trials have none.")
+    if not agent.is_passive:
+        if not trials.has_actions:
+            raise InputError(f"{agent.class_name} needs to know the actions, and these trials have none.")
+        if agent.has_memory:
+            raise InputError(f"{agent.class_name} needs its memory at each step, which trials do not record.")
+        if env.computes_legal and not env.is_finite:
+            raise InputError("Trials do not record the legal actions, so an environment with legal() needs an mdp().")
     # A passive learner's own policy plays no part here, so a model-free environment need not have an optimal one.
-    agent = loop.prepared(agent, env) if hasattr(env, "mdp") else agent
-    identity.of_run(agent, env)
-    learned = _replayed(key, *loop.as_arrays((agent, env, trials.transitions(env.discount))))
-    return Policy(agent, learned, env.observation_space, env.action_space)
+    if env.is_finite or not agent.is_passive:
+        agent = agent.prepare(env)
+    identity.of_experiment(Experiment(agent, env))
+    return Policy.of(agent, _learn_in_order(key, *as_arrays((agent, env, trials.transitions(env.discount)))), env)
+
+
+def _observations(env: Environment, values: Any) -> Observation:
+    """With the legal actions, as far as they are known."""
+    if env.computes_legal and env.is_finite:
+        return jax.tree.map(lambda leaf: leaf[values], state_observations(env))
+    if isinstance(env.action_space, Discrete):
+        return Observation(values, jax.vmap(env.action_space.fixed_mask)(values))
+    return Observation(values)
 
 
 @jax.jit
-def _replayed(key: Array, agent: Any, env: Any, steps: Transition) -> Any:
-    def update(learned: Any, each: tuple[Array, Transition]) -> tuple[Any, None]:
-        return agent.update(each[0], learned, each[1]), None
+def _learn_in_order(key: Array, agent: Agent[Any], env: Environment, steps: Transition) -> Any:
+    def update(learned: Any, key_and_step: tuple[Array, Transition]) -> tuple[Any, None]:
+        key, step = key_and_step
+        return Update.of(agent.update(key, learned, step)).state, None
 
+    steps = steps._replace(obs=_observations(env, steps.obs), next_obs=_observations(env, steps.next_obs))
     keys = jax.random.split(key, len(steps.reward) + 1)
-    return lax.scan(update, loop.as_arrays(agent.init(keys[0], env)), (keys[1:], steps))[0]
+    learned, _ = lax.scan(update, as_arrays(agent.init(keys[0], env)), (keys[1:], steps))
+    return learned

@@ -16,7 +16,7 @@ Arrays = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class RunOptions:
-    """What all runs of a study share."""
+    """What all runs of a study share. `jaxrl.sweep` says what each means."""
 
     seeds: tuple[int, ...] | range
     budget: Budget
@@ -55,4 +55,6 @@ def restored(like: Any, arrays: Iterable[np.ndarray]) -> Any:
 
 def blank(like: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
     """What stands for runs or reports that have no result."""
-    return np.full(shape, np.nan if like.dtype.kind == "f" else -1 if name.endswith("diverged_at") else 0, like.dtype)
+    if like.dtype.kind == "f":
+        return np.full(shape, np.nan, like.dtype)
+    return np.full(shape, -1 if name.endswith("diverged_at") else 0, like.dtype)

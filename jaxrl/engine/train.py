@@ -1,31 +1,39 @@
 """Training one run as a pure function."""
 
+import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from jaxrl.core import keys
-from jaxrl.core.protocols import emptied
-from jaxrl.core.structs import is_traced, struct
+from jaxrl.core.draws import draw
+from jaxrl.core.metrics import EPISODES, ONLINE_RETURN
+from jaxrl.core.structs import as_arrays, is_traced, struct
+from jaxrl.core.training_only import without_training_parts
 from jaxrl.engine import loop
 from jaxrl.engine.budget import STEP_REPORTS, Budget
-from jaxrl.engine.loop import Carry, Setup, Tally
-from jaxrl.engine.policy import Policy
+from jaxrl.engine.experiment import Experiment
+from jaxrl.engine.loop import Carry, Setup
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+from jaxrl.interface.policy import Policy
 
 
 @struct
 class Trained:
-    """One finished run.
+    """One finished run. Its budget is divided into windows, with a report at the end of each.
 
     Attributes:
-        returns: the mean return of the episodes that ended before each report, NaN if none did, [report].
+        returns: the mean return of the episodes that ended in each window, NaN if none did, [report].
         episodes: how many those were, [report].
-        window_steps: the steps taken before each report, since the last one, [report].
+        window_steps: the steps taken in each window, [report].
         diverged: whether a number became infinite or NaN, or an illegal action was taken.
+        metrics: those of the agent and of the environment, by name, [report].
     """
 
     policy: Policy
@@ -33,6 +41,7 @@ class Trained:
     episodes: Array
     window_steps: Array
     diverged: Array
+    metrics: dict[str, Array]
 
     @property
     def state(self) -> Any:
@@ -47,43 +56,114 @@ class Trained:
         return np.sum(np.asarray(self.window_steps), axis=-1, dtype=np.int64)
 
 
+class _Inputs(NamedTuple):
+    """What a run is a function of. `learned` is the state to start from, if there is one."""
+
+    key: Array
+    agent: Agent[Any]
+    env: Environment
+    learned: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    """What decides the compiled program.
+
+    Attributes:
+        loop_length: if given, each window is a loop of this fixed length, which `jax.grad` needs. Otherwise the
+            length is traced, so that one program serves every budget.
+    """
+
+    by_episode: bool
+    keep_buffers: bool
+    loop_length: int | None = None
+
+
 def train(
-    key: Array, agent: Any, env: Any, steps: Any, episodes: Any, reports: int | None, keep_buffers: bool
+    key: Array,
+    agent: Agent[Any],
+    env: Environment,
+    *,
+    steps: Any = None,
+    episodes: Any = None,
+    reports: int | None = None,
+    keep_buffers: bool = False,
+    learned: Any = None,
 ) -> Trained:
     """`agent` has been prepared."""
-    per_update = loop.steps_per_update(agent) if episodes is None else 1
+    Experiment(agent, env).check()
+    options = _Options(episodes is not None, keep_buffers)
+    inputs = _Inputs(key, *as_arrays((agent, env, learned)))
+    # A window's length is in episodes, or else in updates.
+    unit = 1 if options.by_episode else agent.collection.steps_per_update
     if is_traced((steps, episodes)):
-        total, reports = (steps if episodes is None else episodes) // per_update, reports or STEP_REPORTS
-        marks = np.arange(reports + 1)
-        windows = jnp.diff(total // reports * marks + total % reports * marks // reports)
-    else:
-        budget = Budget.of(steps, episodes, reports)
-        budget.check(agent)
-        windows = jnp.asarray(np.diff(budget.marks // per_update, prepend=0))
-    agent, env = loop.as_arrays((agent, env))
-    return _train(key, agent, env, windows.astype(jnp.int32), episodes is not None, keep_buffers)
+        total = (episodes if options.by_episode else steps) // unit
+        reports = reports or STEP_REPORTS
+        numbers = np.arange(reports + 1)
+        # This is total · number // reports, in a form that cannot overflow.
+        marks = total // reports * numbers + total % reports * numbers // reports
+        return _train(inputs, jnp.diff(marks).astype(jnp.int32), options)
+    budget = Budget.of(steps, episodes, reports)
+    budget.check(agent)
+    windows = np.diff(budget.marks // unit, prepend=0).astype(np.int32)
+    if is_traced((agent, env, learned)) and not options.by_episode:
+        return _differentiable_train(inputs, tuple(windows.tolist()), options)
+    return _train(inputs, windows, options)
 
 
-@functools.partial(jax.jit, static_argnames=("by_episode", "keep_buffers"))
-def _train(key: Array, agent: Any, env: Any, windows: Array, by_episode: bool, keep_buffers: bool) -> Trained:
-    setup = Setup(agent, env, keys.run_words(key))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _differentiable_train(inputs: _Inputs, windows: tuple[int, ...], options: _Options) -> Trained:
+    """The same run. Only when it is differentiated does it switch to loops of fixed length."""
+    return _train(inputs, np.array(windows, np.int32), options)
+
+
+@functools.partial(_differentiable_train.defjvp, symbolic_zeros=True)
+def _train_with_tangents(windows: tuple[int, ...], options: _Options, primals: Any, tangents: Any) -> Any:
+    structure: Any
+    leaves, structure = jax.tree.flatten(primals)
+    changes = structure.flatten_up_to(tangents)
+    # A derivative that nobody asked for could be infinite, and 0 times that would spoil the others.
+    wanted = [index for index, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
+
+    def run(*varied: Array) -> Trained:
+        by_index = dict(enumerate(leaves)) | dict(zip(wanted, varied, strict=True))
+        (inputs,) = jax.tree.unflatten(structure, by_index.values())
+        return _train(inputs, np.array(windows, np.int32), dataclasses.replace(options, loop_length=max(windows)))
+
+    return jax.jvp(run, [leaves[index] for index in wanted], [changes[index] for index in wanted])
+
+
+@functools.partial(jax.jit, static_argnames="options")
+def _train(inputs: _Inputs, windows: Array, options: _Options) -> Trained:
+    key, agent, env, learned = inputs
+    setup = Setup(agent, draw(key, env), keys.run_words(key))
     step = functools.partial(loop.step, setup)
 
-    def window(state: tuple[Carry, Array], length: Array) -> tuple[tuple[Carry, Array], tuple[Array, ...]]:
-        before, surplus = state
-        if by_episode:
-            # Several environments can end more episodes than were asked for.
-            carry = lax.while_loop(lambda carry: carry.tally.episodes + surplus < length, step, before)
-            surplus += carry.tally.episodes - length
-        else:
-            carry = lax.fori_loop(0, length, lambda _, carry: step(carry), before)
-        taken = (carry.clock.low - before.clock.low).astype(jnp.int32) * loop.steps_per_update(agent)
-        report = carry.tally.mean, carry.tally.episodes, taken, loop.is_sound(carry)
-        return (carry._replace(tally=Tally.empty()), surplus), report
+    def advance(carry: Carry, length: Array) -> Carry:
+        if options.by_episode:
+            return lax.while_loop(lambda carry: carry.tally.episodes < length, step, carry)
+        if options.loop_length is None:
+            return lax.fori_loop(0, length, lambda _, carry: step(carry), carry)
+        return lax.fori_loop(
+            0, options.loop_length, lambda done, carry: lax.cond(done < length, step, lambda same: same, carry), carry
+        )
 
-    first = loop.start(setup), jnp.zeros((), jnp.int32)
-    (carry, _), (returns, ended, taken, sound) = lax.scan(window, first, windows)
-    policy = Policy(
-        agent, carry.learned if keep_buffers else emptied(carry.learned), env.observation_space, env.action_space
-    )
-    return Trained(policy, returns, ended, taken, ~jnp.all(sound))
+    def window(state: tuple[Carry, Array], length: Array) -> tuple[tuple[Carry, Array], tuple[Any, ...]]:
+        # Several environments can end more episodes than were asked for. The surplus counts towards the next window.
+        before, surplus = state
+        carry = advance(before, length - surplus)
+        if options.by_episode:
+            surplus += carry.tally.episodes - length
+        curves, tally = carry.tally.report(setup.metrics)
+        steps = (carry.clock.low - before.clock.low).astype(jnp.int32) * agent.collection.steps_per_update
+        return (carry._replace(tally=tally), surplus), (curves, steps, loop.is_sound(carry))
+
+    if options.loop_length is not None:
+        # The backward pass then holds the steps of only one window at a time.
+        window = jax.checkpoint(window, prevent_cse=False)
+    first = loop.start(setup, learned), jnp.zeros((), jnp.int32)
+    (carry, _), (curves, steps, is_sound) = lax.scan(window, first, windows)
+    policy = Policy.of(agent, carry.learned if options.keep_buffers else without_training_parts(carry.learned), env)
+    returns = curves.pop(ONLINE_RETURN.name)
+    episodes = curves.pop(EPISODES.name)
+    return Trained(policy, returns, episodes, steps, ~jnp.all(is_sound), curves)

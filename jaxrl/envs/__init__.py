@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from jaxrl.core.protocols import Environment
 from jaxrl.envs import classics, rooms
 from jaxrl.envs.cartpole import CartPole
 from jaxrl.envs.forest import Forest
@@ -11,6 +10,7 @@ from jaxrl.envs.hierarchy import Programmed
 from jaxrl.envs.hover import Hover
 from jaxrl.envs.shaping import Shaped
 from jaxrl.envs.tabular import Tabular
+from jaxrl.interface.environment import Environment
 
 NAMES: dict[str, Callable[[], Environment]] = {
     "4x3": classics.four_by_three,

@@ -5,14 +5,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import fields
+from jaxrl.core.experience import Outcome
 from jaxrl.core.mdp import MDP
-from jaxrl.core.protocols import Outcome
 from jaxrl.core.spaces import Discrete
 from jaxrl.core.structs import struct
+from jaxrl.interface.environment import Environment
 
 
 @struct
-class Forest:
+class Forest(Environment):
     """pymdptoolbox's forest: let the trees age and risk a fire, or cut them and start again.
 
     The state is their age. Cutting pays 1, except 0 at age 0 and `cut_reward` at the oldest. It never terminates.
@@ -32,9 +33,12 @@ class Forest:
         return Discrete(self.ages)
 
     def _outcome(self, age: Array, action: Array, burns: Array) -> Outcome:
-        cuts, oldest = action == 1, age == self.ages - 1
-        reward = jnp.where(oldest, jnp.where(cuts, self.cut_reward, self.wait_reward), cuts & (age > 0))
-        return Outcome(jnp.where(cuts | burns, 0, age + ~oldest), reward, jnp.zeros_like(oldest))
+        cuts = action == 1
+        is_oldest = age == self.ages - 1
+        reward_if_oldest = jnp.where(cuts, self.cut_reward, self.wait_reward)
+        reward = jnp.where(is_oldest, reward_if_oldest, cuts & (age > 0))
+        next_age = jnp.where(cuts | burns, 0, age + ~is_oldest)
+        return Outcome(next_age, reward, terminated=jnp.zeros_like(is_oldest))
 
     def reset(self, key: Array) -> Array:
         return jnp.zeros((), jnp.int32)

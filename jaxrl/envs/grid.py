@@ -12,11 +12,12 @@ from jax import Array
 
 from jaxrl.core import display, fields
 from jaxrl.core.distributions import Categorical
+from jaxrl.core.experience import Outcome
 from jaxrl.core.mdp import MDP
-from jaxrl.core.protocols import Outcome
 from jaxrl.core.spaces import Discrete, as_label
 from jaxrl.core.structs import settings_html, struct
 from jaxrl.envs.layout import HEADINGS, Cell, Layout, lay_out
+from jaxrl.interface.environment import Environment
 
 
 def _cell(cell: Any) -> Cell:
@@ -43,7 +44,7 @@ _REWARDS = fields.Converted("a mapping from cell to reward", _rewards)
 
 
 @struct
-class GridWorld:
+class GridWorld(Environment):
     """A grid with walls, exits and slippery moves.
 
     Cells are (column, row), from (1, 1) at the bottom left.
@@ -83,21 +84,25 @@ class GridWorld:
         return self._layout.states
 
     @property
-    def _chances(self) -> Array:
+    def _way_probabilities(self) -> Array:
+        """Of the three ways that a move can go: straight, or slipping to either side."""
         return jnp.array([1 - self.slip, self.slip / 2, self.slip / 2])
 
     def _move(self, where: Any) -> Outcome:
         """`where` indexes [state, action, way]."""
+        # 0 for an ordinary move, or else the number from 1 of the exit or the hazard that it enters.
         event = self._layout.events[where]
         rewards = jnp.array([self.step_reward, *jax.tree.leaves((self.exits, self.hazards))])
         return Outcome(self._layout.moves[where], rewards[event], (event > 0) & (event <= len(self.exits)))
 
     def reset(self, key: Array) -> Array:
         starts = self._layout.starts
-        return starts[jax.random.randint(key, (), 0, len(starts.array)) if len(starts.array) > 1 else 0]
+        if len(starts.array) == 1:
+            return starts[0]
+        return starts[jax.random.randint(key, (), 0, len(starts.array))]
 
     def step(self, key: Array, state: Array, action: Array) -> Outcome:
-        return self._move((state, action, Categorical(self._chances).sample(key)))
+        return self._move((state, action, Categorical(self._way_probabilities).sample(key)))
 
     def observe(self, state: Array) -> Array:
         return state
@@ -113,9 +118,10 @@ class GridWorld:
         distances = jnp.abs(jnp.array(sorted(self.exits)) - self.cell(obs)[None]).sum(axis=1)
         rewards = jnp.array(jax.tree.leaves(self.exits))
         steps = jnp.maximum(distances[jnp.argmax(rewards)] - 1, 0)
-        left = self.discount**steps
-        walked = jnp.where(self.discount < 1, (1 - left) / jnp.maximum(1 - self.discount, 1e-30), steps)
-        return self.step_reward * walked + left * rewards.max()
+        exit_weight = self.discount**steps
+        # 1 + γ + γ² + ..., with a term for each step before the exit.
+        step_weights = jnp.where(self.discount < 1, (1 - exit_weight) / jnp.maximum(1 - self.discount, 1e-30), steps)
+        return self.step_reward * step_weights + exit_weight * rewards.max()
 
     def _repr_html_(self) -> str:
         cells = dict.fromkeys(map(tuple, self._layout.cells.array.tolist()), "") | dict.fromkeys(self.start, "start")
@@ -123,7 +129,10 @@ class GridWorld:
         return (display.grid(cells) if len(cells) <= display.MOST_DRAWN else "") + settings_html(self)
 
     def mdp(self) -> MDP:
-        layout, moves = self._layout, self._move(...)
-        probabilities = jnp.where(layout.is_exit[:, None, None], 0, jnp.broadcast_to(self._chances, moves.state.shape))
+        layout = self._layout
+        moves = self._move(...)
+        probabilities = jnp.where(
+            layout.is_exit[:, None, None], 0, jnp.broadcast_to(self._way_probabilities, moves.state.shape)
+        )
         start = jnp.zeros(layout.states.size).at[layout.starts[...]].set(1 / len(layout.starts.array))
         return MDP(moves.state, probabilities, moves.reward, moves.terminated, start, self.discount)

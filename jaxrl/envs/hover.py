@@ -4,18 +4,21 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrl.core import fields
-from jaxrl.core.protocols import Outcome
+from jaxrl.core.experience import Outcome
 from jaxrl.core.spaces import Box
 from jaxrl.core.structs import struct
+from jaxrl.interface.environment import Environment
 
-_RANGE, _TILT = 4.0, 1.0
+_DISTANCE_LIMIT = 4.0
+_TILT_LIMIT = 1.0
 
 
 @struct
-class Hover:
+class Hover(Environment):
     """A helicopter in a vertical plane, to be held at the origin in gusts of wind that it cannot see.
 
     The controls, from −1 to 1, are collective c and cyclic u. With tilt φ, wind w and velocity v:
@@ -58,20 +61,29 @@ class Hover:
         return jax.random.uniform(key, (8,), minval=-1, maxval=1) * jnp.array([0.5, 0.5, 0.1, 0.2, 0.2, 0.1, 0, 0])
 
     def step(self, key: Array, state: Array, action: Array) -> Outcome:
-        pose, rates, wind = state[:3], state[3:6], state[6:]
-        lift, push = self.thrust + self.collective * action[0], self.drag * (wind - rates[:2])
+        pose, velocities, wind = state[:3], state[3:6], state[6:]
+        collective, cyclic = action
+        tilt = pose[2]
+        lift = self.thrust + self.collective * collective
+        drag_force = self.drag * (wind - velocities[:2])
         accelerations = [
-            (lift * jnp.sin(pose[2]) + push[0]) / self.mass,
-            (lift * jnp.cos(pose[2]) + push[1]) / self.mass - self.gravity,
-            (self.cyclic * action[1] + self.rotor_height * push[0]) / self.inertia,
+            (lift * jnp.sin(tilt) + drag_force[0]) / self.mass,
+            (lift * jnp.cos(tilt) + drag_force[1]) / self.mass - self.gravity,
+            (self.cyclic * cyclic + self.rotor_height * drag_force[0]) / self.inertia,
         ]
-        rates = rates + self.time_step * jnp.stack(accelerations)
-        pose = pose + self.time_step * rates
-        memory = jnp.exp(-self.time_step / self.gust_time)
-        wind = memory * wind + self.gust * jnp.sqrt(1 - memory**2) * jax.random.normal(key, (2,))
+        velocities = velocities + self.time_step * jnp.stack(accelerations)
+        pose = pose + self.time_step * velocities
+        correlation = jnp.exp(-self.time_step / self.gust_time)
+        wind = correlation * wind + self.gust * jnp.sqrt(1 - correlation**2) * jax.random.normal(key, (2,))
         squared_distance = jnp.sum(pose[:2] ** 2)
-        lost = (squared_distance > _RANGE**2) | (jnp.abs(pose[2]) > _TILT)
-        return Outcome(jnp.concatenate([pose, rates, wind]), 0.5 + 0.5 / (1 + squared_distance), lost)
+        out_of_bounds = (squared_distance > _DISTANCE_LIMIT**2) | (jnp.abs(pose[2]) > _TILT_LIMIT)
+        return Outcome(jnp.concatenate([pose, velocities, wind]), 0.5 + 0.5 / (1 + squared_distance), out_of_bounds)
 
     def observe(self, state: Array) -> Array:
         return state[:6]
+
+    def sketch(self, obs: np.ndarray) -> np.ndarray:
+        mast_and_rotor = np.array([(0, -0.3), (0, 0.1), (-0.5, 0.1), (0.5, 0.1)])
+        tilt = obs[2]
+        rotation = np.array([(np.cos(tilt), -np.sin(tilt)), (np.sin(tilt), np.cos(tilt))])
+        return obs[:2] + mast_and_rotor @ rotation

@@ -8,7 +8,7 @@ from jax import Array
 from jaxrl.envs.grid import GridWorld
 from jaxrl.envs.hierarchy import Programmed
 from jaxrl.envs.layout import HEADINGS
-from jaxrl.envs.programs import Choose, Do, If, Until, While
+from jaxrl.envs.programs import Choose, Do, If, Until, While, flowchart
 
 # Every eighth row and column is a wall, with a door in the middle of each room's side.
 _WALL_SPACING = 8
@@ -84,4 +84,4 @@ def _leave(way: str) -> list[Until | While]:
 def rooms_program() -> Programmed:
     """The nine rooms under a partial program: choose a door in each room, and each step in the last."""
     doors = {way: If(HasDoor(way), _leave(way), _leave(_OPPOSITES[way])) for way in HEADINGS}
-    return Programmed(rooms(), If(InLastRoom(), Choose(*HEADINGS), Choose(**doors)))
+    return Programmed(rooms(), flowchart(If(InLastRoom(), Choose(*HEADINGS), Choose(**doors))))

@@ -11,10 +11,13 @@ from jax import Array
 
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
+from jaxrl.core.experience import Outcome
 from jaxrl.core.mdp import MDP
-from jaxrl.core.protocols import Outcome
 from jaxrl.core.spaces import Discrete
 from jaxrl.core.structs import is_traced, struct
+from jaxrl.envs.wrapper import RewardWrapper
+from jaxrl.interface.adapters import EnvironmentLike
+from jaxrl.interface.environment import Environment
 
 
 @struct
@@ -36,13 +39,13 @@ def _potential(given: Any) -> Potential:
 
 
 @struct
-class Shaped:
+class Shaped(RewardWrapper):
     """`env` with the rewards R(s, a, s′) + c · (γ Φ(s′) − Φ(s)), which leave its optimal policies as they are.
 
     Φ counts as 0 once the episode has terminated. Returns and policy losses are reported unshaped.
     """
 
-    env: Any = fields.field(meaning="The environment to shape.", domain=fields.Part({}, "step"))
+    env: EnvironmentLike = fields.field(meaning="The environment to shape.", domain=fields.Part({}, "step"))
     potential: Any = fields.field(
         None,
         "Φ. By default the environment's own.",
@@ -50,53 +53,55 @@ class Shaped:
     )
     scale: float = fields.real(1.0, "c, the potential's scale. 0 turns shaping off.")
 
+    # The field `potential` is no method, and is not there for another `Shaped` to use.
+    has_potential = False
+
     def __check_init__(self) -> None:
-        if self.potential is None and not hasattr(self.env, "potential"):
-            raise InputError(f"{type(self.env).__name__} has no potential of its own. Give Shaped one.")
-        table, space = getattr(self.potential, "table", None), self.observation_space
-        if table is not None and not (isinstance(space, Discrete) and table.shape == (space.size,)):
-            raise InputError(f"potential has {len(table)} numbers, but needs one for each state of {space}.")
-
-    discount = property(lambda self: self.env.discount)
-    time_limit = property(lambda self: self.env.time_limit)
-    observation_space = property(lambda self: self.env.observation_space)
-    action_space = property(lambda self: self.env.action_space)
-
-    def _at(self, obs: Array) -> Array:
         if self.potential is None:
-            return self.scale * self.env.potential(obs)
-        table, function = self.potential.table, self.potential.function
-        return self.scale * (function(obs) if table is None else jnp.asarray(table)[obs])
-
-    def reset(self, key: Array) -> Any:
-        return self.env.reset(key)
-
-    def step(self, key: Array, state: Any, action: Array) -> Outcome:
-        outcome = Outcome.of(self.env.step(key, state, action))
-        bonus = self.bonus(self.observe(state), self.observe(outcome.state), outcome)
-        return dataclasses.replace(outcome, reward=outcome.reward + bonus, score=outcome.scored)
-
-    def bonus(self, obs: Array, next_obs: Array, outcome: Outcome) -> Array:
-        return jnp.where(outcome.terminated, 0, outcome.weight(self.discount) * self._at(next_obs)) - self._at(obs)
-
-    def observe(self, state: Any) -> Array:
-        return self.env.observe(state)
+            if not self.inner.has_potential:
+                raise InputError(f"{self.inner.class_name} has no potential of its own. Give Shaped one.")
+        elif (table := self.potential.table) is not None:
+            space = self.observation_space
+            if not (isinstance(space, Discrete) and table.shape == (space.size,)):
+                raise InputError(f"potential has {len(table)} numbers, but needs one for each state of {space}.")
 
     @property
-    def mdp(self) -> Callable[[], MDP]:
-        """Present only if `env` has a model."""
-        model_of = self.env.mdp
+    def discount(self) -> float:
+        return self.inner.discount
 
-        def shaped() -> MDP:
-            model, seen = model_of(), self.observation_space.size
-            potentials = jnp.pad(jax.vmap(self._at)(jnp.arange(seen)), (0, len(model.start) - seen))
-            after = jnp.where(model.terminated, 0, model.kept(model.discount) * potentials[model.successors])
-            rewards = model.rewards + after - potentials[:, None, None]
-            return dataclasses.replace(model, rewards=rewards, scores=model.unshaped.rewards)
+    @property
+    def unshaped(self) -> Environment:
+        return self.inner.unshaped
 
-        return shaped
+    def _scaled_potential(self, obs: Any) -> Array:
+        """c · Φ(s)"""
+        if self.potential is None:
+            return self.scale * self.inner.potential(obs)
+        if self.potential.table is None:
+            return self.scale * self.potential.function(obs)
+        return self.scale * jnp.asarray(self.potential.table)[obs]
+
+    def step(self, key: Array, state: Any, action: Array) -> Outcome:
+        outcome = self.inner.step(key, state, action)
+        bonus = self.bonus(self.observe(state), self.observe(outcome.state), outcome)
+        return dataclasses.replace(outcome, reward=outcome.reward + bonus, score=outcome.score_or_reward)
+
+    def bonus(self, obs: Any, next_obs: Any, outcome: Outcome) -> Array:
+        """c · (γ Φ(s′) − Φ(s))"""
+        discounted_next = outcome.successor_weight(self.discount) * self._scaled_potential(next_obs)
+        return jnp.where(outcome.terminated, 0, discounted_next) - self._scaled_potential(obs)
+
+    def mdp(self) -> MDP:
+        model = self.inner.mdp()
+        observable = self.observation_space.size
+        # The model's inner states, if it has any, get a potential of 0.
+        potentials = jax.vmap(self._scaled_potential)(jnp.arange(observable))
+        potentials = jnp.pad(potentials, (0, len(model.start) - observable))
+        discounted_next = model.successor_weights(model.discount) * potentials[model.successors]
+        rewards = model.rewards + jnp.where(model.terminated, 0, discounted_next) - potentials[:, None, None]
+        return dataclasses.replace(model, rewards=rewards, scores=model.unshaped.rewards)
 
 
-def unshaped(env: Any) -> Any:
-    """The environment inside any shaping."""
-    return unshaped(env.env) if isinstance(env, Shaped) else env
+def without_shaping(env: object) -> object:
+    """The object inside any shaping, as the user gave it."""
+    return without_shaping(env.env) if isinstance(env, Shaped) else env

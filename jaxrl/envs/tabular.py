@@ -8,21 +8,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from jaxrl.core import fields
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.errors import InputError
+from jaxrl.core.experience import Outcome
 from jaxrl.core.mdp import MDP
-from jaxrl.core.protocols import Outcome
-from jaxrl.core.spaces import Discrete, as_label
-from jaxrl.core.structs import Constant, is_traced, struct
+from jaxrl.core.spaces import Discrete, all_if_none, as_label
+from jaxrl.core.structs import is_traced, struct
 from jaxrl.envs.matrices import columns_of
 from jaxrl.envs.packing import Rows, Starts, pack
+from jaxrl.interface.environment import Environment
 
 
 @struct
-class Tabular:
+class Tabular(Environment):
     """A finite problem given by its transitions. Make one with `from_rows` or `from_arrays`."""
 
     model: MDP = fields.data()
@@ -59,14 +61,13 @@ class Tabular:
             place: how an error names a row.
         """
         rows = Rows.checked(state, action, next_state, probability, reward, terminated, place)
-        observations = _space(states, max(rows.state.max(), rows.next_state.max()), "state")
-        choices = _space(actions, rows.action.max(), "action")
-        model = pack(rows, observations, choices, start_probabilities, place)
-        available = np.array(model.available[: observations.size])
-        # Agents take a maximum over the actions of a terminal state too, before discounting it away.
-        available |= ~available.any(axis=1, keepdims=True)
-        choices = dataclasses.replace(choices, available=None if available.all() else Constant(available))
-        return cls(model, Starts.of(model.start), observations, choices, **settings)
+        state_space = _space(states, max(rows.state.max(), rows.next_state.max()), "state")
+        action_space = _space(actions, rows.action.max(), "action")
+        model = pack(rows, state_space, action_space, start_probabilities, place)
+        available = all_if_none(np.array(model.available[: state_space.size]))
+        if not available.all():
+            action_space = Discrete(action_space.size, action_space.names, available)
+        return cls(model, Starts.of(model.start), state_space, action_space, **settings)
 
     @classmethod
     def from_arrays(cls, transitions: Any, rewards: Any, **options: Any) -> "Tabular":
@@ -103,16 +104,15 @@ class Tabular:
         model = self.mdp()
 
         def draw(key: Array, state: Array, action: Array | int) -> Outcome:
-            at = state, action, Categorical(model.probabilities[state, action]).sample(key)
-            return Outcome(model.successors[at], model.rewards[at], model.terminated[at])
+            entry = state, action, Categorical(model.probabilities[state, action]).sample(key)
+            return Outcome(model.successors[entry], model.rewards[entry], model.terminated[entry])
 
         outcome = draw(key, state, action)
+        # An action with very many outcomes leads to them through inner states, which no agent sees.
         for level in range(model.depth):
-            inner, further = (
-                outcome.state >= self.observation_space.size,
-                draw(jax.random.fold_in(key, level), outcome.state, 0),
-            )
-            outcome = Outcome(*(jnp.where(inner, new, old) for new, old in zip(further, outcome, strict=True)))
+            is_inner = outcome.state >= self.observation_space.size
+            onward = draw(jax.random.fold_in(key, level), outcome.state, 0)
+            outcome = optax.tree.where(is_inner, onward, outcome)
         return outcome
 
     def observe(self, state: Array) -> Array:
@@ -122,7 +122,7 @@ class Tabular:
 def _space(given: Sequence[str] | int | None, highest: Any, kind: str) -> Discrete:
     if given is None:
         return Discrete(highest + 1)
-    if isinstance(given, Sized) and getattr(given, "shape", None) != ():
+    if isinstance(given, Sized) and not (isinstance(given, np.ndarray | Array) and given.ndim == 0):
         space = Discrete(len(given), tuple(map(as_label, given)))
         if len(set(space.labels)) < space.size:
             repeated = collections.Counter(space.labels).most_common(1)[0][0]

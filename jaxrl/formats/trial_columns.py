@@ -137,7 +137,7 @@ def _are_numbered_out_of_order(names: list[str]) -> bool:
     return len(numbers) == len(names) and len(stems) == 1 and numbers != sorted(numbers)
 
 
-def observations(sheet: Sheet, space: Space) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+def observations(sheet: Sheet, space: Discrete | Box) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
     """Each row's observation, its next observation, whether it gives a next one, and the entries' columns."""
     if isinstance(space, Discrete):
         sheet.require_filled("state")

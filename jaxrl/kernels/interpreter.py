@@ -76,6 +76,12 @@ def _with_word_axis(name: str, params: Params) -> Params:
         return {"broadcast_dimensions": (*params["broadcast_dimensions"], len(params["shape"]))}
     if name == "transpose":
         return {"permutation": (*params["permutation"], len(params["permutation"]))}
+    if name == "tile":
+        return {"reps": (*params["reps"], 1)}
+    if name == "reshape" and params["dimensions"] is not None:
+        return {**params, "dimensions": (*params["dimensions"], len(params["dimensions"]))}
+    if name == "pad":
+        raise Unsupported("padding of random keys")
     return params
 
 

@@ -18,6 +18,7 @@ from jaxrl.core.batches import Batch, group, map_exactly
 from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
 from jaxrl.core.trials import Trials
+from jaxrl.interface.environment import Environment
 from jaxrl.planning import solution
 from jaxrl.planning.hill_climbing import Criterion, HillClimbing
 from jaxrl.planning.iteration import policy_evaluation
@@ -61,11 +62,11 @@ class SafePolicy:
 class Candidates:
     """Environments that differ only in their numbers, with the probability that each is the true one."""
 
-    envs: tuple[Any, ...]
+    envs: tuple[Environment, ...]
     log_weights: np.ndarray
 
     @classmethod
-    def of(cls, envs: Sequence[Any], prior: Any = None) -> "Candidates":
+    def of(cls, envs: Sequence[Environment], prior: Any = None) -> "Candidates":
         solution.require_finite(envs[0])
         if len(group(envs)) > 1:
             raise InputError("Candidate models must have the same states and actions, and the same static fields.")
@@ -117,7 +118,7 @@ class Candidates:
         return SafePolicy(value, per_model, optimiser.is_exhaustive)
 
 
-def _total_log_likelihood(problem: tuple[Any, Trials]) -> Array:
+def _total_log_likelihood(problem: tuple[Environment, Trials]) -> Array:
     """Σ log P(s′, r | s, a) over all the recorded steps, in one candidate."""
     env, steps = problem
     return jnp.sum(jax.vmap(functools.partial(log_likelihood, env.mdp()))(steps))

@@ -45,7 +45,7 @@ class Backups:
     @classmethod
     def of(cls, mdp: MDP, discount: Array | float | None = None) -> "Backups":
         """The backups of each state and action, under the MDP's own discount unless another is given."""
-        discounts = mdp.kept(mdp.discount if discount is None else discount)
+        discounts = mdp.successor_weights(mdp.discount if discount is None else discount)
         leak = jnp.where(mdp.available, last_sum(mdp.probabilities * (1 - discounts)), 1)
         return cls(mdp.successors, mdp.probabilities * discounts, leak, weighted_sum(mdp.probabilities, mdp.rewards))
 

@@ -16,6 +16,7 @@ from jax import Array
 
 from jaxrl.core.batches import Batch, map_exactly
 from jaxrl.core.errors import InputError
+from jaxrl.interface.environment import Environment
 from jaxrl.planning import chains, solution
 from jaxrl.planning.chains import Backups
 from jaxrl.planning.iteration import policy_evaluation, value_iteration
@@ -46,7 +47,7 @@ Measure = Callable[[tuple[Any, Array]], Any]
 class HillClimbing:
     """Maximises `criterion` over policies. If `is_exhaustive`, the maximum is global."""
 
-    def __init__(self, envs: Sequence[Any], criterion: Criterion) -> None:
+    def __init__(self, envs: Sequence[Environment], criterion: Criterion) -> None:
         self.envs = envs
         self.batch = Batch.of(envs)
         self.criterion = criterion
@@ -165,7 +166,7 @@ def _by_model_number(measure: Measure) -> Callable[[Any], Any]:
     return measure_one
 
 
-def _available(env: Any) -> Array:
+def _available(env: Environment) -> Array:
     return env.mdp().available
 
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxrl.core import display, fields
 from jaxrl.core.batches import Batch, group, in_float64, map_exactly
+from jaxrl.core.draws import require_drawn
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.mdp import MDP
-from jaxrl.core.protocols import is_finite
-from jaxrl.core.spaces import Discrete
+from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import is_traced, struct
+from jaxrl.interface.environment import Environment
 from jaxrl.planning.iteration import Answer, policy_evaluation, policy_iteration, value_iteration
 
 TOLERANCE = 1e-9
@@ -53,21 +54,15 @@ class Solution:
     def _repr_html_(self) -> str | None:
         if self.values.ndim != 1:
             return None
-        values, policy, cells = self.values_by_label(), self.policy_by_label(), self.states.coordinates
-        if cells is None or cells.array[0].size != 2 or len(values) > display.MOST_DRAWN:
-            return display.table(
-                {
-                    "state": list(values),
-                    "utility": list(values.values()),
-                    "action": [policy.get(each, "") for each in values],
-                }
-            )
-        texts = (
-            f"{value:.3g} {_ARROWS.get(policy.get(state, ''), policy.get(state, ''))}"
-            for state, value in values.items()
-        )
+        values = self.values_by_label()
+        policy = self.policy_by_label()
+        actions = [policy.get(state, "") for state in values]
+        coordinates = self.states.coordinates
+        if coordinates is None or coordinates.array[0].size != 2 or len(values) > display.MOST_DRAWN:
+            return display.table({"state": list(values), "utility": list(values.values()), "action": actions})
+        cells = zip(coordinates.array.astype(int).tolist(), values.values(), actions, strict=True)
         return display.grid(
-            {(column, row): text for (column, row), text in zip(cells.array.astype(int).tolist(), texts, strict=True)}
+            {(column, row): f"{value:.3g} {_ARROWS.get(action, action)}" for (column, row), value, action in cells}
         )
 
     def values_by_label(self) -> dict[str, float]:
@@ -75,58 +70,58 @@ class Solution:
 
     def policy_by_label(self) -> dict[str, str]:
         """The action's name in each state that is not terminal."""
-        names, rows = (
-            self.actions.labels,
-            zip(self.states.labels, self.policy.tolist(), self.terminal, strict=True),
-        )
-        return {state: names[action] for state, action, terminal in rows if not terminal}
+        rows = zip(self.states.labels, self.policy.tolist(), self.terminal, strict=True)
+        return {state: self.actions.labels[action] for state, action, terminal in rows if not terminal}
 
 
-def _solution(env: Any, planner: Callable[[MDP, Any], Answer], argument: Any) -> Solution:
-    mdp, states = env.mdp(), env.observation_space
+def _solution(env: Environment, planner: Callable[[MDP, Any], Answer], argument: Any) -> Solution:
+    mdp = env.mdp()
+    states = discrete(env.observation_space, "The planner", "states")
     values, q, policy, settled = planner(mdp, argument)
-    seen = slice(states.size)
+    # The model's inner states, if it has any, come after those that can be observed.
+    observable = slice(states.size)
     return Solution(
-        values=values[seen],
-        q=q[seen],
-        policy=policy[seen],
+        values=values[observable],
+        q=q[observable],
+        policy=policy[observable],
         converged=settled & jnp.all(jnp.isfinite(values)),
         start_value=mdp.start_value(values),
-        terminal=mdp.terminal[seen],
+        terminal=mdp.terminal[observable],
         settled=settled,
         states=states,
-        actions=env.action_space,
+        actions=discrete(env.action_space, "The planner"),
     )
 
 
 @functools.cache
-def _solver(planner: Callable[[MDP, Any], Answer]) -> Callable[[tuple[Any, Any]], Solution]:
+def _solver(planner: Callable[[MDP, Any], Answer]) -> Callable[[tuple[Environment, Any]], Solution]:
     """One function for each planner, so that each compiles once."""
     return lambda problem: _solution(problem[0], planner, problem[1])
 
 
-def require_finite(env: Any) -> None:
-    if not is_finite(env):
-        raise InputError(f"{type(env).__name__} has no exact model (no mdp method), so it cannot be solved.")
+def require_finite(env: Environment) -> None:
+    if not env.is_finite:
+        raise InputError(f"{env.class_name} has no exact model (no mdp method), so it cannot be solved.")
+    require_drawn(env)
 
 
-def model_shape(env: Any) -> Any:
+def model_shape(env: Environment) -> Any:
     """The environment's model, with shapes in place of arrays."""
     return _model.eval_shape(env)
 
 
 @jax.jit
-def _model(env: Any) -> MDP:
+def _model(env: Environment) -> MDP:
     return env.mdp()
 
 
-def model_of(env: Any) -> Any:
+def model_of(env: Environment) -> Any:
     """The environment's model, in float64 NumPy arrays."""
     with in_float64(env) as env:
         return jax.device_get(_model(env))
 
 
-def model_size(env: Any) -> int:
+def model_size(env: Environment) -> int:
     return model_shape(env).successors.size
 
 
@@ -137,7 +132,7 @@ def planner_of(method: str, tolerance: float) -> tuple[Callable[[MDP, Any], Answ
 
 
 def plan_groups(
-    planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[Any, Any]]
+    planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[Environment, Any]]
 ) -> Iterator[tuple[list[int], Solution]]:
     """For each group of like (environment, argument) pairs: their positions, and their stacked float64 solutions."""
     for positions in group(problems):
@@ -146,7 +141,7 @@ def plan_groups(
         yield positions, map_exactly(_solver(planner), Batch.of(like), len(like), model_size(like[0][0]))
 
 
-def plan_stacked(planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[Any, Any]]) -> Solution:
+def plan_stacked(planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[Environment, Any]]) -> Solution:
     """The solutions on one axis. Outside `jit` and `vmap` they are NumPy arrays in float64."""
     if is_traced(problems):
         require_finite(problems[0][0])
@@ -159,19 +154,20 @@ def plan_stacked(planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple
     return solution
 
 
-def plan_each(planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[Any, Any]]) -> list[Solution]:
+def plan_each(planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[Environment, Any]]) -> list[Solution]:
     """The solutions of problems that may differ in shape."""
-    found = {
-        at: solved[row] for positions, solved in plan_groups(planner, problems) for row, at in enumerate(positions)
-    }
-    return [found[at] for at in range(len(problems))]
+    by_position = {}
+    for positions, solutions in plan_groups(planner, problems):
+        for row, position in enumerate(positions):
+            by_position[position] = solutions[row]
+    return [by_position[position] for position in range(len(problems))]
 
 
-def solve(env: Any) -> Solution:
+def solve(env: Environment) -> Solution:
     return plan_stacked(value_iteration, [(env, TOLERANCE)])[0]
 
 
-def start_value(problem: tuple[Any, Any]) -> Any:
+def start_value(problem: tuple[Environment, Any]) -> Any:
     """The unshaped start value of a policy in an environment."""
     env, policy = problem
     mdp = env.mdp().unshaped

@@ -1,6 +1,7 @@
 """Environments and agents from their names."""
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,10 +15,18 @@ from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.field_values import check_values
 from jaxrl.envs.from_gymnax import Gymnax
 from jaxrl.formats import maps, reading, transitions
+from jaxrl.interface.adapters import (
+    AgentLike,
+    EnvironmentLike,
+    check_agent_members,
+    check_environment_members,
+    is_agent,
+)
 from jaxrl.registry import modules
 
-_ENVIRONMENT = ("reset", "step", "observe", "observation_space", "action_space", "discount", "time_limit")
-_AGENT = ("init", "act", "update", "policy")
+# What a user may give: a name, an object, or a class or function that makes one.
+AgentArgument = str | AgentLike | Callable[[], AgentLike]
+EnvironmentArgument = str | os.PathLike[str] | EnvironmentLike | Callable[[], EnvironmentLike]
 ENVIRONMENT_FORMS = {
     "MAP.txt": "A grid map.",
     "TABLE.csv": "A table of transitions.",
@@ -41,17 +50,17 @@ class Located(str):
 
 
 def environment(given: Any) -> Any:
+    """The object that an `EnvironmentArgument` stands for, checked."""
     if isinstance(given, str | os.PathLike):
         given = _environment_named(os.fspath(given), _folder_of(given))
-    return _checked(given, "environment", _ENVIRONMENT)
+    return _checked(given, check_environment_members)
 
 
 def agent(given: Any) -> Any:
+    """The object that an `AgentArgument` stands for, checked."""
     if isinstance(given, str):
         given = _named(given, _folder_of(given), "agent", agents.NAMES, ["module:Name"])
-    return _checked(
-        given, "agent", tuple(name for name in _AGENT if name != "act" or not getattr(given, "offline", False))
-    )
+    return _checked(given, check_agent_members)
 
 
 def _folder_of(name: Any) -> Path:
@@ -60,7 +69,7 @@ def _folder_of(name: Any) -> Path:
 
 def agent_or_environment(name: str) -> Any:
     found = _environment_named(name, Path())
-    return agent(found) if hasattr(found, "update") else environment(found)
+    return agent(found) if is_agent(found) else environment(found)
 
 
 def _environment_named(name: str, folder: Path) -> Any:
@@ -109,11 +118,12 @@ def _imported(folder: Path, source: str, name: str) -> Any:
     return getattr(module, name)
 
 
-def _checked(given: Any, kind: str, needs: tuple[str, ...]) -> Any:
-    made = given() if callable(given) else given
-    if missing := [name for name in needs if not hasattr(made, name)]:
-        raise InputError(f"{type(made).__name__} is not an {kind}: it has no {', '.join(missing)}.")
-    if not dataclasses.is_dataclass(made) or jax.tree_util.all_leaves([made]):
-        raise InputError(f"{type(made).__name__} must be a dataclass and a pytree. Decorate it with @jaxrl.struct.")
-    check_values(made)
-    return made
+def _checked(given: Any, check_members: Callable[[object], None]) -> Any:
+    if inspect.isabstract(given):
+        raise InputError(f"{given.__name__} has no {', '.join(sorted(given.__abstractmethods__))}.")
+    instance = given() if callable(given) else given
+    check_members(instance)
+    if not dataclasses.is_dataclass(instance) or jax.tree_util.all_leaves([instance]):
+        raise InputError(f"{type(instance).__name__} must be a dataclass and a pytree. Decorate it with @jaxrl.struct.")
+    check_values(instance)
+    return instance

@@ -1,12 +1,14 @@
 """Rules for choosing an action from its estimated values, while learning.
 
-Values are [action], with −∞ for unavailable actions. Ties are broken at random.
+Values are [action], with −∞ for illegal actions. Ties are broken at random.
 """
 
 from typing import Any, ClassVar, Protocol
 
+import chex
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl.core import distributions, fields
 from jaxrl.core.distributions import Categorical
@@ -14,8 +16,6 @@ from jaxrl.core.structs import struct
 
 
 class Exploration(Protocol):
-    """A rule may also have `appraise(values, visits)`, the values to back up in place of the estimates."""
-
     @property
     def needs_visits(self) -> bool:
         """Whether the rule reads N(s, a). If not, `visits` is None and nothing is counted."""
@@ -24,10 +24,13 @@ class Exploration(Protocol):
         """The distribution of the action."""
 
 
-def mix(values: Array, epsilon: Any) -> Categorical:
-    """Any available action with probability ε, and otherwise any best one."""
-    best, available = (jnp.where(mask, 1.0, 0.0) for mask in (values == values.max(), values != -jnp.inf))
-    return Categorical(available * (epsilon * best.sum()) + best * ((1 - epsilon) * available.sum()))
+def epsilon_greedy(values: Array, epsilon: ArrayLike) -> Categorical:
+    """Any legal action with probability ε, and otherwise any best one."""
+    chex.assert_rank(values, 1)
+    best = jnp.where(values == values.max(), 1.0, 0.0)
+    legal = jnp.where(values != -jnp.inf, 1.0, 0.0)
+    # These are ε / legal.sum() and (1 − ε) / best.sum(), multiplied by both sums to save the divisions.
+    return Categorical(legal * (epsilon * best.sum()) + best * ((1 - epsilon) * legal.sum()))
 
 
 @struct
@@ -37,7 +40,7 @@ class Greedy:
     needs_visits: ClassVar[bool] = False
 
     def choose(self, values: Array, visits: Any) -> Categorical:
-        return mix(values, 0.0)
+        return epsilon_greedy(values, 0.0)
 
 
 @struct
@@ -48,7 +51,7 @@ class EpsilonGreedy:
     needs_visits: ClassVar[bool] = False
 
     def choose(self, values: Array, visits: Any) -> Categorical:
-        return mix(values, self.epsilon)
+        return epsilon_greedy(values, self.epsilon)
 
 
 @struct
@@ -59,7 +62,7 @@ class Glie:
     needs_visits: ClassVar[bool] = True
 
     def choose(self, values: Array, visits: Array) -> Categorical:
-        return mix(values, jnp.minimum(self.patience / (1 + jnp.sum(visits, dtype=values.dtype)), 1))
+        return epsilon_greedy(values, jnp.minimum(self.patience / (1 + jnp.sum(visits, dtype=values.dtype)), 1))
 
 
 @struct
@@ -85,20 +88,18 @@ class Optimistic:
     tries: int = fields.whole(5, "Nₑ, the tries after which an action's own value counts.")
     needs_visits: ClassVar[bool] = True
 
-    def appraise(self, values: Array, visits: Array) -> Array:
-        return jnp.where(
-            (visits < self.tries) & (values != -jnp.inf),
-            jnp.maximum(self.optimism, values.max(axis=-1, keepdims=True)),
-            values,
-        )
+    def exploration_function(self, values: Array, visits: Array) -> Array:
+        little_tried = (visits < self.tries) & (values != -jnp.inf)
+        optimistic = jnp.maximum(self.optimism, values.max(axis=-1, keepdims=True))
+        return jnp.where(little_tried, optimistic, values)
 
     def choose(self, values: Array, visits: Array) -> Categorical:
-        return mix(self.appraise(values, visits), 0.0)
+        return epsilon_greedy(self.exploration_function(values, visits), 0.0)
 
 
 def optimistic_values(rule: Exploration, values: Array, visits: Any) -> Array:
-    """The values to back up."""
-    return rule.appraise(values, visits) if hasattr(rule, "appraise") else values
+    """The values to back up: f(Q, N) under optimistic exploration, and Q itself under any other rule."""
+    return rule.exploration_function(values, visits) if isinstance(rule, Optimistic) else values
 
 
 NAMES: dict[str, Any] = {
@@ -110,6 +111,6 @@ NAMES: dict[str, Any] = {
 }
 
 
-def rule(default: Exploration) -> Any:
+def exploration_field(default: Exploration) -> Any:
     """Declare an agent's exploration field."""
     return fields.field(default, "How actions are chosen while learning.", fields.Part(NAMES, "choose"))

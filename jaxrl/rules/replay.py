@@ -1,96 +1,143 @@
 """Experience replay: a ring of recent transitions, written in place."""
 
 import dataclasses
-from collections.abc import Callable
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from jaxrl.core import fields
-from jaxrl.core.protocols import Buffer, Transition
-from jaxrl.core.spaces import Discrete, Space
-from jaxrl.core.structs import struct
-from jaxrl.rules import sampling, trees
-
-# float32 holds the whole numbers up to this one exactly.
-_MOST_EXACT = 2**24
+from jaxrl.core.errors import InputError
+from jaxrl.core.experience import Transition
+from jaxrl.core.structs import as_arrays, shapes_of, struct
+from jaxrl.core.training_only import Buffer
+from jaxrl.rules import sampling
 
 
-def _split(numbers: Array) -> Array:
-    """The upper and the lower 16 bits, on a new last axis."""
-    return jnp.stack([numbers >> 16, numbers & 0xFFFF], axis=-1)
+@dataclasses.dataclass(frozen=True)
+class RowLayout:
+    """How a transition is stored: the leaves of each type side by side in one row, so that a sample is few gathers."""
 
+    structure: Any
+    leaves: tuple[jax.ShapeDtypeStruct, ...]
 
-def _joined(halves: Array) -> Array:
-    return halves[..., 0] << 16 | halves[..., 1]
+    @classmethod
+    def of(cls, example: Transition) -> "RowLayout":
+        leaves, structure = jax.tree.flatten(shapes_of(as_arrays(example)))
+        return cls(structure, tuple(leaves))
+
+    def pack(self, step: Transition) -> dict[str, Array]:
+        """A row for each type, by the type's name."""
+        values, structure = jax.tree.flatten(step)
+        if structure != self.structure or [jnp.shape(value) for value in values] != [
+            leaf.shape for leaf in self.leaves
+        ]:
+            raise InputError(
+                f"This replay buffer was made for transitions like {jax.tree.unflatten(self.structure, self.leaves)}, "
+                f"not {shapes_of(step)}. Give its example the same memory and extras."
+            )
+        pieces: dict[str, list[Array]] = {}
+        for value, leaf in zip(values, self.leaves, strict=True):
+            pieces.setdefault(leaf.dtype.name, []).append(jnp.ravel(value).astype(leaf.dtype))
+        return {name: jnp.concatenate(of_one_type) for name, of_one_type in pieces.items()}
+
+    def unpack(self, rows: dict[str, Array]) -> Transition:
+        starts = dict.fromkeys(rows, 0)
+        values = []
+        for leaf in self.leaves:
+            start = starts[leaf.dtype.name]
+            end = starts[leaf.dtype.name] = start + math.prod(leaf.shape)
+            values.append(rows[leaf.dtype.name][start:end].reshape(leaf.shape))
+        return jax.tree.unflatten(self.structure, values)
 
 
 @struct
 class Replay:
-    """Each transition is one row of numbers, so that a sample is one gather. `rows` is [time, environment, entry]."""
+    """The most recent transitions of several environments. Each leaf is stored in its own type.
+
+    Attributes:
+        rows: for each type, an array [time, environment, entry].
+        written: the time at which the next transitions go.
+        filled: how many times hold data.
+    """
 
     rows: Buffer
-    written: Array  # the time at which the next go
-    filled: Array  # the times that hold data
-    spaces: tuple[Space, Space] = fields.static()
+    written: Array
+    filled: Array
+    layout: RowLayout = fields.static(None)
 
     @classmethod
-    def empty(cls, observations: Space, actions: Space, times: int, environments: int) -> "Replay":
+    def empty(cls, example: Transition, capacity: int, environments: int = 1) -> "Replay":
+        """With room for `capacity` transitions like `example`, rounded down to a multiple of `environments`."""
+        if capacity < environments:
+            raise InputError(f"capacity must be at least environments, {environments}, not {capacity}.")
+        layout = RowLayout.of(example)
+        shape = capacity // environments, environments
+        rows = {name: jnp.zeros((*shape, len(row)), row.dtype) for name, row in layout.pack(example).items()}
         zero = jnp.zeros((), jnp.int32)
-        blank = cls(Buffer(None), zero, zero, (observations, actions))
-        return dataclasses.replace(
-            blank, rows=Buffer(jnp.zeros((times, environments, len(ravel_pytree(blank._example)[0]))))
-        )
+        return cls(Buffer(rows), zero, zero, layout)
 
     @property
-    def _example(self) -> Transition:
-        obs, action, number, flag = *(space.example for space in self.spaces), jnp.zeros(()), jnp.zeros((), bool)
-        return self._converted(_split, Transition(obs, action, number, obs, number, flag, flag))
+    def _times_and_environments(self) -> tuple[int, int]:
+        return jax.tree.leaves(self.rows)[0].shape[:2]
 
-    def _converted(self, convert: Callable[[Array], Array], steps: Transition) -> Transition:
-        """With `convert` applied to the whole numbers that may be too large for a float."""
-        observations, actions = (isinstance(space, Discrete) and space.size > _MOST_EXACT for space in self.spaces)
-        if observations:
-            steps = steps._replace(obs=convert(steps.obs), next_obs=convert(steps.next_obs))
-        if actions:
-            steps = steps._replace(action=convert(steps.action))
-        return steps
+    @property
+    def capacity(self) -> int:
+        return math.prod(self._times_and_environments)
 
-    def added(self, steps: Transition) -> "Replay":
-        """`steps` is [time, environment], of no more times than the ring holds."""
-        rows = self.rows.data
-        new = jax.vmap(jax.vmap(lambda step: ravel_pytree(step)[0]))(self._converted(_split, steps)).astype(rows.dtype)
-        places = (self.written + jnp.arange(len(new), dtype=jnp.int32)) % len(rows)
-        rows = rows.at[places].set(new, unique_indices=True, mode="promise_in_bounds")
-        return Replay(
-            Buffer(rows),
-            (self.written + len(new)) % len(rows),
-            jnp.minimum(self.filled + len(new), len(rows)),
-            self.spaces,
+    @property
+    def size(self) -> Array:
+        """The transitions that it holds."""
+        _, environments = self._times_and_environments
+        return self.filled * environments
+
+    def add(self, steps: Transition) -> "Replay":
+        """`steps` is a rollout, [time, environment], or with one environment a single transition."""
+        times, environments = self._times_and_environments
+        if jnp.ndim(steps.reward) == 0:
+            steps = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None, None], steps)
+        count = len(steps.reward)
+        if steps.reward.shape[1:] != (environments,) or count > times:
+            raise InputError(
+                f"This replay buffer takes [time, environment] of at most [{times}, {environments}], "
+                f"not {list(steps.reward.shape)}."
+            )
+        places = (self.written + jnp.arange(count, dtype=jnp.int32)) % times
+        rows = jax.tree.map(
+            lambda rows, new: rows.at[places].set(new, unique_indices=True, mode="promise_in_bounds"),
+            self.rows.data,
+            jax.vmap(jax.vmap(self.layout.pack))(steps),
         )
+        written = (self.written + count) % times
+        filled = jnp.minimum(self.filled + count, times)
+        return Replay(Buffer(rows), written, filled, self.layout)
 
     def sample(self, key: Array, count: int, lookahead: int = 1) -> Transition:
         """`count` uniformly drawn transitions, each extended by up to `lookahead` − 1 that followed in its episode."""
-        times, environments, _ = self.rows.data.shape
-        ago, environment = jnp.divmod(sampling.below(key, count, self.filled * environments), environments)
-        unravel: Any = jax.vmap(ravel_pytree(self._example)[1])
+        times, environments = self._times_and_environments
+        age, environment = jnp.divmod(sampling.integers_below(key, count, self.size), environments)
+        # A study keeps NumPy arrays.
+        stored = as_arrays(self.rows.data)
 
         def later_by(offset: int) -> Transition:
-            rows = self.rows.data.at[(self.written - 1 - ago + offset) % times, environment]
+            time = (self.written - 1 - age + offset) % times
+            rows = {name: array.at[time, environment].get(mode="promise_in_bounds") for name, array in stored.items()}
             # Without the barrier, a GPU fetches the rows again for each use.
-            return self._converted(_joined, unravel(lax.optimization_barrier(rows.get(mode="promise_in_bounds"))))
+            return jax.vmap(self.layout.unpack)(lax.optimization_barrier(rows))
 
-        joined = later_by(0)
+        batch = later_by(0)
         for offset in range(1, lookahead):
             step = later_by(offset)
-            longer = step._replace(
-                obs=joined.obs,
-                action=joined.action,
-                reward=joined.reward + joined.discount * step.reward,
-                discount=joined.discount * step.discount,
+            extended = batch._replace(
+                reward=batch.reward + batch.discount * step.reward,
+                next_obs=step.next_obs,
+                discount=batch.discount * step.discount,
+                terminated=step.terminated,
+                truncated=step.truncated,
             )
-            joined = jax.vmap(trees.where)(~joined.ended & (offset <= ago), longer, joined)
-        return joined
+            can_extend = ~batch.ended & (offset <= age)
+            batch = jax.vmap(optax.tree.where)(can_extend, extended, batch)
+        return batch

@@ -1,30 +1,40 @@
 """Returns and advantages along a rollout. Arrays are [time, ...]."""
 
+import chex
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from jaxrl.core.protocols import Transition
+from jaxrl.core.experience import Transition
+from jaxrl.rules.temporal_difference import td_target
+
+# (δ, w), which stands for the map from a later advantage A to δ + w · A.
+_Backup = tuple[Array, Array]
 
 
-def advantages(steps: Transition, values: Array, next_values: Array, trace_decay: float) -> Array:
-    """Generalised advantage estimation: Aₜ = δₜ + γ λ Aₜ₊₁ within an episode, with δₜ = rₜ + γ U(s′ₜ) − U(sₜ).
+def generalised_advantages(steps: Transition, values: Array, next_values: Array, trace_decay: ArrayLike) -> Array:
+    """Aₜ = δₜ + γ λ Aₜ₊₁ within an episode, with δₜ = rₜ + γ U(s′ₜ) − U(sₜ) (Schulman and others, 2016).
 
     `next_values` are of the true successors, so an episode cut short by the time limit still counts what lay ahead.
     """
-
-    def joined(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
-        return earlier[0] + earlier[1] * later[0], earlier[1] * later[1]
-
-    def backward(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        error, weight = step
-        return (error + weight * later,) * 2
-
-    errors = steps.reward + steps.discount * next_values - values
+    chex.assert_equal_shape([values, next_values])
+    errors = td_target(steps, next_values) - values
     weights = jnp.where(steps.ended, 0, steps.discount * trace_decay)
+
+    def back_up(later_advantage: Array, backup: _Backup) -> tuple[Array, Array]:
+        error, weight = backup
+        advantage = error + weight * later_advantage
+        return advantage, advantage
+
+    def compose(later: _Backup, earlier: _Backup) -> _Backup:
+        later_error, later_weight = later
+        error, weight = earlier
+        return error + weight * later_error, weight * later_weight
+
     # On an accelerator each step of a loop is a kernel or two, so a tree of few levels is faster.
     return lax.platform_dependent(
-        cpu=lambda: lax.scan(backward, jnp.zeros_like(errors[0]), (errors, weights), reverse=True)[1],
-        default=lambda: lax.associative_scan(joined, (errors, weights), reverse=True)[0],
+        cpu=lambda: lax.scan(back_up, jnp.zeros_like(errors[0]), (errors, weights), reverse=True)[1],
+        default=lambda: lax.associative_scan(compose, (errors, weights), reverse=True)[0],
     )
 
 

@@ -14,23 +14,29 @@ def gamma(key: Array, counts: Array) -> Array:
     """
     flat = counts.ravel()
 
-    def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        (key, own), draws = jax.random.split(state[0]), state[1]
+    def any_rejected(carry: tuple[Array, Array]) -> Array:
+        _, draws = carry
+        return jnp.any(draws < 0)
+
+    def redraw(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        key, draws = carry
+        key, draw_key = jax.random.split(key)
         if flat.size < _FEWEST_WORTH_GATHERING:
-            return key, jnp.where(draws < 0, _attempt(own, flat), draws)
+            return key, jnp.where(draws < 0, _attempt(draw_key, flat), draws)
         # Under 5% are rejected, so only those are drawn again.
         (rejected,) = jnp.nonzero(draws < 0, size=flat.size // 16, fill_value=flat.size)
-        return key, draws.at[rejected].set(gamma(own, flat.at[rejected].get(mode="fill", fill_value=0)), mode="drop")
+        redrawn = gamma(draw_key, flat.at[rejected].get(mode="fill", fill_value=0))
+        return key, draws.at[rejected].set(redrawn, mode="drop")
 
-    key, own = jax.random.split(key)
-    return lax.while_loop(lambda state: jnp.any(state[1] < 0), retry, (key, _attempt(own, flat)))[1].reshape(
-        counts.shape
-    )
+    key, draw_key = jax.random.split(key)
+    _, draws = lax.while_loop(any_rejected, redraw, (key, _attempt(draw_key, flat)))
+    return draws.reshape(counts.shape)
 
 
 def _attempt(key: Array, counts: Array) -> Array:
     """A draw, or −1 where it is rejected."""
-    centre, (normal_key, uniform_key) = jnp.maximum(counts, 1) - 1 / 3, jax.random.split(key)
+    normal_key, uniform_key = jax.random.split(key)
+    centre = jnp.maximum(counts, 1) - 1 / 3
     normal = jax.random.normal(normal_key, counts.shape)
     step = normal * lax.rsqrt(9 * centre)
     # log v − v + 1 for v = (1 + step)³, arranged to stay accurate when the count is large.
@@ -43,15 +49,15 @@ def shuffles(key: Array, number: int, length: int) -> Array:
     """Random orders of `length` things, [number, length]."""
     if length > 2**12:
         return jax.random.permutation(key, jnp.broadcast_to(jnp.arange(length), (number, length)), 1, independent=True)
-    # Each position rides in the low bits of its own random number, because sorting one array is much the fastest.
+    # Sorting one array is much faster than sorting two, so each position goes in the low bits of its random number.
     low_bits = jnp.uint32(2**12 - 1)
-    tagged = jax.random.bits(key, (number, length), jnp.uint32) & ~low_bits | lax.broadcasted_iota(
-        jnp.uint32, (number, length), 1
-    )
+    random_bits = jax.random.bits(key, (number, length), jnp.uint32)
+    positions = lax.broadcasted_iota(jnp.uint32, (number, length), 1)
+    tagged = random_bits & ~low_bits | positions
     return (jnp.sort(tagged, axis=1, stable=False) & low_bits).astype(jnp.int32)
 
 
-def below(key: Array, count: int, limit: Array) -> Array:
+def integers_below(key: Array, count: int, limit: Array) -> Array:
     """Whole numbers from 0 to `limit` − 1, each with a probability within 2⁻³² of the others', [count]."""
     bits = jax.random.bits(key, (count,), jnp.uint32)
     return lax.mulhi(bits, jnp.full_like(bits, limit)).astype(jnp.int32)

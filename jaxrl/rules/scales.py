@@ -1,15 +1,16 @@
 """Running measures of a signal's size, for dividing it out."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxrl.rules.schedules import saturating_increment
 
 
 class RunningScale(NamedTuple):
-    """An exponential average of squares. `weight` is the same average of 1, which undoes the start from 0."""
+    """`total` is an exponential average of squares. `weight` is the same average of 1, which corrects its bias."""
 
     total: Array
     weight: Array
@@ -18,10 +19,10 @@ class RunningScale(NamedTuple):
     def start(cls) -> "RunningScale":
         return cls(jnp.zeros(()), jnp.zeros(()))
 
-    def after(self, square: Array, forgetting: Any) -> "RunningScale":
-        return RunningScale(
-            self.total + forgetting * (square - self.total), self.weight + forgetting * (1 - self.weight)
-        )
+    def add(self, square: Array, step_size: ArrayLike) -> "RunningScale":
+        total = self.total + step_size * (square - self.total)
+        weight = self.weight + step_size * (1 - self.weight)
+        return RunningScale(total, weight)
 
     @property
     def inverse(self) -> Array:
@@ -30,19 +31,20 @@ class RunningScale(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """The mean and variance of all the vectors seen, in batches of equal size."""
+    """The mean and variance of each entry of all the arrays seen, in batches of equal size."""
 
     mean: Array
     variance: Array
     batches: Array
 
     @classmethod
-    def start(cls, size: int) -> "Moments":
-        return cls(jnp.zeros(size), jnp.ones(size), jnp.zeros((), jnp.int32))
+    def start(cls, shape: int | tuple[int, ...]) -> "Moments":
+        return cls(jnp.zeros(shape), jnp.ones(shape), jnp.zeros((), jnp.int32))
 
-    def after(self, batch: Array) -> "Moments":
+    def add(self, batch: Array) -> "Moments":
         batches = saturating_increment(self.batches)
-        share, shift = 1 / batches, batch.mean(axis=0) - self.mean
+        share = 1 / batches
+        shift = batch.mean(axis=0) - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(axis=0)
         return Moments(self.mean + share * shift, variance, batches)
 

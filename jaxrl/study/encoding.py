@@ -37,7 +37,10 @@ class Absent:
     content_hash: str | None = None
 
     def __call__(self, *arguments: Any) -> Any:
-        raise InputError(
+        raise self.error()
+
+    def error(self) -> InputError:
+        return InputError(
             f"This needs {self.name}, which is not stored. Pass it to load, as in load(folder, using=[...])."
         )
 
@@ -88,7 +91,9 @@ class Encoder:
             return self._array(value)
         if (attributes := attributes_of(type(value))) is not None:
             record = schema.BY_CLASS.get(type(value))
-            fields = {stored: self(getattr(value, attribute)) for stored, attribute in attributes.items()}
+            fields = {stored: getattr(value, attribute) for stored, attribute in attributes.items()}
+            omitted = [name for name in record.optional if _is_default(value, attributes[name])] if record else []
+            fields = {name: self(field_value) for name, field_value in fields.items() if name not in omitted}
             return {"type": record.name if record else name_of(type(value)), "fields": fields}
         if isinstance(value, list | tuple):
             return {"tuple": list(map(self, value))} if isinstance(value, tuple) else list(map(self, value))
@@ -107,13 +112,16 @@ class Encoder:
 
     def _by_name(self, value: Any) -> dict[str, Any]:
         """Things that share a name, as lambdas do, are numbered in the order in which they are met."""
-        alike = self._functions[name_of(value)]
-        number = next((at for at, each in enumerate(alike) if each is value), len(alike))
-        alike[number : number + 1] = [value]
-        described = (
-            {"function": name_of(value)} if callable(value) else {"object": name_of(value), "hash": hash_of(value)}
-        )
-        return described | ({"number": number} if number else {})
+        same_name = self._functions[name_of(value)]
+        if not any(other is value for other in same_name):
+            same_name.append(value)
+        number = next(place for place, other in enumerate(same_name) if other is value)
+        node: dict[str, Any] = {"function": name_of(value)}
+        if not callable(value):
+            node = {"object": name_of(value), "hash": hash_of(value)}
+        if number:
+            node["number"] = number
+        return node
 
 
 class Decoder:
@@ -132,9 +140,10 @@ class Decoder:
             case {"type": name, "fields": stored}:
                 return self._instance(name, {field: self(each) for field, each in stored.items()})
             case {"function": name} | {"object": name}:
-                alike, number = self.given[name], node.get("number", 0)
+                same_name = self.given[name]
+                number = node.get("number", 0)
                 absent = Absent(name, is_function="function" in node, content_hash=node.get("hash"))
-                return alike[number] if number < len(alike) else absent
+                return same_name[number] if number < len(same_name) else absent
             case {"enum": name, "member": member}:
                 kind = self._imported(name)
                 return kind.__members__.get(member, Absent(name)) if isinstance(kind, enum.EnumType) else Absent(name)
@@ -159,8 +168,11 @@ class Decoder:
         if self.given[name]:
             return self.given[name][0]
         module, _, last = name.rpartition(".")
-        spaces = (getattr(sys.modules.get(each), "__dict__", {}) for each in (FILE_MODULE + module, module))
-        return next((space[last] for space in spaces if last in space), None)
+        for module_name in FILE_MODULE + module, module:
+            namespace = getattr(sys.modules.get(module_name), "__dict__", {})
+            if last in namespace:
+                return namespace[last]
+        return None
 
     def _class(self, name: str) -> type | None:
         if name in schema.BY_NAME:
@@ -178,7 +190,8 @@ class Decoder:
         # A field that was added since takes its default.
         values = _defaults(kind)
         for field in stored.keys() & attributes.keys():
-            value, attribute = stored[field], attributes[field]
+            value = stored[field]
+            attribute = attributes[field]
             was_default = isinstance(value, Absent) and value.content_hash == hash_of(values.get(attribute))
             if not was_default:
                 values[attribute] = value
@@ -186,16 +199,22 @@ class Decoder:
             return Absent(name, stored)
         if _is_named_tuple(kind):
             return tuple.__new__(kind, [values[field] for field in kind._fields])  # type: ignore[attr-defined]
-        made: Any = object.__new__(kind)
+        instance: Any = object.__new__(kind)
         for attribute, value in values.items():
-            object.__setattr__(made, attribute, value)
-        return made
+            object.__setattr__(instance, attribute, value)
+        return instance
 
 
 def _defaults(kind: Any) -> dict[str, Any]:
     if _is_named_tuple(kind):
         return dict(kind._field_defaults)
     return {spec.name: spec.default for spec in dataclasses.fields(kind) if spec.default is not dataclasses.MISSING}
+
+
+def _is_default(value: Any, attribute: str) -> bool:
+    default = _defaults(type(value))[attribute]
+    actual = getattr(value, attribute)
+    return actual is default or (type(actual) is type(default) and actual == default)
 
 
 def contents(value: Any) -> Iterator[Any]:

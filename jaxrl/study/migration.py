@@ -1,6 +1,19 @@
-"""Bringing a study's description from an earlier format to the present one."""
+"""Bringing a stored study from an earlier format to the present one."""
 
+import re
 from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxrl.core.experience import Observation
+from jaxrl.core.spaces import discrete
+from jaxrl.engine.results import Arrays
+from jaxrl.interface.environment import SpacesOnly
+from jaxrl.rules.replay import RowLayout
 
 FORMAT = 2
 
@@ -56,3 +69,31 @@ def _from_format_1(node: Any) -> Any:
 
 def _values(mapping: dict[str, Any]) -> dict[str, Any]:
     return {name: _from_format_1(value) for name, value in mapping.items()}
+
+
+def migrated_leaves(leaves: Arrays, env: SpacesOnly) -> Arrays:
+    """The arrays of one group's learned states, by path, in the present layout. Only `keep_buffers` stored these."""
+    result: Arrays = {}
+    for path, array in leaves.items():
+        if path.endswith(".replay.rows.data"):
+            result |= {f"{path}[{name!r}]": rows for name, rows in _replay_rows_by_type(array, env).items()}
+        else:
+            # Adam's moments were the whole of the optimiser's state, and are now the first link of its chain.
+            result[re.sub(r"\.moments\.data\.(?=count|mu|nu)", ".moments.data[0].", path)] = array
+    return result
+
+
+def _replay_rows_by_type(rows: np.ndarray, env: SpacesOnly) -> Arrays:
+    """From rows of floats, [..., entry], that each held a whole transition, without its legal actions."""
+    actions = discrete(env.action_space, "DQN")
+
+    def repack(row: Array) -> dict[str, Array]:
+        example = env.example_transition()
+        _, unravel = ravel_pytree(example._replace(obs=example.obs.value, next_obs=example.next_obs.value))
+        step = unravel(row)
+        obs, next_obs = (Observation(value, actions.fixed_mask(value)) for value in (step.obs, step.next_obs))
+        return RowLayout.of(example).pack(step._replace(obs=obs, next_obs=next_obs))
+
+    with jax.enable_x64(rows.dtype == np.float64):
+        by_type = jax.vmap(repack)(jnp.reshape(rows, (-1, rows.shape[-1])))
+    return {name: np.asarray(array).reshape(*rows.shape[:-1], -1) for name, array in by_type.items()}

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core import display
+from jaxrl.core.metrics import EXACT_SCORES, POLICY_LOSS
 from jaxrl.study.results import Results
 from jaxrl.study.selection import Comparison
-from jaxrl.study.statistics import COSTS
 
 _MOST_TASKS_WITH_NOTES = 10
 
@@ -67,7 +67,8 @@ def _columns(study: Results) -> dict[str, Any]:
     columns: dict[str, Any] = {name: [summary[name][row] for row in rows] for name in study.space.names}
     columns["return"] = [float(f"{value:.4g}") for value in summary["return"][rows]]
     columns["95% interval"] = [_interval_cell(summary, row) for row in rows.tolist()]
-    columns |= {name: np.round(summary[name][rows], 4) for name in (*COSTS, "diverged") if name in summary}
+    columns |= {score.name: np.round(summary[score.name][rows], 4) for score in EXACT_SCORES if score.name in summary}
+    columns["diverged"] = summary["diverged"][rows]
     if _has_choice(study):
         columns["best"] = np.select([summary["best"], summary["tied"]], ["best", "tied"], "")[rows].tolist()
     return columns
@@ -85,7 +86,7 @@ def _notes(study: Results) -> list[str]:
             "Diverged: a number became infinite or NaN, or an action or a state was illegal. "
             "Lower the rates, or try check_env and check_agent on your own code."
         )
-    if "policy_loss" in summary and np.any(np.isnan(summary["policy_loss"]) & (summary["runs"] > 0)):
+    if POLICY_LOSS.name in summary and np.any(np.isnan(summary[POLICY_LOSS.name]) & (summary["runs"] > 0)):
         notes.append("No policy loss is given where there is no model, or the planner found no finite optimum.")
     if _has_choice(study):
         if study.tasks.count > 1:

@@ -2,21 +2,27 @@
 
 import dataclasses
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import emptied
-from jaxrl.core.spaces import SpacesOnly
-from jaxrl.core.user_code import is_ours
+from jaxrl.core.training_only import without_training_parts
+from jaxrl.core.user_code import has_user_code, is_ours
 from jaxrl.engine import identity, loop
+from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.results import RunOptions
+from jaxrl.interface.adapters import as_agent, as_environment
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment, SpacesOnly
+from jaxrl.rules.optimisers import ADAM, Optimiser
 from jaxrl.study import encoding
+from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations, experiments, sets_evaluation
 from jaxrl.study.encoding import Absent, Decoder
-from jaxrl.study.space import Configuration, SearchSpace, configurations
+from jaxrl.study.space import SearchSpace
 
+# For each group that has code of the user's, by its number, the hashes of what that code computes.
 Code = dict[str, dict[str, str | None]]
 
 
@@ -29,12 +35,24 @@ class Stored:
     decoder: Decoder
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Plan:
-    """`labels` is `space` with a number or a text for each value.
+class Rebuilt(NamedTuple):
+    """What it takes to make a configuration's runs from their arrays.
 
     Attributes:
-        code: for each group that has code of the user's, by its number, the hashes of what that code computes.
+        spaces: those that it learned in.
+        shapes: those of what the results keep of a learned state.
+    """
+
+    experiment: Experiment
+    spaces: SpacesOnly
+    shapes: Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    """`base` with the fields of `space` set. `labels` is `space` with a number or a text for each value.
+
+    A group is the configurations that share a compiled program.
     """
 
     base: Configuration
@@ -44,61 +62,94 @@ class Plan:
     code: Code = dataclasses.field(default_factory=dict)
     float64: bool = dataclasses.field(default_factory=lambda: bool(jax.config.read("jax_enable_x64")))
     stored: Stored | None = None
-    _recalled: dict[int, tuple[Any, Any, Any, Any]] = dataclasses.field(default_factory=dict, init=False)
+    _rebuilt: dict[int, Rebuilt] = dataclasses.field(default_factory=dict, init=False)
 
     def configuration(self, position: int) -> Configuration:
         return configurations(self.base, self.space.only(position))[0]
 
     def spaces(self, places: np.ndarray) -> list[SpacesOnly]:
-        """Those of each group's environment."""
-        firsts = np.unique(places[:, 0], return_index=True)[1]
-        return [SpacesOnly.of(self.configuration(int(first)).env) for first in firsts]
+        """Those of each group's environment. `places` begins with each configuration's group."""
+        _, firsts = np.unique(places[:, 0], return_index=True)
+        return [SpacesOnly.of(as_environment(self.configuration(int(first)).env)) for first in firsts]
 
-    def recall(self, position: int, group: int) -> tuple[Any, Any, SpacesOnly, Any]:
-        """A configuration's agent and environment, the spaces that it learned in, and the shapes of what it learned."""
-        if position not in self._recalled:
+    def rebuild(self, position: int, group: int) -> Rebuilt:
+        if position not in self._rebuilt:
             if self.stored is None:
-                config = self.configuration(position)
-                agent, env, spaces = loop.prepared(config.agent, config.env), config.env, SpacesOnly.of(config.env)
+                (experiment,) = experiments([self.configuration(position)])
+                spaces = SpacesOnly.of(experiment.env)
+                self._rebuilt[position] = Rebuilt(experiment, spaces, self._kept_shapes(experiment, spaces))
             else:
-                agent, env, spaces = self._loaded(self.stored, position, group)
-            same_spaces = (env.observation_space, env.action_space) == (spaces.observation_space, spaces.action_space)
-            shapes = loop.learned_shapes(agent, env if same_spaces else spaces)
-            self._recalled[position] = agent, env, spaces, shapes if self.run_options.keep_buffers else emptied(shapes)
-        return self._recalled[position]
+                self._rebuilt[position] = self._rebuild_stored(self.stored, position, group)
+        return self._rebuilt[position]
 
-    def _loaded(self, stored: Stored, position: int, group: int) -> tuple[Any, Any, SpacesOnly]:
-        """The environment is only its spaces if its class is not at hand, or no longer does what it did."""
-        space = self.space.only(position)
-        chosen = {name: values[0] for name, values in space.columns().items()}
-        agent, env = chosen.get("agent", self.base.agent), chosen.get("env", self.base.env)
-        for absent in _absent_objects(agent):
-            absent()
+    def _kept_shapes(self, experiment: Experiment, spaces: SpacesOnly) -> Any:
+        agent, env, _ = experiment
+        if (env.observation_space, env.action_space) != (spaces.observation_space, spaces.action_space):
+            env = spaces
+        if self.run_options.keep_buffers:
+            return loop.learned_shapes(agent, env)
+        return without_training_parts(loop.learned_shapes(_with_any_optimiser(agent), env))
+
+    def _rebuild_stored(self, stored: Stored, position: int, group: int) -> Rebuilt:
+        """An environment is only its spaces if its class is not at hand, or no longer does what it did."""
         spaces = stored.decoder(stored.manifest["spaces"][group])
         # The hashes of another release, or of another JAX, say nothing here.
         hashes = self.code.get(str(group), {}) if stored.manifest.get("tracer") == identity.of_tracer() else {}
-        if _absent_objects(env):
-            alone = Configuration(agent, spaces)
-            own = {name: [value] for name, value in chosen.items() if name != "agent" and alone.agent_has(name)}
-            agent, env = configurations(alone, SearchSpace.of(own))[0].agent, spaces
-        else:
-            config = configurations(self.base, space)[0]
-            agent, env = config.agent, config.env
-            if hashes and _found_by_import(env, stored) and hashes["env"] != identity.of_environment(env):
-                env = spaces
+
+        def unless_changed(env: Environment, name: str) -> Environment:
+            has_changed = hashes and _found_by_import(env, stored) and hashes[name] != identity.of_environment(env)
+            return spaces if has_changed else env
+
+        config = self._stored_configuration(position, spaces)
+        env = unless_changed(as_environment(config.env), "env")
+        evaluation_env = None
+        if config.evaluation_env is not None:
+            evaluation_env = unless_changed(as_environment(config.evaluation_env), EVALUATION_ENV)
         try:
-            agent = loop.prepared(agent, env)
+            agent = as_agent(config.agent).prepare(env)
         except InputError as error:
-            raise (spaces.missing() if env is spaces else error) from None
-        if hashes and hashes["acting"] != identity.of_acting(agent, env):
-            _question_changed_policy(agent, stored)
-        return agent, env, spaces
+            raise (env.missing() if isinstance(env, SpacesOnly) else error) from None
+        experiment = Experiment(agent, env, evaluation_env)
+        shapes = self._kept_shapes(experiment, spaces)
+        if hashes and has_user_code(agent):
+            policy_hash = identity.of_policy(agent, without_training_parts(shapes), env)
+            if policy_hash != hashes["acting"]:
+                _refuse_or_warn_of_changed_policy(agent, stored)
+        return Rebuilt(experiment, spaces, shapes)
+
+    def _stored_configuration(self, position: int, spaces: SpacesOnly) -> Configuration:
+        """With `spaces` in place of each environment that is not at hand, and without its settings."""
+        settings = {name: values[0] for name, values in self.space.only(position).columns().items()}
+        evaluation_names = list(filter(sets_evaluation, settings))
+        base = Configuration(settings.pop("agent", self.base.agent), settings.pop("env", self.base.env))
+        if absent := _absent_objects(base.agent):
+            raise absent[0].error()
+        if _absent_objects(base.env):
+            base = Configuration(base.agent, spaces)
+            settings = {
+                name: value for name, value in settings.items() if base.agent_has(name) or sets_evaluation(name)
+            }
+        evaluation_env = settings.get(EVALUATION_ENV, base.env)
+        if evaluation_names and (evaluation_env is spaces or _absent_objects(evaluation_env)):
+            settings = {name: value for name, value in settings.items() if not sets_evaluation(name)}
+            settings[EVALUATION_ENV] = spaces
+        return configurations(base, SearchSpace.of({name: [value] for name, value in settings.items()}))[0]
 
 
-def _question_changed_policy(agent: Any, stored: Stored) -> None:
+def _with_any_optimiser(agent: Agent[Any]) -> Agent[Any]:
+    """Results keep nothing of an optimiser, so a policy loads without the function that the user gave as one."""
+
+    def is_optimiser(node: object) -> bool:
+        return isinstance(node, Optimiser)
+
+    return jax.tree.map(lambda node: ADAM if is_optimiser(node) else node, agent, is_leaf=is_optimiser)
+
+
+def _refuse_or_warn_of_changed_policy(agent: Agent[Any], stored: Stored) -> None:
     """What the caller handed over is used as it is now. What was merely imported is not."""
-    for absent in filter(lambda each: isinstance(each, Absent), encoding.contents(agent)):
-        absent()
+    for part in encoding.contents(_with_any_optimiser(agent)):
+        if isinstance(part, Absent):
+            raise part.error()
     changed = "no longer computes what it did when the study was saved"
     if imported := _found_by_import(agent, stored):
         raise InputError(

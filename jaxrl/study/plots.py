@@ -10,6 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.ticker import EngFormatter
 
 from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.metrics import ONLINE_RETURN
 from jaxrl.study.curves import summarised
 from jaxrl.study.results import Results
 
@@ -54,8 +55,8 @@ def _draw_grey_line(ax: Axes, x: np.ndarray | list[Any], y: np.ndarray) -> None:
     ax.plot(x, y, color="0.85", linewidth=0.6, zorder=1)
 
 
-def curves(study: Results, metric: str = "online_return", ax: Axes | None = None) -> Axes:
-    """Means with 95% bands, or for losses and errors medians with quartiles. The best ten are named."""
+def curves(study: Results, metric: str = ONLINE_RETURN.name, ax: Axes | None = None) -> Axes:
+    """Means with 95% bands, or medians with quartiles, as the metric declares. The best ten are named."""
     if metric not in study.curves:
         raise unknown("metric", metric, study.curves)
     ax = _prepare_axes(ax)

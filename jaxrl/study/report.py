@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from jaxrl.core import display, files
 from jaxrl.core.errors import InputError
+from jaxrl.core.metrics import EXACT_SCORES, ONLINE_RETURN
 from jaxrl.study import plots
 from jaxrl.study.folder import Folder
 from jaxrl.study.overview import overview
@@ -19,7 +20,6 @@ from jaxrl.study.results import Results
 from jaxrl.study.space import describe
 
 _MOST_FIELDS_PLOTTED = 6
-_CURVES_PLOTTED = "online_return", "policy_loss", "rms_error", "distance"
 _HEAD = (
     '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     "<title>jaxrl study</title>"
@@ -44,9 +44,10 @@ def _image_tag(description: str, draw: Callable[[Axes], object]) -> str:
 
 def _image_tags(study: Results) -> list[str]:
     tags = []
-    for metric in _CURVES_PLOTTED:
-        if study.has_curve(metric):
-            tags.append(_image_tag(f"{metric} while learning", functools.partial(plots.curves, study, metric)))
+    for metric in ONLINE_RETURN, *EXACT_SCORES, *study.metrics:
+        if study.has_curve(metric.name):
+            draw = functools.partial(plots.curves, study, metric.name)
+            tags.append(_image_tag(f"{metric.name} while learning", draw))
     fields = study.varied[:_MOST_FIELDS_PLOTTED]
     for field in fields:
         tags.append(_image_tag(f"return by {field}", functools.partial(plots.sensitivity, study, field, "return")))

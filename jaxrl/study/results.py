@@ -4,28 +4,31 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.engine.policy import Policy
+from jaxrl.core.metrics import ENGINE_METRICS, EXACT_SCORES, ONLINE_RETURN, Metric
 from jaxrl.engine.results import Arrays, RunOptions, restored
+from jaxrl.interface.adapters import original
+from jaxrl.interface.policy import Policy
 from jaxrl.study import selection, statistics
 from jaxrl.study.encoding import leaf_names
 from jaxrl.study.plan import Plan
 from jaxrl.study.run import Run
 from jaxrl.study.selection import Comparison
 from jaxrl.study.space import SearchSpace, label_of
-from jaxrl.study.statistics import COSTS
 from jaxrl.study.tasks import Tasks, codes, numbered
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-COLUMNS = ("runs", "diverged", "steps", "backend", "best", "tied", "return", "return_low", "return_high", "seeds_agree")
+# No axis and no metric may have one of these names: the table's columns, and the other variables of `data`.
 RESERVED = {
-    *COLUMNS, *COSTS, "seed", "step", "episode", "episodes", "online_return", "diverged_at", "backend_reason",
-    "finished", "configuration",
+    "runs", "diverged", "steps", "backend", "best", "tied", "return", "return_low", "return_high", "seeds_agree",
+    "seed", "step", "episode", "diverged_at", "backend_reason", "finished", "configuration",
+    *(metric.name for metric in ENGINE_METRICS),
 }  # fmt: skip
 
 
@@ -49,6 +52,7 @@ class Results:
         places: each configuration's group, and its position there, [configuration, 2].
         learned: for each group, the leaves of its runs' states.
         bounds: the least and the most return that a policy can expect, as far as is known, [configuration, 2].
+        metrics: those that the agents and environments declared.
     """
 
     plan: Plan
@@ -59,6 +63,7 @@ class Results:
     learned: list[Arrays]
     tasks: Tasks
     bounds: np.ndarray
+    metrics: tuple[Metric, ...]
     fresh_runs: FreshRuns | None = None
 
     @property
@@ -84,17 +89,22 @@ class Results:
         """[configuration, seed]"""
         return self.finals["diverged_at"] >= 0
 
+    def metric(self, name: str) -> Metric:
+        """How a curve was declared. That of a watched utility has the defaults."""
+        return next((metric for metric in (*ENGINE_METRICS, *self.metrics) if metric.name == name), Metric(name))
+
     def has_curve(self, name: str) -> bool:
+        """Whether it has any value before the last report, and so can be drawn as a line."""
         return name in self.curves and bool(np.isfinite(self.curves[name][..., :-1]).any())
 
-    def under(self, plan: Plan) -> "Results":
+    def with_plan(self, plan: Plan) -> "Results":
         return dataclasses.replace(self, plan=plan)
 
     @functools.cached_property
     def lowest_returns(self) -> np.ndarray:
         """The lowest that each configuration ever recorded, or NaN if none of its runs has a final one."""
         lowest_final = np.fmin.reduce(self.finals["return"], axis=1)
-        lowest_online = np.fmin.reduce(self.curves["online_return"], axis=(1, 2))
+        lowest_online = np.fmin.reduce(self.curves[ONLINE_RETURN.name], axis=(1, 2))
         return np.minimum(lowest_final, np.fmin(lowest_final, lowest_online))
 
     @functools.cached_property
@@ -111,26 +121,26 @@ class Results:
         return self._summary("mean")
 
     def _summary(self, statistic: str) -> dict[str, Any]:
-        diverged, finished = self.diverged.sum(axis=1), self.finals["finished"]
+        diverged = self.diverged.sum(axis=1)
+        finished = self.finals["finished"]
         estimate, low, high = statistics.interval(self.scores, statistic, bounds=self.bounds)
         best, tied = selection.best_and_tied(self.scores, estimate, diverged, self.tasks.numbers)
-        results = (
-            finished.sum(axis=1),
-            diverged,
-            np.rint(self.finals["steps"].mean(axis=1)).astype(np.int64),
-            [name for name, _ in self.backends],
-            best,
-            tied,
-            estimate,
-            low,
-            high,
-            statistics.all_agree(self.scores),
-        )
-        columns = self.space.columns() | dict(zip(COLUMNS, results, strict=True))
-        if "policy_loss" in self.curves:
-            for cost in COSTS:
-                last = self.curves[cost][..., -1] if cost in self.curves else np.nan * self.scores
-                columns[cost] = statistics.median_cost(last, self.diverged, finished)
+        columns = self.space.columns() | {
+            "runs": finished.sum(axis=1),
+            "diverged": diverged,
+            "steps": np.rint(self.finals["steps"].mean(axis=1)).astype(np.int64),
+            "backend": [name for name, _ in self.backends],
+            "best": best,
+            "tied": tied,
+            "return": estimate,
+            "return_low": low,
+            "return_high": high,
+            "seeds_agree": statistics.all_agree(self.scores),
+        }
+        if any(score.name in self.curves for score in EXACT_SCORES):
+            for score in EXACT_SCORES:
+                last = self.curves[score.name][..., -1] if score.name in self.curves else np.nan * self.scores
+                columns[score.name] = statistics.median_cost(last, self.diverged, finished)
         return columns
 
     @property
@@ -148,14 +158,15 @@ class Results:
         if tasks.max() == 0 or (self.fresh_runs is not None and not wanted):
             return Comparison.within_task(self.scores, self.diverged, rows)
         values = {name: codes(self.summary[name])[rows] for name in self.varied}
-        within = [each for each in values.values() if numbered([tasks, each], len(rows)).max() > tasks.max()]
+        # The fields that vary within a task, which are the ones that can be chosen.
+        within = [column for column in values.values() if numbered([tasks, column], len(rows)).max() > tasks.max()]
         if not within and any(np.ptp(each) for name, each in values.items() if name not in self.tasks.axes):
             raise InputError(
                 "No two of these configurations have the same task, so none is better than another. "
                 f"Name a task by its {', '.join(self.tasks.axes)}."
             )
-        found = Comparison.across_tasks(self.scores[rows], self.diverged[rows], tasks, numbered(within, len(rows)))
-        return dataclasses.replace(found, rows=rows[found.rows])
+        among_rows = Comparison.across_tasks(self.scores[rows], self.diverged[rows], tasks, numbered(within, len(rows)))
+        return dataclasses.replace(among_rows, rows=rows[among_rows.rows])
 
     def best_return(self, settings: dict[str, Any] | None = None, /, **more: Any) -> tuple[float, float, float]:
         """What to expect of the configuration of `best`, and a 95% interval, free of the luck that got it chosen.
@@ -170,8 +181,8 @@ class Results:
         if comparison.winner() != self.fresh_runs.row:
             # All the seeds guided the search, so none of them can give a fair score.
             return np.nan, np.nan, np.nan
-        found = statistics.interval(self.fresh_runs.scores[None], bounds=self.bounds[self.fresh_runs.row])
-        return float(found[0][0]), float(found[1][0]), float(found[2][0])
+        mean, low, high = statistics.interval(self.fresh_runs.scores[None], bounds=self.bounds[self.fresh_runs.row])
+        return mean.item(), low.item(), high.item()
 
     def chance_of_beating(self, first: dict[str, Any], second: dict[str, Any]) -> float:
         """The probability that a run with the first settings returns more than a run with the second."""
@@ -189,19 +200,19 @@ class Results:
         """Every run's curves and final scores, labelled by axis, seed, and step or episode."""
         import xarray as xr
 
-        space, budget = self.space, self.run_options.budget
+        space = self.space
+        budget = self.run_options.budget
         axes = [axis.name for axis in space.axes]
 
-        def labelled(array: Any) -> tuple[list[str], np.ndarray]:
-            array = np.asarray(array)
-            return [*axes, "seed", budget.unit][: len(axes) + array.ndim - 1], array.reshape(
-                space.shape + array.shape[1:]
-            )
+        def labelled(array: np.ndarray) -> tuple[list[str], np.ndarray]:
+            """The first axis, over the configurations, becomes the axes of the search space."""
+            dimensions = [*axes, *["seed", budget.unit][: array.ndim - 1]]
+            return dimensions, array.reshape(space.shape + array.shape[1:])
 
         arrays = self.curves | self.finals | {"diverged": self.diverged}
         arrays |= dict(zip(("backend", "backend_reason"), np.array(self.backends).T, strict=True))
         coordinates = {
-            name: (axis.name, _column(values)) for axis in space.axes for name, values in axis.columns.items()
+            name: (axis.name, _coordinate(values)) for axis in space.axes for name, values in axis.columns.items()
         }
         return xr.Dataset(
             {name: labelled(array) for name, array in arrays.items()},
@@ -249,20 +260,27 @@ class Results:
         if not self.finals["steps"][config, seed]:
             raise InputError("The study was interrupted before this run began.")
         group, row = self.places[config].tolist()
-        agent, env, spaces, shapes = self.plan.recall(config, group)
+        experiment, spaces, shapes = self.plan.rebuild(config, group)
         names = leaf_names(shapes)
         if set(names) != self.learned[group].keys():
-            raise InputError(f"The state of {type(agent).__name__} has changed since the study was saved.")
-        leaves = [self.learned[group][name][row * len(self.run_options.seeds) + seed] for name in names]
-        policy = Policy(agent, restored(shapes, leaves), spaces.observation_space, spaces.action_space)
-        settings = {name: self.summary[name][config] for name in self.space.names}
-        score, diverged = float(self.finals["return"][config, seed]), bool(self.diverged[config, seed])
-        return Run(settings, self.run_options.seeds[seed], score, diverged, env, policy)
+            raise InputError(f"The state of {experiment.agent.class_name} has changed since the study was saved.")
+        seeds = self.run_options.seeds
+        leaves = [self.learned[group][name][row * len(seeds) + seed] for name in names]
+        experiment = experiment.for_run(jax.random.key(np.uint32(seeds[seed])))
+        return Run(
+            settings={name: self.summary[name][config] for name in self.space.names},
+            seed=seeds[seed],
+            score=float(self.finals["return"][config, seed]),
+            diverged=bool(self.diverged[config, seed]),
+            env=original(experiment.env),
+            evaluation_env=original(experiment.scored_in),
+            policy=Policy.of(experiment.agent, restored(shapes, leaves), spaces),
+        )
 
     def __repr__(self) -> str:
         return self.table().to_string(index=False, max_rows=30)
 
 
-def _column(values: list[Any]) -> np.ndarray:
+def _coordinate(values: list[Any]) -> np.ndarray:
     """NumPy would turn numbers into text if any text stood among them."""
     return np.array(values, object if any(isinstance(value, str) for value in values) else None)

@@ -1,7 +1,12 @@
 """The names under which jaxrl's own classes and their fields are stored. They are part of the format.
 
-A class or an attribute can be renamed or moved without breaking a saved study, by keeping its stored name here. Write
-a field whose attribute has another name as `stored=attribute`. A change of structure needs a step in `migration.py`.
+A class or an attribute can be renamed or moved without breaking a saved study, by keeping its stored name here. A
+change of structure needs a step in `migration.py`. Each field is written in one of these ways:
+
+    name                 the attribute has this name too
+    stored=attribute     the attribute has another name
+    +name                it is left out when it has its default, so adding it changed no study's identity
+    -name                it is never stored, and is read back as its default
 """
 
 import dataclasses
@@ -26,10 +31,10 @@ from jaxrl.agents import (
 )
 from jaxrl.apprenticeship import cloning, demonstrations, entropy, matching, rewards
 from jaxrl.approximators import linear, networks, policies, tables
-from jaxrl.core import mdp, protocols, spaces
-from jaxrl.engine import policy
+from jaxrl.core import mdp, metrics, spaces, training_only
 from jaxrl.envs import from_gymnax, packing, programs, rooms, shaping
-from jaxrl.rules import exploration, optimiser, replay, scales, schedules
+from jaxrl.interface import adapters, collection, environment, policy
+from jaxrl.rules import exploration, optimisers, replay, scales, schedules
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,41 +44,53 @@ class Record:
     name: str
     kind: type
     attributes: Mapping[str, str]
+    optional: tuple[str, ...] = ()
+    unstored: tuple[str, ...] = ()
 
 
 def _record(name: str, kind: type, fields: str = "") -> Record:
-    pairs = (field.partition("=") for field in fields.split())
-    return Record(name, kind, {stored: attribute or stored for stored, _, attribute in pairs})
+    attributes = {}
+    for field in fields.split():
+        if not field.startswith("-"):
+            stored, _, attribute = field.removeprefix("+").partition("=")
+            attributes[stored] = attribute or stored
+    optional = tuple(field[1:] for field in fields.split() if field.startswith("+"))
+    unstored = tuple(field[1:] for field in fields.split() if field.startswith("-"))
+    return Record(name, kind, attributes, optional, unstored)
 
 
 _AGENTS = [
-    _record("Direct", agents.Direct, "learning_rate policy approximator"),
+    _record("Direct", agents.Direct, "learning_rate policy approximator +initial_value"),
     _record("ADP", agents.ADP, "policy outcomes"),
-    _record("TD", agents.TD, "learning_rate trace_decay policy approximator"),
+    _record("TD", agents.TD, "learning_rate trace_decay policy approximator +initial_value"),
     _record("ActiveADP", agents.ActiveADP, "exploration sweeps outcomes"),
     _record("Bayes", agents.Bayes, "prior_mean prior_scale period sweeps outcomes"),
-    _record("QLearning", agents.QLearning, "learning_rate exploration double approximator"),
-    _record("Sarsa", agents.Sarsa, "learning_rate exploration expected double approximator"),
-    _record("ActorCritic", agents.ActorCritic, "learning_rate critic_rate trace_decay critic_decay approximator"),
+    _record("QLearning", agents.QLearning, "learning_rate exploration double approximator +initial_value"),
+    _record("Sarsa", agents.Sarsa, "learning_rate exploration expected double approximator +initial_value"),
+    _record(
+        "ActorCritic",
+        agents.ActorCritic,
+        "learning_rate critic_rate trace_decay critic_decay approximator +initial_value",
+    ),
     _record(
         "DQN",
         agents.DQN,
         "learning_rate epsilon target_period warm_up gradient_clip capacity batch_size environments lookahead double "
-        "dueling approximator",
+        "dueling approximator +optimiser",
     ),
     _record("Reinforce", agents.Reinforce, "learning_rate baseline_rate beta baseline normalise approximator"),
     _record(
         "PPO",
         agents.PPO,
         "learning_rate clip trace_decay entropy_bonus gradient_clip environments rollout epochs minibatches "
-        "normalise_observations approximator",
+        "normalise_observations approximator +optimiser",
     ),
     _record("Pegasus", agents.Pegasus, "learning_rate spread directions scenarios horizon approximator"),
     _record("Random", agents.Random),
     _record(
         "Cloning",
         apprenticeship.Cloning,
-        "data demonstrations learning_rate iterations batches batch_size expert queries approximator world",
+        "data demonstrations learning_rate iterations batches batch_size expert queries approximator world +optimiser",
     ),
     _record(
         "FeatureMatching",
@@ -95,6 +112,15 @@ _COMPONENTS = [
     _record("Optimistic", exploration.Optimistic, "optimism tries"),
     _record("Harmonic", schedules.Harmonic, "halving initial"),
     _record("Ramp", schedules.Ramp, "initial final duration"),
+    _record("OptaxSchedule", schedules.OptaxSchedule, "function"),
+    _record("Optimiser", optimisers.Optimiser, "source"),
+    _record("Conv", approximators.Conv, "channels depth width"),
+    _record("Metric", metrics.Metric, "name better over_steps over_seeds bounds"),
+    _record("SingleSteps", collection.SingleSteps),
+    _record("Rollouts", collection.Rollouts, "steps environments"),
+    _record("Scenarios", collection.Scenarios, "steps environments scenario"),
+    _record("Offline", collection.Offline),
+    _record("AdaptedAgent", adapters.AdaptedAgent, "agent"),
     _record("Table", approximators.Table),
     _record("Linear", approximators.Linear, "features weights"),
     _record("Boxes", approximators.Boxes, "cuts"),
@@ -103,13 +129,13 @@ _COMPONENTS = [
     _record("Network", approximators.Network, "make"),
     _record("GivenPolicy", fixed_policy.FixedPolicy, "table source"),
     _record("LearnedPolicy", fixed_policy.Learned, "policy"),
-    _record("Policy", policy.Policy, "agent learned observations actions"),
+    _record("Policy", policy.Policy, "agent learned observations actions +needs_legal"),
     _record("Uniform", random.UniformPolicy, "actions"),
     _record("Lessons", demonstrations.Demonstrations, "episode age obs action next_obs episodes"),
     _record("States", rewards.States),
     _record("Blocks", rewards.Blocks, "side"),
     _record("Quadratic", rewards.Quadratic),
-    _record("Given", rewards.Given, "function"),
+    _record("Given", rewards.FeatureFunction, "function"),
 ]
 _ENVIRONMENTS = [
     _record("GridWorld", envs.GridWorld, "width height walls exits start hazards slip step_reward discount time_limit"),
@@ -138,45 +164,50 @@ _ENVIRONMENTS = [
     _record("MDP", mdp.MDP, "successors probabilities rewards terminated start discount scores instant depth"),
     _record("Starts", packing.Starts, "states cumulative"),
     _record("Discrete", spaces.Discrete, "size names available coordinates"),
-    _record("Box", spaces.Box, "low high names usual cuts"),
-    _record("SpacesOnly", spaces.SpacesOnly, "observation_space action_space time_limit"),
+    _record("Box", spaces.Box, "low high names usual cuts +dimensions +type_name"),
+    _record("Dict", spaces.Dict, "spaces"),
+    _record("AdaptedEnvironment", adapters.AdaptedEnvironment, "env"),
+    _record("SpacesOnly", environment.SpacesOnly, "observation_space action_space time_limit +computes_legal"),
 ]
 _STATES = [
-    _record("DirectState", direct.State, "u draft trace"),
-    _record("TDState", td.State, "u trace foreseen"),
-    _record("ActiveADPState", active_adp.State, "seen utilities turn actions"),
-    _record("BayesState", bayes.State, "seen sampled expected actions"),
-    _record("SarsaState", sarsa.State, "q promised"),
+    _record("DirectState", direct.State, "u draft=provisional trace"),
+    _record("TDState", td.State, "u trace foreseen=old_value"),
+    _record("ActiveADPState", active_adp.State, "seen=model utilities turn=next_to_back_up actions"),
+    _record("BayesState", bayes.State, "seen=model sampled=sampled_q expected=expected_q actions"),
+    _record("SarsaState", sarsa.State, "q promised=next_action"),
     _record("ActorCriticState", actor_critic.State, "actor critic actor_trace critic_trace scale"),
     _record("DQNState", dqn.State, "online target replay updates since_copy actions"),
     _record("ReinforceState", reinforce.State, "actor baseline"),
-    _record("PPOState", ppo.State, "actor critic seen unit updates"),
-    _record("PegasusState", pegasus.State, "actor directions luck updates"),
-    _record("CloningState", cloning.State, "actor draw asked iteration"),
+    _record("PPOState", ppo.State, "actor critic seen=observation_moments unit=return_scale updates"),
+    _record("PegasusState", pegasus.State, "actor directions luck=scenario_key updates"),
+    _record("CloningState", cloning.State, "actor draw=subset_key asked=queried iteration"),
     _record(
-        "FeatureMatchingState", matching.State, "expert tried policies gaps mixture found floor converged replanned"
+        "FeatureMatchingState",
+        matching.State,
+        "expert tried=past_weights policies gaps mixture found=iteration floor=lower_bound converged replanned",
     ),
-    _record("MaxEntropyState", entropy.State, "expert descent values actions distance converged iteration"),
-    _record("Model", model.Model, "successors counts rewards discounts"),
+    _record("MaxEntropyState", entropy.State, "expert descent=optimised values actions distance converged iteration"),
+    _record("Model", model.Model, "successors counts rewards discounts +legal"),
     _record("ActionValues", action_values.ActionValues, "estimate actions copies"),
-    _record("Learner", reinforce.Learner, "parameters trace gradient scale"),
+    _record("Learner", reinforce.EpisodicLearner, "parameters trace gradient scale"),
     _record("Estimate", approximators.Estimate, "function counts"),
     _record("StochasticPolicy", policies.StochasticPolicy, "function log_spread=log_std actions"),
     _record("Lookup", tables.Lookup, "weights index regions"),
     _record("StateIndex", tables.StateIndex),
+    _record("JointIndex", tables.JointIndex, "sizes"),
     _record("BoxIndex", tables.BoxIndex, "cuts"),
     _record("TileIndex", tables.TileIndex, "space extent tilings tiles"),
-    _record("LinearFunction", linear.LinearFunction, "weights features"),
+    _record("LinearFunction", linear.LinearFunction, "weights features +offset"),
     _record("Coordinates", linear.Coordinates, "space"),
     _record("NetworkFunction", networks.NetworkFunction, "weights apply space rescale"),
     _record("Perceptron", networks.Perceptron, "activation"),
     _record("LinenModule", networks.LinenModule, "make inputs outputs"),
-    _record("Descent", optimiser.OptimiserState, "parameters moments"),
-    _record("Replay", replay.Replay, "rows written filled spaces"),
+    _record("Descent", optimisers.OptimiserState, "parameters moments"),
+    _record("Replay", replay.Replay, "rows written filled -layout"),
     _record("RunningScale", scales.RunningScale, "total weight"),
     _record("Moments", scales.Moments, "mean variance batches"),
-    _record("Bulk", protocols.Buffer, "data"),
-    _record("Spare", protocols.TrainingOnly, "data"),
+    _record("Bulk", training_only.Buffer, "data"),
+    _record("Spare", training_only.TrainingOnly, "data"),
 ]
 BY_NAME = {record.name: record for record in (*_AGENTS, *_COMPONENTS, *_ENVIRONMENTS, *_STATES)}
 BY_CLASS = {record.kind: record for record in BY_NAME.values()}

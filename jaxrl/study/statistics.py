@@ -10,7 +10,6 @@ from scipy import special
 from jaxrl.core.errors import unknown
 
 # The metrics for which lower is better.
-COSTS = ("policy_loss", "rms_error")
 STATISTICS = ("mean", "median", "iqm")
 # The bounds of a score about which nothing is known.
 UNBOUNDED = np.array([-np.inf, np.inf])

@@ -14,18 +14,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.apprenticeship.inverse import InverseAgent
 from jaxrl.core.errors import InputError
 from jaxrl.core.files import as_plain_text
 from jaxrl.engine import identity
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.results import Arrays, RunOptions, section
 from jaxrl.study import tasks
+from jaxrl.study.configuration import Configuration
 from jaxrl.study.encoding import Decoder, Encoder
 from jaxrl.study.folder import ARRAYS, DATA, TABLE, Folder, Writer, load_arrays
-from jaxrl.study.migration import migrated
+from jaxrl.study.migration import migrated, migrated_leaves
 from jaxrl.study.plan import Plan, Stored
 from jaxrl.study.results import FreshRuns, Results
-from jaxrl.study.space import Axis, Configuration, SearchSpace
+from jaxrl.study.space import Axis, SearchSpace
 from jaxrl.study.statistics import UNBOUNDED
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
@@ -37,7 +39,8 @@ _STORED_AS = {"finished": (np.int8, bool), "steps": (float, np.int64), "diverged
 
 def description(plan: Plan, encode: Encoder) -> dict[str, Any]:
     """Everything that decides the results. Two studies are the same if this is."""
-    run_options, seeds = plan.run_options, plan.run_options.seeds
+    run_options = plan.run_options
+    seeds = run_options.seeds
     return {
         "seeds": {"range": [seeds.start, seeds.stop, seeds.step]} if isinstance(seeds, range) else list(seeds),
         "budget": {
@@ -59,6 +62,7 @@ def description(plan: Plan, encode: Encoder) -> dict[str, Any]:
 
 
 def notes(widths: Sequence[int] = ()) -> dict[str, Any]:
+    """Where and how a study ran. `widths` are those of each group's chunks."""
     versions = {name: importlib.metadata.version(name) for name in ("jaxrl", "jax", "jaxlib")}
     return {
         "versions": versions | {"python": platform.python_version()},
@@ -71,16 +75,10 @@ def notes(widths: Sequence[int] = ()) -> dict[str, Any]:
 
 def as_csv(columns: Mapping[str, Sequence[Any]]) -> bytes:
     text = io.StringIO()
-    rows = [
-        columns,
-        *zip(
-            *(np.asarray(each).tolist() if isinstance(each, np.ndarray) else each for each in columns.values()),
-            strict=True,
-        ),
-    ]
-    csv.writer(text, lineterminator="\n").writerows(
-        [as_plain_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
-    )
+    writer = csv.writer(text, lineterminator="\n")
+    cells = [column.tolist() if isinstance(column, np.ndarray) else column for column in columns.values()]
+    for row in [columns, *zip(*cells, strict=True)]:
+        writer.writerow([as_plain_text(cell) if isinstance(cell, str) else cell for cell in row])
     return text.getvalue().encode()
 
 
@@ -103,7 +101,7 @@ def _write_netcdf(study: Results, path: Path) -> None:
         for number, (name, array) in enumerate(arrays.items())
     }
     settings = {
-        _stored_name(name, number, "field"): ("configuration", _plain(values), {"long_name": name})
+        _stored_name(name, number, "field"): ("configuration", _text_or_floats(values), {"long_name": name})
         for number, (name, values) in enumerate(study.space.columns().items())
     }
     coordinates = {
@@ -126,12 +124,10 @@ def _read_netcdf(path: Path) -> Arrays:
     return arrays | {name: arrays[name].astype(kind) for name, (_, kind) in _STORED_AS.items()}
 
 
-def _plain(values: list[Any]) -> np.ndarray:
-    return (
-        np.array(list(map(str, values)), object)
-        if any(isinstance(value, str | bool) for value in values)
-        else np.array(values, float)
-    )
+def _text_or_floats(values: list[Any]) -> np.ndarray:
+    if any(isinstance(value, str | bool) for value in values):
+        return np.array(list(map(str, values)), object)
+    return np.array(values, float)
 
 
 def table_writer(study: Results) -> Writer:
@@ -141,13 +137,19 @@ def table_writer(study: Results) -> Writer:
 def save(study: Results, path: str | os.PathLike[str]) -> None:
     if not study.complete:
         raise InputError("This study was interrupted. Give sweep an `out` folder to keep and resume an unfinished one.")
-    folder, stored, encode = Folder(path), study.plan.stored, Encoder()
+    folder = Folder(path)
+    stored = study.plan.stored
     if stored is None:
-        described, origin = description(study.plan, encode), notes()
-        spaces, given = encode(study.plan.spaces(study.places)), encode.arrays
+        encode = Encoder()
+        described = description(study.plan, encode)
+        origin = notes()
+        spaces = encode(study.plan.spaces(study.places))
+        given = encode.arrays
     else:
-        described, origin = stored.description, {name: stored.manifest.get(name) for name in notes()}
-        spaces, given = stored.manifest["spaces"], stored.decoder.arrays
+        described = stored.description
+        origin = {name: stored.manifest.get(name) for name in notes()}
+        spaces = stored.manifest["spaces"]
+        given = stored.decoder.arrays
     if "files" in folder.open(described, origin):
         folder.restore(TABLE, table_writer(study))
         return
@@ -164,7 +166,11 @@ def save(study: Results, path: str | os.PathLike[str]) -> None:
         arrays |= {f"learned/{group}/{name}": leaf for name, leaf in leaves.items()}
     backends = [study.backends[config] for config in np.unique(study.places[:, 0], return_index=True)[1]]
     writers: dict[str, Writer] = {DATA: functools.partial(_write_netcdf, study), TABLE: table_writer(study)}
-    folder.complete(writers, arrays, {"backends": backends, "spaces": spaces, "task_axes": study.tasks.axes})
+    folder.complete(
+        writers,
+        arrays,
+        {"backends": backends, "spaces": spaces, "task_axes": study.tasks.axes, "metrics": Encoder()(study.metrics)},
+    )
 
 
 def _plan(manifest: dict[str, Any], decode: Decoder) -> Plan:
@@ -196,23 +202,30 @@ def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> Results:
     if "files" not in manifest:
         raise InputError(f"The study in {path} is unfinished. Run the same sweep again to finish it.")
     arrays = load_arrays(folder.checked(manifest, ARRAYS))
-    plan = _plan(manifest, Decoder(section(arrays, "given"), using))
-    values = _read_netcdf(folder.checked(manifest, DATA))
-    curves, finals = ({name: array for name, array in values.items() if array.ndim == ndim} for ndim in (3, 2))
-    places, fresh_runs = arrays["places"], section(arrays, "retrial")
+    decode = Decoder(section(arrays, "given"), using)
+    plan = _plan(manifest, decode)
+    variables = _read_netcdf(folder.checked(manifest, DATA))
+    places = arrays["places"]
+    learned = [section(arrays, f"learned/{group}") for group in range(len(manifest["backends"]))]
     if manifest["format"] == 1:
+        learned = list(map(migrated_leaves, learned, decode(manifest["spaces"])))
         # It kept neither of these.
-        found, bounds = tasks.find(plan.base, plan.space), np.tile(UNBOUNDED, (len(places), 1))
+        study_tasks = tasks.find(plan.base, plan.space)
+        bounds = np.tile(UNBOUNDED, (len(places), 1))
     else:
-        found, bounds = tasks.Tasks(arrays["tasks"], tuple(manifest["task_axes"])), arrays["bounds"]
+        study_tasks = tasks.Tasks(arrays["tasks"], tuple(manifest["task_axes"]))
+        bounds = arrays["bounds"]
+    fresh = section(arrays, "retrial")
     return Results(
         plan,
-        curves,
-        finals,
-        [tuple(manifest["backends"][group]) for group in places[:, 0]],
-        places,
-        [section(arrays, f"learned/{group}") for group in range(len(manifest["backends"]))],
-        found,
-        bounds,
-        FreshRuns(int(fresh_runs["row"]), fresh_runs["seeds"], fresh_runs["scores"]) if fresh_runs else None,
+        curves={name: array for name, array in variables.items() if array.ndim == 3},
+        finals={name: array for name, array in variables.items() if array.ndim == 2},
+        backends=[tuple(manifest["backends"][group]) for group in places[:, 0]],
+        places=places,
+        learned=learned,
+        tasks=study_tasks,
+        bounds=bounds,
+        # In format 1, only inverse RL had metrics of jaxrl's own.
+        metrics=decode(manifest["metrics"]) if "metrics" in manifest else InverseAgent.metrics,
+        fresh_runs=FreshRuns(int(fresh["row"]), fresh["seeds"], fresh["scores"]) if fresh else None,
     )

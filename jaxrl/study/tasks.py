@@ -1,10 +1,11 @@
 """Which configurations face the same task, so that their scores can be compared.
 
 A task is an environment with its fields, apart from those that only guide learning: the discount, and shaping.
+It is the environment that scores the policy, which need not be the one that trains it.
 """
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -14,9 +15,12 @@ from jaxrl.core import keys, paths
 from jaxrl.core.batches import distinct
 from jaxrl.core.paths import Path
 from jaxrl.core.structs import Constant
-from jaxrl.envs.shaping import Shaped, unshaped
+from jaxrl.engine import identity
+from jaxrl.envs.shaping import Shaped, without_shaping
+from jaxrl.interface.adapters import EnvironmentLike, as_environment
+from jaxrl.study.configuration import EVALUATION_ENV, Configuration, sets_evaluation
 from jaxrl.study.encoding import Absent, name_of
-from jaxrl.study.space import Configuration, SearchSpace
+from jaxrl.study.space import SearchSpace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,18 +43,21 @@ def numbered(columns: list[np.ndarray], count: int) -> np.ndarray:
     """Equal rows get equal numbers, from 0 in order of appearance."""
     numbers = np.zeros(count, np.int64)
     for column in columns:
-        codes = np.unique(column, return_inverse=True)[1]
-        _, firsts, found = np.unique(numbers * count + codes, return_index=True, return_inverse=True)
-        numbers = np.argsort(np.argsort(firsts))[found]
+        _, column_codes = np.unique(column, return_inverse=True)
+        _, firsts, joint_codes = np.unique(numbers * count + column_codes, return_index=True, return_inverse=True)
+        order_of_appearance = np.argsort(np.argsort(firsts))
+        numbers = order_of_appearance[joint_codes]
     return numbers
 
 
 def codes(values: list[Hashable]) -> np.ndarray:
+    """Equal values get equal numbers, from 0 in order of appearance."""
     seen: dict[Hashable, int] = {}
     return np.array([seen.setdefault(value, len(seen)) for value in values])
 
 
 def _fields(node: Any) -> Mapping[str, Any]:
+    """Empty for anything but a dataclass, or what stands for one in a loaded study."""
     if isinstance(node, Absent):
         return node.fields
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
@@ -70,7 +77,7 @@ def _settings(node: Any, prefix: Path, guides: bool = False) -> Iterator[tuple[P
 
 def _content(value: Any) -> Hashable:
     """Equal for values that set the same task."""
-    value = unshaped(value)
+    value = without_shaping(value)
     if isinstance(value, np.ndarray | jax.Array):
         return Constant(keys.as_numbers(value))
     if fields := _fields(value):
@@ -87,25 +94,53 @@ def _content(value: Any) -> Hashable:
     return value
 
 
-def find(base: Configuration, space: SearchSpace, code_of: Callable[[Any], Hashable] = lambda env: None) -> Tasks:
-    """`code_of` tells apart environments whose classes have one name."""
+def find(base: Configuration, space: SearchSpace, with_code: bool = False) -> Tasks:
+    """`with_code` tells apart environments whose classes have one name, by tracing them."""
     count = int(np.prod(space.shape))
-    places = np.indices(space.shape).reshape(len(space.axes), count)
-    values = {name: each for axis in space.axes for name, each in axis.columns.items()}
-    place_of = {name: along for axis, along in zip(space.axes, places, strict=True) for name in axis.columns}
-    envs, env_of = values.get("env", [base.env]), place_of.get("env", np.zeros(count, int))
+    indices = np.indices(space.shape).reshape(len(space.axes), count)
+    values = {name: column for axis in space.axes for name, column in axis.columns.items()}
+    # For each field, the index of its value in each configuration.
+    index_of = {name: along for axis, along in zip(space.axes, indices, strict=True) for name in axis.columns}
+
+    # A score comes from the evaluation environment. If that is given whole, no field of the other sets the task.
+    env_axis = EVALUATION_ENV if EVALUATION_ENV in values else "env"
+    names = values.keys() - {"agent", "env", EVALUATION_ENV}
+    if env_axis == EVALUATION_ENV:
+        names = set(filter(sets_evaluation, names))
+    envs = values.get(env_axis, [base.env])
+    env_index = index_of.get(env_axis, np.zeros(count, int))
+
     columns = {}
-    if "env" in values:
+    if env_axis in values:
         different, which = distinct(envs)
-        columns["env"] = codes([(_content(env), code_of(unshaped(env))) for env in different])[which][env_of]
-    settings = [dict(_settings(env, ("env",))) for env in envs]
-    # Components come first, since a later field may be one of theirs.
-    for name in sorted(values.keys() - {"env", "agent"}, key=lambda name: (not _fields(values[name][0]), name)):
-        found = [paths.matches(list(each), name) for each in settings]
-        for each, matches in zip(settings, found, strict=True):
-            for value in values[name] if matches and _fields(values[name][0]) else []:
-                each.update(_settings(value, matches[0], each[matches[0]]))
-        sets_task = np.array([bool(at) and not each[at[0]] for each, at in zip(settings, found, strict=True)])
-        if sets_task.any():
-            columns[name] = np.where(sets_task[env_of], codes(list(map(_content, values[name])))[place_of[name]], -1)
+        columns[env_axis] = codes([(_content(env), with_code and _code_hash(env)) for env in different])[which][
+            env_index
+        ]
+    setting_task = [_names_that_set_the_task(env, {name: values[name] for name in names}) for env in envs]
+    for name in sorted(set().union(*setting_task)):
+        sets_task = np.array([name in of_env for of_env in setting_task])[env_index]
+        columns[name] = np.where(sets_task, codes(list(map(_content, values[name])))[index_of[name]], -1)
     return Tasks(numbered(list(columns.values()), count), tuple(name for name in space.names if name in columns))
+
+
+def _code_hash(env: EnvironmentLike) -> str | None:
+    return identity.of_environment(as_environment(env).unshaped)
+
+
+def _names_that_set_the_task(env: EnvironmentLike, values: Mapping[str, list[Any]]) -> set[str]:
+    """Of the swept fields with these values."""
+    only_guides = dict(_settings(env, ("env",)))
+    name_by_path: dict[Path, str] = {}
+
+    def order(name: str) -> tuple[bool, bool, str]:
+        """A component comes before its own fields, and an evaluation's setting replaces that of the training."""
+        return sets_evaluation(name), not _fields(values[name][0]), name
+
+    for name in sorted(values, key=order):
+        env_name = "env" + name.removeprefix(EVALUATION_ENV) if sets_evaluation(name) else name
+        if matches := paths.matches(list(only_guides), env_name):
+            path = matches[0]
+            name_by_path[path] = name
+            for value in values[name]:
+                only_guides.update(_settings(value, path, only_guides[path]))
+    return {name for path, name in name_by_path.items() if not only_guides[path]}

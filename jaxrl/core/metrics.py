@@ -1,0 +1,72 @@
+"""Declaring the numbers that a study records as curves."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl.core import fields
+from jaxrl.core.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """A number that is recorded for each run at each report, as the variable `name` of `study.data`.
+
+    Attributes:
+        better: its good direction, if it has one. In a median, a diverged run counts as the worst there could be.
+        over_steps: how the values since the last report become one. A NaN is no value, and is left out.
+        over_seeds: how plots sum up the runs: a mean with its 95% band, or a median with the quartiles.
+        bounds: the least and the most that it can be, to which bands are held.
+    """
+
+    name: str
+    better: Literal["higher", "lower"] | None = None
+    over_steps: Literal["mean", "sum", "last"] = "mean"
+    over_seeds: Literal["mean", "median"] = "mean"
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name):
+            raise InputError(f"A metric's name must be text, not {self.name!r}.")
+        allowed = {
+            "better": (None, "higher", "lower"),
+            "over_steps": ("mean", "sum", "last"),
+            "over_seeds": ("mean", "median"),
+        }
+        for attribute, choices in allowed.items():
+            if vars(self)[attribute] not in choices:
+                raise fields.refusal(attribute, f"one of {choices}", vars(self)[attribute])
+
+    @property
+    def worst(self) -> float:
+        """NaN if it has no direction."""
+        return {"higher": -math.inf, "lower": math.inf, None: math.nan}[self.better]
+
+
+ONLINE_RETURN = Metric("online_return", better="higher")
+EPISODES = Metric("episodes", over_steps="sum", bounds=(0, math.inf))
+POLICY_LOSS = Metric("policy_loss", better="lower", over_steps="last", over_seeds="median")
+RMS_ERROR = Metric("rms_error", better="lower", over_steps="last", over_seeds="median")
+
+# The table has a column for the last value of each of these.
+EXACT_SCORES = POLICY_LOSS, RMS_ERROR
+ENGINE_METRICS = ONLINE_RETURN, EPISODES, *EXACT_SCORES
+
+
+def checked_values(declared: Sequence[Metric], values: Mapping[str, ArrayLike], method: str) -> dict[str, Array]:
+    """What `method` gave for the declared metrics, as floats."""
+    names = [metric.name for metric in declared]
+    if set(values) != set(names):
+        raise InputError(
+            f"{method} gave the metrics {sorted(values)}, but its class declares {sorted(names)}. "
+            'Declare each one, as in metrics = (jaxrl.Metric("loss"),), and give each one every time.'
+        )
+    for name in names:
+        if jnp.shape(values[name]) != ():
+            raise InputError(f"{method} must give one number for each metric, and does not for {name!r}.")
+    return {name: jnp.asarray(values[name], float) for name in names}

@@ -1,0 +1,45 @@
+"""One configuration, as the engine takes it."""
+
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxrl.core.draws import draw
+from jaxrl.core.errors import InputError
+from jaxrl.core.metrics import ENGINE_METRICS, Metric
+from jaxrl.core.spaces import have_same_meaning
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+
+
+class Experiment(NamedTuple):
+    """A prepared agent, the environment that it trains in, and the one that scores its policy if that is another."""
+
+    agent: Agent[Any]
+    env: Environment
+    evaluation_env: Environment | None = None
+
+    @property
+    def scored_in(self) -> Environment:
+        return self.env if self.evaluation_env is None else self.evaluation_env
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """Those that the agent and the environment declare."""
+        return *self.agent.metrics, *self.env.metrics
+
+    def for_run(self, key: Array) -> "Experiment":
+        """With what the environments draw once for a run. Both draw from the same key."""
+        return Experiment(self.agent, draw(key, self.env), draw(key, self.evaluation_env))
+
+    def check(self) -> None:
+        names = [metric.name for metric in (*ENGINE_METRICS, *self.metrics)]
+        for name in names:
+            if names.count(name) > 1:
+                raise InputError(f"The metric {name!r} has the name of another result. Rename it.")
+        if self.evaluation_env is None:
+            return
+        if not have_same_meaning(self.env.observation_space, self.evaluation_env.observation_space):
+            raise InputError("evaluation_env must have the same observations as the environment, with the same labels.")
+        if not have_same_meaning(self.env.action_space, self.evaluation_env.action_space):
+            raise InputError("evaluation_env must have the same actions as the environment, with the same labels.")

@@ -1,0 +1,117 @@
+"""The contract for agents."""
+
+import abc
+import dataclasses
+from typing import Any, Generic, Self, TypeVar
+
+import jax
+from jax import Array
+
+from jaxrl.core.distributions import Distribution, as_table_row, checked_sample
+from jaxrl.core.errors import InputError
+from jaxrl.core.experience import Decision, Observation, Transition, Update
+from jaxrl.core.metrics import Metric
+from jaxrl.core.training_only import is_marked
+from jaxrl.interface.collection import Collection, SingleSteps
+from jaxrl.interface.environment import Environment, state_observations
+from jaxrl.rules.replay import Replay
+
+State = TypeVar("State")
+
+
+class Agent(abc.ABC, Generic[State]):
+    """A frozen pytree of hyperparameters, written for one run with no batch axis. What it learns is a separate state.
+
+    A subclass has `init`, `update` and `policy`. To override any other member declares that capability. Its methods
+    get an `Observation`, which holds the legal actions and its memory beside the `value` that the environment gave.
+    A simple class with four methods need not inherit from this one: see docs/extending.md.
+    """
+
+    @abc.abstractmethod
+    def init(self, key: Array, env: Environment) -> State:
+        """The state before any experience: any pytree of arrays."""
+
+    def act(self, key: Array, state: State, obs: Observation) -> Array | Decision:
+        """The action to take while learning. By default a sample from `policy`."""
+        return sample_decision(self.policy(state, obs), key)
+
+    @abc.abstractmethod
+    def update(self, key: Array, state: State, step: Transition) -> State | Update[State]:
+        """Learn from the experience that `collection` gives."""
+
+    @abc.abstractmethod
+    def policy(self, state: State, obs: Observation) -> Array | Distribution | Decision:
+        """What has been learned, without exploration: an action, or a distribution over actions."""
+
+    def utility(self, state: State, obs: Observation) -> Array:
+        """Its estimate of U, for the RMS error."""
+        raise InputError(f"{self.class_name} does not estimate utilities.")
+
+    def initial_memory(self, state: State) -> Any:
+        """Its memory at the start of each episode: any pytree of arrays. `act` and `policy` then return `Decision`s."""
+        return None
+
+    def prepare(self, env: Environment) -> Self:
+        """A copy fitted to the environment, made once for each configuration, outside `jit`."""
+        return self
+
+    def resume(self, learned: State, fresh: State) -> State:
+        """The state from which training goes on, in a new episode. What `learned` has dropped comes from `fresh`."""
+
+        def is_part(node: object) -> bool:
+            return isinstance(node, Replay) or is_marked(node)
+
+        def choose(old: Any, new: Any) -> Any:
+            contents = old.rows if isinstance(old, Replay) else old
+            return new if is_marked(contents) and contents.data is None else old
+
+        return jax.tree.map(choose, learned, fresh, is_leaf=is_part)
+
+    @property
+    def collection(self) -> Collection:
+        """How the experience for each update is collected: `SingleSteps`, `Rollouts`, `Scenarios` or `Offline`."""
+        return SingleSteps()
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """The numbers that `update` gives, in an `Update`."""
+        return ()
+
+    @property
+    def sees_state(self) -> bool:
+        """Whether `act` gets the environment's own state, as `obs.state`, to search from."""
+        return False
+
+    @property
+    def is_passive(self) -> bool:
+        """Whether it learns the utilities of its own fixed policy, whose `policy` then ignores the state."""
+        return False
+
+    @property
+    def is_off_policy(self) -> bool:
+        """Whether it can learn from actions that it did not choose, as `jaxrl.learn` needs."""
+        return False
+
+    @property
+    def has_memory(self) -> bool:
+        return type(self).initial_memory is not Agent.initial_memory
+
+    @property
+    def estimates_utility(self) -> bool:
+        return type(self).utility is not Agent.utility
+
+    @property
+    def class_name(self) -> str:
+        """For messages."""
+        return type(self).__name__
+
+
+def sample_decision(returned: Array | Distribution | Decision, key: Array) -> Decision:
+    """What a policy returned, with an action in place of any distribution."""
+    decision = Decision.of(returned)
+    return dataclasses.replace(decision, action=checked_sample(decision.action, key))
+
+
+def policy_table(agent: Agent[State], learned: State, env: Environment) -> Array:
+    """A policy with no memory, over discrete states: actions, [state], or their probabilities, [state, action]."""
+    return jax.vmap(lambda obs: as_table_row(Decision.of(agent.policy(learned, obs)).action))(state_observations(env))

@@ -1,0 +1,133 @@
+"""Gradient descent by any Optax optimiser, with a learning rate that may be traced."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+
+from jaxrl.core import fields
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.structs import struct, with_leaves
+from jaxrl.core.training_only import TrainingOnly
+
+MakeTransformation = Callable[[Any], optax.GradientTransformation]
+
+# These treat each parameter alone, so it does not matter to them how parameters are grouped into arrays.
+_ELEMENTWISE = (
+    "adam", "adamw", "adabelief", "adadelta", "adagrad", "adamax", "adan", "amsgrad", "lion", "nadam", "radam",
+    "rmsprop", "sgd", "yogi",
+)  # fmt: skip
+NAMES = (*_ELEMENTWISE, "adafactor", "fromage", "lamb", "lars", "novograd", "sm3")
+_SMALLEST_KEPT_APART = 2048
+# Under a square root, this keeps the derivative finite at 0 for those who differentiate through training.
+_TINY = 1e-30
+
+
+@struct
+class Optimiser:
+    """A function from a learning rate to an Optax transformation. `source` is that function, or its name in Optax."""
+
+    source: str | MakeTransformation = fields.data(static=True)
+
+    def __call__(self, learning_rate: ArrayLike) -> optax.GradientTransformation:
+        if self.source == "adam":
+            return optax.adam(learning_rate, eps_root=_TINY)
+        make = vars(optax)[self.source] if self.source in NAMES else self.source
+        transformation = make(learning_rate)  # type: ignore[operator]
+        if not isinstance(transformation, optax.GradientTransformation):
+            raise InputError(f"optimiser must give an Optax transformation, not {type(transformation).__name__}.")
+        return transformation
+
+    def __str__(self) -> str:
+        return self.source if isinstance(self.source, str) else "given"
+
+
+ADAM = Optimiser("adam")
+
+
+def _as_optimiser(given: Any) -> MakeTransformation:
+    if isinstance(given, optax.GradientTransformation):
+        raise InputError(
+            "optimiser must be a function of the learning rate, such as optax.lion or "
+            "`lambda rate: optax.sgd(rate, momentum=0.9)`, and not the transformation that it gives."
+        )
+    if isinstance(given, str):
+        if given.lower() not in NAMES:
+            raise unknown("optimiser", given, NAMES)
+        return Optimiser(given.lower())
+    if not callable(given) or isinstance(given, type):
+        raise TypeError
+    # A struct stays as it is, so that its own fields can be swept.
+    is_struct = dataclasses.is_dataclass(given) and not jax.tree_util.all_leaves([given])
+    if is_struct:
+        return given
+    # A name can be saved, and a function cannot.
+    return Optimiser(next((name for name in NAMES if vars(optax)[name] is given), given))
+
+
+def optimiser_field() -> Any:
+    """Declare an agent's optimiser."""
+    domain = fields.Converted("an Optax optimiser's name, or a function of the learning rate", _as_optimiser)
+    return fields.field(ADAM, "How gradients become steps.", domain)
+
+
+def gradient_clip_field(default: float) -> Any:
+    return fields.positive(default, "The gradient is scaled down to at most this norm.")
+
+
+def gradient_norm(gradient: Any) -> Array:
+    return jnp.sqrt(optax.tree.norm(gradient, squared=True) + _TINY)
+
+
+def _grouped(optimiser: MakeTransformation, tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The arrays that the optimiser works on, and the function that makes a tree like `tree` from such arrays.
+
+    Each array costs a kernel or two, and joining arrays costs a copy. So where it makes no difference to the result,
+    the small leaves are joined into one vector.
+    """
+    if not (isinstance(optimiser, Optimiser) and optimiser.source in _ELEMENTWISE):
+        return tree, lambda arrays: arrays
+    leaves = jax.tree.leaves(tree)
+    joined, split = ravel_pytree([leaf for leaf in leaves if leaf.size < _SMALLEST_KEPT_APART])
+    large = [leaf for leaf in leaves if leaf.size >= _SMALLEST_KEPT_APART]
+
+    def ungroup(arrays: list[Array]) -> Any:
+        small_leaves = iter(split(arrays[0]))
+        large_leaves = iter(arrays[1:])
+        sources = (small_leaves if leaf.size < _SMALLEST_KEPT_APART else large_leaves for leaf in leaves)
+        return with_leaves(tree, map(next, sources))
+
+    return [joined, *large], ungroup
+
+
+class OptimiserState(NamedTuple):
+    """Parameters, which may be any pytree, and what their optimiser remembers of past gradients."""
+
+    parameters: Any
+    moments: TrainingOnly
+
+    @classmethod
+    def start(cls, parameters: Any, optimiser: MakeTransformation = ADAM) -> "OptimiserState":
+        arrays, _ = _grouped(optimiser, parameters)
+        return cls(parameters, TrainingOnly(optimiser(1.0).init(arrays)))
+
+    def step(
+        self,
+        gradient: Any,
+        learning_rate: ArrayLike,
+        optimiser: MakeTransformation = ADAM,
+        max_norm: ArrayLike | None = None,
+    ) -> "OptimiserState":
+        """One step down `gradient`, which is first scaled down to at most `max_norm`."""
+        gradients, ungroup = _grouped(optimiser, gradient)
+        if max_norm is not None:
+            gradients = optax.tree.scale(jnp.minimum(1, max_norm / gradient_norm(gradient)), gradients)
+        parameters, _ = _grouped(optimiser, self.parameters)
+        changes, moments = optimiser(learning_rate).update(gradients, self.moments.data, parameters)
+        return OptimiserState(optax.apply_updates(self.parameters, ungroup(changes)), TrainingOnly(moments))
