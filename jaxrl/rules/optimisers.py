@@ -17,6 +17,8 @@ from jaxrl.core.structs import struct, with_leaves
 from jaxrl.core.training_only import TrainingOnly
 
 MakeTransformation = Callable[[Any], optax.GradientTransformation]
+# Makes a tree like the original from its grouped arrays.
+_Ungroup = Callable[[Any], Any]
 
 # These treat each parameter alone, so it does not matter to them how parameters are grouped into arrays.
 _ELEMENTWISE = (
@@ -82,17 +84,20 @@ def gradient_clip_field(default: float) -> Any:
 
 
 def gradient_norm(gradient: Any) -> Array:
-    return jnp.sqrt(optax.tree.norm(gradient, squared=True) + _TINY)
+    """Over all of its leaves."""
+    arrays, _ = _with_small_leaves_joined(gradient)
+    return jnp.sqrt(optax.tree.norm(arrays, squared=True) + _TINY)
 
 
-def _grouped(optimiser: MakeTransformation, tree: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """The arrays that the optimiser works on, and the function that makes a tree like `tree` from such arrays.
+def _grouped(optimiser: MakeTransformation, tree: Any) -> tuple[Any, _Ungroup]:
+    """The arrays that the optimiser works on. Leaves are joined only where that makes no difference to the result."""
+    if isinstance(optimiser, Optimiser) and optimiser.source in _ELEMENTWISE:
+        return _with_small_leaves_joined(tree)
+    return tree, lambda arrays: arrays
 
-    Each array costs a kernel or two, and joining arrays costs a copy. So where it makes no difference to the result,
-    the small leaves are joined into one vector.
-    """
-    if not (isinstance(optimiser, Optimiser) and optimiser.source in _ELEMENTWISE):
-        return tree, lambda arrays: arrays
+
+def _with_small_leaves_joined(tree: Any) -> tuple[list[Array], _Ungroup]:
+    """One vector and then the large leaves. Each array costs a kernel or two, and joining arrays costs a copy."""
     leaves = jax.tree.leaves(tree)
     joined, split = ravel_pytree([leaf for leaf in leaves if leaf.size < _SMALLEST_KEPT_APART])
     large = [leaf for leaf in leaves if leaf.size >= _SMALLEST_KEPT_APART]
