@@ -67,7 +67,7 @@ BOOTSTRAPPING = {
     "ppo": rl.agent("ppo", width=16, rollout=16, learning_rate=3e-3),
 }
 ENVIRONMENTS = [*rl.envs.NAMES, "shaped:4x3", "shaped:cartpole"]
-FINITE = [name for name in ENVIRONMENTS if rl.env(name).is_finite and rl.env(name).mdp().instant is None]
+FINITE = [name for name in ENVIRONMENTS if rl.env(name).has_mdp and rl.env(name).mdp().instant is None]
 each_case = pytest.mark.parametrize("name", CASES)
 
 

@@ -3,13 +3,11 @@
 import dataclasses
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.approximators import Approximator, Estimate
 from jaxrl.core import fields
-from jaxrl.core.experience import Observation
+from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
 from jaxrl.interface.environment import Environment
@@ -62,11 +60,11 @@ class ActionValues:
         """The mean of the copies, [action]."""
         return masked(self._by_copy(obs).mean(axis=0), obs.legal)
 
-    def of_copy(self, copy: Array | int, obs: Observation) -> Array:
+    def of_copy(self, obs: Observation, copy: Array | int) -> Array:
         """[action]"""
         return masked(self._by_copy(obs)[copy], obs.legal)
 
-    def value(self, copy: Array | int, obs: Observation, action: Array) -> Array:
+    def value(self, obs: Observation, action: Array, copy: Array | int = 0) -> Array:
         """Q(s, a)"""
         return self.estimate(obs.value)[self._output(copy, action)]
 
@@ -75,21 +73,24 @@ class ActionValues:
         counts = self.estimate.visits(obs.value)
         return None if counts is None else counts.reshape(self.copies, -1).max(axis=0)
 
-    def draw_copies(self, key: Array) -> tuple[Array | int, Array | int]:
-        """The copy to update, and the other one. Without double learning they are the same."""
-        if self.copies == 1:
-            return 0, 0
-        copy = jax.random.bernoulli(key).astype(jnp.int32)
-        return copy, 1 - copy
+    def count_visit(self, obs: Observation, action: Array, copy: Array | int = 0) -> Self:
+        """N(s, a) ← N(s, a) + 1"""
+        return dataclasses.replace(self, estimate=self.estimate.count_visit(obs.value, self._output(copy, action)))
 
-    def count_visit(self, copy: Array | int, obs: Observation, action: Array, rate: Rate) -> tuple[Self, Array]:
-        """N(s, a) ← N(s, a) + 1, and then the step size α(N(s, a))."""
-        estimate, step_size = self.estimate.count_visit(obs.value, rate, self._output(copy, action))
-        return dataclasses.replace(self, estimate=estimate), step_size
+    def step_size(self, rate: Rate, obs: Observation, action: Array, copy: Array | int = 0) -> Array:
+        """α(N(s, a))"""
+        return self.estimate.step_size(rate, obs.value, self._output(copy, action))
 
-    def add(self, copy: Array | int, obs: Observation, action: Array, amount: Array) -> Self:
+    def add(self, obs: Observation, action: Array, amount: Array, copy: Array | int = 0) -> Self:
         """Q(s, a) ← Q(s, a) + amount, or with features or a network θ ← θ + amount · ∇θ Q(s, a)."""
         return dataclasses.replace(self, estimate=self.estimate.add(obs.value, amount, self._output(copy, action)))
+
+    def move_copy_towards(self, copy: Array, target: Array, step: Transition, rate: Rate) -> Self:
+        """For double learning: Q(s, a) ← Q(s, a) + α(N(s, a)) · (target − Q(s, a)), in one of the copies."""
+        error = target - self.value(step.obs, step.action, copy)
+        counted = self.count_visit(step.obs, step.action, copy)
+        step_size = counted.step_size(rate, step.obs, step.action, copy)
+        return counted.add(step.obs, step.action, step_size * error, copy)
 
     def _by_copy(self, obs: Observation) -> Array:
         return self.estimate(obs.value).reshape(self.copies, -1)

@@ -81,8 +81,9 @@ class ActorCritic(Agent[State]):
         actor_trace = optax.tree.add(state.actor_trace, score)
         actor = optax.tree.add_scale(state.actor, self.learning_rate * error * scale.inverse, actor_trace)
 
-        critic, step_size = state.critic.count_visit(step.obs.value, self.critic_rate)
-        critic_trace = traces.accumulate(state.critic_trace, critic.function, step.obs.value, step_size)
+        critic = state.critic.count_visit(step.obs.value)
+        step_size = critic.step_size(self.critic_rate, step.obs.value)
+        critic_trace = traces.add_gradient(state.critic_trace, critic.function, step.obs.value, step_size)
         critic = critic.with_function(optax.tree.add_scale(critic.function, error, critic_trace))
 
         actor_trace = traces.decay(actor_trace, step.ended, step.discount * self.trace_decay)

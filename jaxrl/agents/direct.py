@@ -53,11 +53,12 @@ class Direct(PassiveAgent[State]):
 
     def update(self, key: Array, state: State, step: Transition) -> State:
         obs = step.obs.value
-        u, step_size = state.u.count_visit(obs, self.learning_rate)
+        u = state.u.count_visit(obs)
+        step_size = u.step_size(self.learning_rate, obs)
         trace = traces.dutch(state.trace, u.function, obs, step_size)
         # The part of this visit's update that does not wait for G: θ ← θ − α U(s) ∇θ U(s).
         value = traces.linearised_value(state.provisional, u.function, obs)
-        provisional = traces.accumulate(state.provisional, u.function, obs, -step_size * value)
+        provisional = traces.add_gradient(state.provisional, u.function, obs, -step_size * value)
         # This step's reward is part of the G of every visit so far.
         remaining = jnp.where(step.truncated, step.discount * self.utility(state, step.next_obs), 0)
         provisional = optax.tree.add_scale(provisional, step.reward + remaining, trace)

@@ -72,7 +72,7 @@ class FixedPolicy:
         if self.source == "random":
             return FixedPolicy(source=UniformPolicy(env.action_space))
         if self.source == "optimal":
-            if not env.is_finite:
+            if not env.has_mdp:
                 raise InputError(f"{env.class_name} has no exact optimal policy. Give one, or use policy=random.")
             require_drawn(env)
             return FixedPolicy(solve(env).policy if is_traced(env) else _optimal_actions(env))
@@ -127,7 +127,7 @@ def _check_spaces(policy: Policy, env: Environment) -> None:
 def _legal_actions(env: Environment) -> np.ndarray:
     """As far as they are known before training, [state, action]."""
     shape = env.observation_space.size, env.action_space.size
-    if env.computes_legal and env.is_finite and not (is_traced(env) or undrawn_fields(env)):
+    if env.computes_legal_actions and env.has_mdp and not (is_traced(env) or undrawn_fields(env)):
         return all_if_none(model_of(env).available[: shape[0]])
     available = discrete(env.action_space, "A table").available
     return np.broadcast_to(True if available is None else available.array, shape)
@@ -137,7 +137,7 @@ def _table_from_labels(pairs: Any, env: Environment, states: Discrete, actions: 
     table = np.full(states.size, -1)
     for state, action in pairs:
         table[states.index(state, "state")] = actions.index(action, "action")
-    terminal = np.asarray(env.mdp().terminal) if env.is_finite else np.zeros(states.size, bool)
+    terminal = np.asarray(env.mdp().terminal) if env.has_mdp else np.zeros(states.size, bool)
     if (missing := np.flatnonzero((table < 0) & ~terminal)).size:
         raise InputError(f"policy gives no action for state {states.labels[missing[0]]}.")
     return np.where(table < 0, np.argmax(_legal_actions(env), axis=1), table)
@@ -219,7 +219,7 @@ def as_tables(policy: Any, envs: Sequence[Environment]) -> list[Any]:
     tables: dict[Hashable, Any] = {}
 
     def table_in(env: Environment) -> Any:
-        depends_on_fields = fixed.source == "optimal" or env.computes_legal
+        depends_on_fields = fixed.source == "optimal" or env.computes_legal_actions
         kind = id(env) if depends_on_fields else (env.class_name, env.observation_space, env.action_space)
         if kind not in tables:
             tables[kind] = as_table(fixed, env)

@@ -47,13 +47,13 @@ class Model(NamedTuple):
         states = discrete(env.observation_space, "A learned model", "states").size
         actions = discrete(env.action_space, "A learned model").size
         if outcomes is None:
-            exact = model_shape(env) if env.is_finite else None
+            exact = model_shape(env) if env.has_mdp else None
             outcomes = exact.successors.shape[2] if exact and exact.instant is None else _USUAL_OUTCOMES
         if merge_actions:
             outcomes *= actions
             actions = 1
         shape = states, actions, min(states, outcomes)
-        legal = jnp.ones((states, actions), bool) if env.computes_legal and not merge_actions else None
+        legal = jnp.ones((states, actions), bool) if env.computes_legal_actions and not merge_actions else None
         return cls(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros(shape), legal)
 
     def add(self, step: Transition) -> "Model":

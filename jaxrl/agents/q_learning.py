@@ -1,5 +1,6 @@
 """Q-learning."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,7 +20,9 @@ from jaxrl.rules.schedules import Harmonic, Rate, is_scheduled
 class QLearning(Agent[ActionValues]):
     """Learns the optimal Q from whatever actions it takes.
 
-    Q(s, a) ← Q(s, a) + α(N(s, a)) · (r + γ maxₐ′ Q(s′, a′) − Q(s, a))
+        Q(s, a) ← Q(s, a) + α(N(s, a)) · (r + γ maxₐ′ Q(s′, a′) − Q(s, a))
+
+    γ is 0 on termination, and Q is −∞ for illegal actions.
     """
 
     learning_rate: Rate = schedules.rate(Harmonic(10), "α. A schedule counts the visits to each state and action.")
@@ -47,20 +50,28 @@ class QLearning(Agent[ActionValues]):
         return self.exploration.choose(q(obs), q.visits(obs)).sample(key)
 
     def update(self, key: Array, q: ActionValues, step: Transition) -> ActionValues:
-        # Double Q-learning updates one of two copies of Q. Otherwise there is only one.
-        copy, other_copy = q.draw_copies(key)
-        next_q = self._next_q(q, copy, step)
         if self.double:
-            target = double_q_learning_target(step, selecting=next_q, evaluating=self._next_q(q, other_copy, step))
-        else:
-            target = q_learning_target(step, next_q)  # r + γ maxₐ′ Q(s′, a′)
-        error = target - q.value(copy, step.obs, step.action)
-        q, step_size = q.count_visit(copy, step.obs, step.action, self.learning_rate)  # α(N(s, a))
-        return q.add(copy, step.obs, step.action, step_size * error)
+            return self._double_update(key, q, step)
+        s = step.obs
+        a = step.action
+        next_q = self._raised_if_optimistic(q(step.next_obs), q, step)  # Q(s′, ·)
+        target = q_learning_target(step, next_q)  # r + γ maxₐ′ Q(s′, a′)
+        error = target - q.value(s, a)  # δ = target − Q(s, a)
+        q = q.count_visit(s, a)  # N(s, a) ← N(s, a) + 1
+        step_size = q.step_size(self.learning_rate, s, a)  # α(N(s, a))
+        return q.add(s, a, step_size * error)  # Q(s, a) ← Q(s, a) + α δ
 
-    def _next_q(self, q: ActionValues, copy: Array | int, step: Transition) -> Array:
-        """Q(s′, ·). Optimistic exploration raises the values of the actions that have been little tried."""
-        return optimistic_values(self.exploration, q.of_copy(copy, step.next_obs), q.visits(step.next_obs))
+    def _double_update(self, key: Array, q: ActionValues, step: Transition) -> ActionValues:
+        """One of two copies, Q₁, is chosen at random and moved towards r + γ Q₂(s′, argmaxₐ′ Q₁(s′, a′))."""
+        copy = jax.random.bernoulli(key).astype(jnp.int32)
+        next_q1 = self._raised_if_optimistic(q.of_copy(step.next_obs, copy), q, step)
+        next_q2 = self._raised_if_optimistic(q.of_copy(step.next_obs, 1 - copy), q, step)
+        target = double_q_learning_target(step, selecting=next_q1, evaluating=next_q2)
+        return q.move_copy_towards(copy, target, step, self.learning_rate)
+
+    def _raised_if_optimistic(self, next_q: Array, q: ActionValues, step: Transition) -> Array:
+        """Optimistic exploration raises the values of actions that have been little tried. Other rules leave them."""
+        return optimistic_values(self.exploration, next_q, q.visits(step.next_obs))
 
     def policy(self, q: ActionValues, obs: Observation) -> Array:
         return jnp.argmax(q(obs))

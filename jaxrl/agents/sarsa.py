@@ -10,6 +10,7 @@ from jaxrl.agents.action_values import ActionValues, double_field
 from jaxrl.approximators import Approximator, approximator_field
 from jaxrl.approximators.estimate import initial_value_field
 from jaxrl.core import fields
+from jaxrl.core.distributions import Categorical
 from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.structs import struct
 from jaxrl.interface.agent import Agent
@@ -30,7 +31,9 @@ class State(NamedTuple):
 class Sarsa(Agent[State]):
     """Learns the Q of the policy that it follows, exploration included.
 
-    Q(s, a) ← Q(s, a) + α(N(s, a)) · (r + γ Q(s′, a′) − Q(s, a)), where a′ is the action that it then takes.
+        Q(s, a) ← Q(s, a) + α(N(s, a)) · (r + γ Q(s′, a′) − Q(s, a))
+
+    a′ is the action that it then takes, and γ is 0 on termination.
     """
 
     learning_rate: Rate = schedules.rate(Harmonic(10), "α. A schedule counts the visits to each state and action.")
@@ -60,22 +63,36 @@ class Sarsa(Agent[State]):
 
     def update(self, key: Array, state: State, step: Transition) -> State:
         q = state.q
-        # Double SARSA updates one of two copies of Q, towards the other. Otherwise there is only one.
-        copy, other_copy = q.draw_copies(jax.random.fold_in(key, 0))
-        next_visits = q.visits(step.next_obs)
-        # Q(s′, ·). Optimistic exploration raises the values of the actions that have been little tried.
-        next_q = optimistic_values(self.exploration, q.of_copy(other_copy, step.next_obs), next_visits)
-        if self.expected:
-            next_action = state.next_action
-            behaviour = self.exploration.choose(q.of_copy(copy, step.next_obs), next_visits)
-            target = expected_sarsa_target(step, next_q, probabilities=behaviour.probabilities)
+        next_policy = self.exploration.choose(q(step.next_obs), q.visits(step.next_obs))  # π(· | s′)
+        next_action = next_policy.sample(key)  # a′
+        if self.double:
+            q = self._double_update(jax.random.fold_in(key, 0), q, step, next_action)
         else:
-            next_action = self.exploration.choose(q(step.next_obs), next_visits).sample(key)
-            target = sarsa_target(step, next_q, next_action)  # r + γ Q(s′, a′)
-        error = target - q.value(copy, step.obs, step.action)
-        q, step_size = q.count_visit(copy, step.obs, step.action, self.learning_rate)  # α(N(s, a))
-        q = q.add(copy, step.obs, step.action, step_size * error)
-        return State(q, jnp.where(step.ended, _NO_ACTION, next_action))
+            s = step.obs
+            a = step.action
+            target = self._target(step, q, q(step.next_obs), next_action, next_policy)  # r + γ Q(s′, a′)
+            error = target - q.value(s, a)  # δ = target − Q(s, a)
+            q = q.count_visit(s, a)  # N(s, a) ← N(s, a) + 1
+            step_size = q.step_size(self.learning_rate, s, a)  # α(N(s, a))
+            q = q.add(s, a, step_size * error)  # Q(s, a) ← Q(s, a) + α δ
+        # Expected SARSA does not commit to a′.
+        return State(q, jnp.where(self.expected or step.ended, _NO_ACTION, next_action))
+
+    def _target(
+        self, step: Transition, q: ActionValues, next_q: Array, next_action: Array, next_policy: Categorical
+    ) -> Array:
+        # Optimistic exploration raises the values of actions that have been little tried. Other rules leave them.
+        next_q = optimistic_values(self.exploration, next_q, q.visits(step.next_obs))
+        if self.expected:
+            return expected_sarsa_target(step, next_q, probabilities=next_policy.probabilities)  # r + γ Σ π Q(s′, ·)
+        return sarsa_target(step, next_q, next_action)  # r + γ Q(s′, a′)
+
+    def _double_update(self, key: Array, q: ActionValues, step: Transition, next_action: Array) -> ActionValues:
+        """One of two copies, Q₁, is chosen at random and moved towards a target from the other, Q₂."""
+        copy = jax.random.bernoulli(key).astype(jnp.int32)
+        policy_of_q1 = self.exploration.choose(q.of_copy(step.next_obs, copy), q.visits(step.next_obs))
+        target = self._target(step, q, q.of_copy(step.next_obs, 1 - copy), next_action, policy_of_q1)
+        return q.move_copy_towards(copy, target, step, self.learning_rate)
 
     def policy(self, state: State, obs: Observation) -> Array:
         return jnp.argmax(state.q(obs))

@@ -67,7 +67,7 @@ class InverseAgent(Agent[State]):
 
     def prepare(self, env: Environment) -> Self:
         if self.recorded_in is not None:
-            if not env.is_finite:
+            if not env.has_mdp:
                 raise InputError("recorded_in needs a finite environment, in which to plan again.")
             source = as_environment(self.recorded_in)
             same_states = have_same_meaning(source.observation_space, env.observation_space)

@@ -112,7 +112,7 @@ class FeatureMatching(InverseAgent[State]):
         if self.learner is not None:
             return as_agent(self.learner)
         assert self.world is not None, "prepare comes first."
-        return None if as_environment(self.world).is_finite else agents.Reinforce()
+        return None if as_environment(self.world).has_mdp else agents.Reinforce()
 
     def _best_response(self, key: Array, env: Rewarded) -> tuple[Any, Array]:
         """A policy for this environment's reward, and its μ."""

@@ -57,16 +57,19 @@ class Estimate:
         """N, [output]."""
         return None if self.counts is None else self.counts[self.function.region(obs)]
 
-    def count_visit(self, obs: Any, rate: Rate, output: Array | int = 0) -> tuple["Estimate", Array]:
-        """N ← N + 1, and then the step size α(N). A schedule is held to the step that just reaches its target."""
+    def count_visit(self, obs: Any, output: Array | int = 0) -> "Estimate":
+        """N ← N + 1"""
         if self.counts is None:
-            return self, value_at(rate, None)
+            return self
         entry = self.function.region(obs), output
-        count = saturating_increment(self.counts[entry])
-        step_size = value_at(rate, count)
-        if is_scheduled(rate):
-            step_size = jnp.minimum(step_size, 1 / self.function.squared_gradient_norm(obs, output))
-        return Estimate(self.function, self.counts.at[entry].set(count, mode="clip")), step_size
+        return Estimate(self.function, self.counts.at[entry].set(saturating_increment(self.counts[entry]), mode="clip"))
+
+    def step_size(self, rate: Rate, obs: Any, output: Array | int = 0) -> Array:
+        """α(N). A schedule is held to the step that just reaches its target."""
+        if self.counts is None or not is_scheduled(rate):
+            return value_at(rate, None)
+        count = self.counts[self.function.region(obs), output]
+        return jnp.minimum(value_at(rate, count), 1 / self.function.squared_gradient_norm(obs, output))
 
     def add(self, obs: Any, amount: Array, output: Array | int = 0) -> "Estimate":
         """θ ← θ + amount · ∇θ f(s). On a table, this adds `amount` to the one value."""

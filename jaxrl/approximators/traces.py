@@ -17,8 +17,8 @@ from jaxrl.approximators.protocols import Function
 Trace = TypeVar("Trace")
 
 
-def accumulate(trace: Function, function: Function, obs: Any, amount: ArrayLike) -> Function:
-    """z + amount · x"""
+def add_gradient(trace: Function, function: Function, obs: Any, amount: ArrayLike) -> Function:
+    """z + amount · x. The parameters themselves may stand in the place of z."""
     if isinstance(function, NetworkFunction):
         return optax.tree.add_scale(trace, amount, function.gradient(obs, 0))
     return trace.add_gradient(obs, 0, amount)
@@ -30,7 +30,7 @@ def dutch(trace: Function, function: Function, obs: Any, step_size: ArrayLike) -
         _, product = jax.jvp(lambda f: f(obs), (function,), (trace,))
     else:
         product = trace(obs)
-    return accumulate(trace, function, obs, step_size * (1 - product[0]))
+    return add_gradient(trace, function, obs, step_size * (1 - product[0]))
 
 
 def linearised_value(other: Function, function: Function, obs: Any) -> Array:

@@ -86,10 +86,10 @@ def check_env(env: Environment) -> str:
     _check_observations(env.observation_bounds, steps)
     # Nothing else is left that makes a score NaN.
     _require(
-        not env.computes_legal or np.isfinite(played.score).all(),
+        not env.computes_legal_actions or np.isfinite(played.score).all(),
         "legal() allowed no action in a state that is not terminal. End the episode there, or add an action to pass.",
     )
-    if env.is_finite:
+    if env.has_mdp:
         check_environments([env])
         _check_model(env, steps)
     return _fusion_verdict(Random(), env)

@@ -3,31 +3,33 @@
 import dataclasses
 import inspect
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 from jaxrl import agents, envs
 from jaxrl.apprenticeship import Cloning, FeatureMatching, MaxEntropy
-from jaxrl.approximators import choice
+from jaxrl.approximators.choice import NAMES as APPROXIMATOR_NAMES
 from jaxrl.core import fields, paths
 from jaxrl.core.errors import unknown
-from jaxrl.registry import names as resolving
+from jaxrl.registry.names import ENVIRONMENT_PATTERNS, agent_or_environment
 from jaxrl.rules import exploration, schedules
 from jaxrl.study.space import describe
 
 
-def _without_data(kind: Any) -> Any:
-    """An apprentice with its defaults, which its constructor would refuse for lack of demonstrations."""
-    made = object.__new__(kind)
-    vars(made).update({spec.name: spec.default for spec in dataclasses.fields(kind)})
-    return made
+def _without_data(learner_class: Any) -> Any:
+    """An imitation or inverse RL learner with its defaults. Its constructor would ask for demonstrations."""
+    learner = object.__new__(learner_class)
+    vars(learner).update({field.name: field.default for field in dataclasses.fields(learner_class)})
+    return learner
 
 
+# For each kind of thing, the function that makes the one with each name.
 KINDS: dict[str, dict[str, Any]] = {
     "agent": agents.NAMES,
     "environment": envs.NAMES,
     "exploration": exploration.NAMES,
     "schedule": schedules.NAMES,
-    "approximator": choice.NAMES,
+    "approximator": APPROXIMATOR_NAMES,
     "apprentice": {
         "imitate": lambda: _without_data(Cloning),
         "irl": lambda: _without_data(FeatureMatching),
@@ -41,32 +43,41 @@ def _columns(names: tuple[str, ...], rows: list[tuple[str, ...]]) -> dict[str, l
     return {name: [row[position] for row in rows] for position, name in enumerate(names)}
 
 
+def _first_paragraph(make: Callable[[], Any]) -> str:
+    """Of the docstring of `make`, or else of what it makes."""
+    docstring = inspect.getdoc(make) or inspect.getdoc(make()) or ""
+    paragraph, _, _ = docstring.partition("\n\n")
+    return paragraph.replace("\n", " ")
+
+
 def everything() -> dict[str, list[str]]:
     rows: list[tuple[str, ...]] = [
-        (kind, name, (inspect.getdoc(make) or inspect.getdoc(make()) or "").split("\n\n")[0].replace("\n", " "))
-        for kind, names in KINDS.items()
-        for name, make in names.items()
+        (kind, name, _first_paragraph(make)) for kind, names in KINDS.items() for name, make in names.items()
     ]
-    rows += [("environment", form, meaning) for form, meaning in resolving.ENVIRONMENT_FORMS.items()]
+    # These are patterns such as gymnax:ID.
+    rows += [("environment", pattern, meaning) for pattern, meaning in ENVIRONMENT_PATTERNS.items()]
     return _columns(("kind", "name", "description"), rows)
 
 
+def _thing_called(name: str) -> Any:
+    built_in = {name: make for names in KINDS.values() for name, make in names.items()}
+    if name.lower() in built_in:
+        return built_in[name.lower()]()
+    is_file_or_import = "." in name or ":" in name
+    if not is_file_or_import:
+        raise unknown("name", name, built_in)
+    return agent_or_environment(name)
+
+
 def fields_of(name: str) -> dict[str, list[str]]:
-    known = {name: make for names in KINDS.values() for name, make in names.items()}
-    if name.lower() not in known and not set(name) & set(":."):
-        raise unknown("name", name, known)
+    """A row for each documented field, those of its components included."""
     rows: list[tuple[str, ...]] = []
-    for path, spec, value in paths.walk(
-        known[name.lower()]() if name.lower() in known else resolving.agent_or_environment(name)
-    ):
-        if (declared := fields.declaration(spec)).meaning or declared.domain:
-            meaning = declared.meaning + (" Static." if fields.is_static(spec) else "")
-            rows.append(
-                (
-                    ".".join(path),
-                    textwrap.shorten(describe(value), _LONGEST_DEFAULT),
-                    str(declared.domain or ""),
-                    meaning,
-                )
-            )
+    for field_path, dataclass_field, value in paths.walk(_thing_called(name)):
+        documented = fields.declaration(dataclass_field)
+        if not (documented.meaning or documented.domain):
+            continue
+        default = textwrap.shorten(describe(value), _LONGEST_DEFAULT)
+        allowed = str(documented.domain or "")
+        meaning = documented.meaning + (" Static." if fields.is_static(dataclass_field) else "")
+        rows.append((".".join(field_path), default, allowed, meaning))
     return _columns(("field", "default", "allowed", "meaning"), rows)

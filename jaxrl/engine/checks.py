@@ -31,10 +31,10 @@ def check_environments(envs: Sequence[Environment]) -> None:
         if not has_user_code(alike[0]):
             continue
         identity.of_environment(alike[0])
-        if alike[0].is_finite and not is_traced(alike):
+        if alike[0].has_mdp and not is_traced(alike):
             alike = list(map(example_draw, alike))
             _check_models(alike)
-            if alike[0].computes_legal:
+            if alike[0].computes_legal_actions:
                 _check_legal_actions(alike)
 
 

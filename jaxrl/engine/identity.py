@@ -86,7 +86,7 @@ def of_environment(env: Environment) -> str | None:
     if not has_user_code(env):
         return None
     traces = [_hash_of_trace(_dynamics, env), _hash_of_trace(_bounds, env)]
-    if env.is_finite:
+    if env.has_mdp:
         traces.append(_hash_of_trace(_model, env))
     declared = env.observation_space, env.action_space, env.metrics
     return _drop_programs_if_changed(_dynamics, (env,), hash_of([traces, declared]))

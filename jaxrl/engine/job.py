@@ -75,7 +75,7 @@ class Job:
         self.example = first.for_run(jax.random.key(0)) if self.draws else first
 
         # A policy with memory is no function of the state, so the model cannot score it.
-        self.has_policy_loss = self.example.scored_in.is_finite and not self.agent.has_memory
+        self.has_policy_loss = self.example.scored_in.has_mdp and not self.agent.has_memory
         self.has_exact_return = self.has_policy_loss and scoring.has_exact_return(self.example.scored_in)
         self.loss_at_every_report = self.has_policy_loss and scoring.is_small(self.example.scored_in)
         self.watched = self._watched_states()
@@ -115,7 +115,7 @@ class Job:
         env = self.example.env
         if not self.agent.estimates_utility:
             raise InputError(f"{self.agent.class_name} does not estimate utilities, so there are none to watch.")
-        if self.agent.has_memory or (env.computes_legal and not env.is_finite):
+        if self.agent.has_memory or (env.computes_legal_actions and not env.has_mdp):
             raise InputError("watch needs utilities of the state alone: no memory, and with legal(), an mdp() too.")
         states = discrete(env.observation_space, "watch", "states")
         return {f"utility {label}": states.index(label, "state") for label in self.run_options.watch}

@@ -28,10 +28,10 @@ def learn(key: Array, agent: Agent[Any], env: Environment, trials: Trials) -> Po
             raise InputError(f"{agent.class_name} needs to know the actions, and these trials have none.")
         if agent.has_memory:
             raise InputError(f"{agent.class_name} needs its memory at each step, which trials do not record.")
-        if env.computes_legal and not env.is_finite:
+        if env.computes_legal_actions and not env.has_mdp:
             raise InputError("Trials do not record the legal actions, so an environment with legal() needs an mdp().")
     # A passive learner's own policy plays no part here, so a model-free environment need not have an optimal one.
-    if env.is_finite or not agent.is_passive:
+    if env.has_mdp or not agent.is_passive:
         agent = agent.prepare(env)
     identity.of_experiment(Experiment(agent, env))
     return Policy.of(agent, _learn_in_order(key, *as_arrays((agent, env, trials.transitions(env.discount)))), env)
@@ -39,7 +39,7 @@ def learn(key: Array, agent: Agent[Any], env: Environment, trials: Trials) -> Po
 
 def _observations(env: Environment, values: Any) -> Observation:
     """With the legal actions, as far as they are known."""
-    if env.computes_legal and env.is_finite:
+    if env.computes_legal_actions and env.has_mdp:
         return jax.tree.map(lambda leaf: leaf[values], state_observations(env))
     if isinstance(env.action_space, Discrete):
         return Observation(values, jax.vmap(env.action_space.fixed_mask)(values))

@@ -62,7 +62,7 @@ def is_small(env: Environment) -> bool:
 
 
 def has_exact_return(env: Environment) -> bool:
-    if not env.is_finite:
+    if not env.has_mdp:
         return False
     model = model_shape(env)
     return model.start.size <= MOST_EXACT_STATES and model.successors.size <= MOST_EXACT_ENTRIES
@@ -94,10 +94,10 @@ def references_by_run(experiments: Batch, runs: int) -> References:
 def _references(example: Experiment, reference_in: Callable[..., Reference]) -> References:
     if example.agent.has_memory:
         return References(None, None)
-    training = reference_in(lambda experiment: experiment.env) if example.env.is_finite else None
+    training = reference_in(lambda experiment: experiment.env) if example.env.has_mdp else None
     scoring = training
     if example.evaluation_env is not None:
-        scoring = reference_in(lambda experiment: experiment.scored_in) if example.scored_in.is_finite else None
+        scoring = reference_in(lambda experiment: experiment.scored_in) if example.scored_in.has_mdp else None
     return References(training, None if scoring is None else scoring.optimum)
 
 

@@ -86,7 +86,7 @@ class CartPole(Environment):
         """For shaping: 0 when upright, falling to −1 at the angle limit."""
         return -jnp.abs(obs[2]) / self.angle_limit
 
-    def sketch(self, obs: np.ndarray) -> np.ndarray:
+    def outline(self, obs: np.ndarray) -> np.ndarray:
         position, _, angle, _ = obs
         cart = [(position - 0.25, 0), (position + 0.25, 0), (position, 0)]
         tip = position + 2 * self.length * np.sin(angle), 2 * self.length * np.cos(angle)

@@ -16,11 +16,12 @@ from jaxrl.interface.environment import Environment
 class Forest(Environment):
     """pymdptoolbox's forest: let the trees age and risk a fire, or cut them and start again.
 
-    The state is their age. Cutting pays 1, except 0 at age 0 and `cut_reward` at the oldest. It never terminates.
+    The state is their age, and it never terminates. Cutting pays 0 at age 0, `cut_reward` at the oldest age, and 1
+    between. Waiting pays `wait_reward` at the oldest age, and otherwise 0.
     """
 
-    ages: int = fields.whole(3, "The number of states.", 2, 20_000_000, static=True)
-    fire: float = fields.real(0.1, "Probability that a forest left standing burns, back to age 0.", 0, 1)
+    ages: int = fields.whole(3, "The number of states.", low=2, high=20_000_000, static=True)
+    fire: float = fields.real(0.1, "Probability that a forest left standing burns, back to age 0.", low=0, high=1)
     wait_reward: float = fields.real(4.0, "Reward for leaving the oldest forest standing.")
     cut_reward: float = fields.real(2.0, "Reward for cutting the oldest forest.")
     discount: float = fields.discount(0.96)
@@ -36,8 +37,10 @@ class Forest(Environment):
         cuts = action == 1
         is_oldest = age == self.ages - 1
         reward_if_oldest = jnp.where(cuts, self.cut_reward, self.wait_reward)
-        reward = jnp.where(is_oldest, reward_if_oldest, cuts & (age > 0))
-        next_age = jnp.where(cuts | burns, 0, age + ~is_oldest)
+        reward_if_younger = jnp.where(cuts & (age > 0), 1, 0)
+        reward = jnp.where(is_oldest, reward_if_oldest, reward_if_younger)
+        older = jnp.where(is_oldest, age, age + 1)
+        next_age = jnp.where(cuts | burns, 0, older)
         return Outcome(next_age, reward, terminated=jnp.zeros_like(is_oldest))
 
     def reset(self, key: Array) -> Array:
@@ -50,7 +53,9 @@ class Forest(Environment):
         return state
 
     def mdp(self) -> MDP:
+        # Each array is [state, action, outcome], where outcome 1 is a fire.
         age, action, burns = jnp.indices((self.ages, 2, 2), jnp.int32)
         successors, rewards, terminated = self._outcome(age, action, burns == 1)
         probabilities = jnp.where(burns == 1, self.fire, 1 - self.fire)
-        return MDP(successors, probabilities, rewards, terminated, jnp.eye(1, self.ages)[0], self.discount)
+        start_probabilities = jnp.zeros(self.ages).at[0].set(1)
+        return MDP(successors, probabilities, rewards, terminated, start_probabilities, self.discount)

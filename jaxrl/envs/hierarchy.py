@@ -98,8 +98,8 @@ class Programmed(Environment):
         return options
 
     @property
-    def is_finite(self) -> bool:
-        return self.inner.is_finite
+    def has_mdp(self) -> bool:
+        return self.inner.has_mdp
 
     def _action_number(self, action: Any) -> int:
         actions = discrete(self.inner.action_space, "Do with a label or a number")

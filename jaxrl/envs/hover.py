@@ -82,7 +82,7 @@ class Hover(Environment):
     def observe(self, state: Array) -> Array:
         return state[:6]
 
-    def sketch(self, obs: np.ndarray) -> np.ndarray:
+    def outline(self, obs: np.ndarray) -> np.ndarray:
         mast_and_rotor = np.array([(0, -0.3), (0, 0.1), (-0.5, 0.1), (0.5, 0.1)])
         tilt = obs[2]
         rotation = np.array([(np.cos(tilt), -np.sin(tilt)), (np.sin(tilt), np.cos(tilt))])

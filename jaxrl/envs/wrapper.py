@@ -12,7 +12,7 @@ from jaxrl.interface.environment import Environment
 
 
 class RewardWrapper(Environment):
-    """A subclass has the field `env`, and defines `discount`, `step` and `mdp`. All else is as in `env`."""
+    """Passes all else on to `env`. A subclass must declare that field, and define `discount`, `step` and `mdp`."""
 
     env: EnvironmentLike
 
@@ -41,16 +41,16 @@ class RewardWrapper(Environment):
         return self.inner.metrics
 
     @property
-    def is_finite(self) -> bool:
-        return self.inner.is_finite
+    def has_mdp(self) -> bool:
+        return self.inner.has_mdp
 
     @property
-    def computes_legal(self) -> bool:
-        return self.inner.computes_legal
+    def computes_legal_actions(self) -> bool:
+        return self.inner.computes_legal_actions
 
     @property
-    def has_sketch(self) -> bool:
-        return self.inner.has_sketch
+    def has_outline(self) -> bool:
+        return self.inner.has_outline
 
     def reset(self, key: Array) -> Any:
         return self.inner.reset(key)
@@ -61,5 +61,5 @@ class RewardWrapper(Environment):
     def legal(self, state: Any) -> Array | None:
         return self.inner.legal(state)
 
-    def sketch(self, obs: Any) -> np.ndarray:
-        return self.inner.sketch(obs)
+    def outline(self, obs: Any) -> np.ndarray:
+        return self.inner.outline(obs)

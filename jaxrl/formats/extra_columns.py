@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from jaxrl.core.errors import InputError
-from jaxrl.formats.sheets import Sheet, column_name
+from jaxrl.formats.sheets import Sheet, normalised_name
 
 # What people call the column `terminated`.
 _TERMINATED_SYNONYMS = (
@@ -16,7 +16,7 @@ _TERMINATED_SYNONYMS = (
 
 def select(sheet: Sheet, expected: Iterable[str]) -> Sheet:
     """The sheet without its expected columns."""
-    expected_names = set(map(column_name, expected))
+    expected_names = set(map(normalised_name, expected))
     for name in sheet.columns:
         # This is how pandas writes the second of two columns with one name.
         duplicate = re.fullmatch(r"(.+)\.\d+", name)

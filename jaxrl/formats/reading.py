@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl.core.errors import InputError
-from jaxrl.formats.sheets import TEXT, Sheet, column_name
+from jaxrl.formats.sheets import TEXT_DTYPE, Sheet, normalised_name
 
 MOST_BYTES = 512 * 2**20
 # The header must be among this many lines at the top of the file.
 _MOST_LINES_TO_HEADER = 50
-# With more rows alive at once, Python's garbage collector takes most of the time.
+# Rows become arrays in blocks. If more were held as lists, Python's garbage collector would take most of the time.
 _ROWS_AT_ONCE = 256
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"[-+]?\d[\d.,/]*")
@@ -57,7 +57,7 @@ def read_text(path: str | Path) -> str:
 
 
 def refuse_setting(title: str, location: str) -> None:
-    """Refuse a title such as "discount = 0.9": titles are ignored, and its writer would expect it to count."""
+    """Lines above the header are ignored. Refuse one such as "discount = 0.9", which was meant to have an effect."""
     if match := _SETTING.match(title):
         raise InputError(
             f"{location} would be ignored. Give {match[1]} as a field, as in discount=0.9, "
@@ -71,11 +71,11 @@ def _split_line(line: str, separator: str) -> list[str]:
 
 def _count_required(cells: Sequence[str], required: Sequence[str]) -> int:
     """How many of the required names are among the cells."""
-    return len(set(map(column_name, required)) & set(map(column_name, cells)))
+    return len(set(map(normalised_name, required)) & set(map(normalised_name, cells)))
 
 
 def _likeliest_header(lines: Iterable[str], required: Sequence[str]) -> _Header | None:
-    """The first line with the most of the required names. It takes no more of `lines` once one has them all."""
+    """The first line with the most of the required names. It stops reading `lines` at one that has them all."""
     lines_read: list[str] = []
     best_header = None
     best_count = 0
@@ -103,8 +103,8 @@ def _read_header(path: str | Path, lines: Iterator[str], required: Sequence[str]
     header = _likeliest_header(lines, required)
     if header is None:
         raise NoHeader(f"{path} has no header line with the columns {', '.join(required)}.")
-    names = list(map(column_name, header.cells))
-    if missing := [name for name in required if column_name(name) not in names]:
+    names = list(map(normalised_name, header.cells))
+    if missing := [name for name in required if normalised_name(name) not in names]:
         raise InputError(
             f"{path}, line {len(header.lines)}: the header has no column {', '.join(missing)}. "
             f"It has: {', '.join(header.cells)}."
@@ -115,14 +115,17 @@ def _read_header(path: str | Path, lines: Iterator[str], required: Sequence[str]
 
 def _check_titles(path: str | Path, header: _Header, required: Sequence[str]) -> None:
     """The lines above the header are ignored, so none may look like a setting or a row of data."""
-    names = list(map(column_name, header.cells))
+    names = list(map(normalised_name, header.cells))
     for line_number, line in enumerate(header.lines[:-1], 1):
-        cells = [cell.strip() for cell in _split_line(_quote_grid_labels(line, header.separator), header.separator)]
+        quoted = _quote_grid_labels(line, header.separator)
+        cells = [cell.strip() for cell in _split_line(quoted, header.separator)]
         refuse_setting(line, f"{path}, line {line_number}")
         by_name = dict(zip(names, cells, strict=False))
-        has_every_column = len(cells) >= len(names) - 1 and all(by_name.get(column_name(name)) for name in required)
+        # A row may leave out its last cell.
+        is_wide_enough = len(cells) >= len(names) - 1
+        fills_required_columns = all(by_name.get(normalised_name(name)) for name in required)
         looks_like_a_row = len(cells) == len(names) or any(map(_NUMBER.fullmatch, cells))
-        if has_every_column and looks_like_a_row and not line.startswith("#"):
+        if is_wide_enough and fills_required_columns and looks_like_a_row and not line.startswith("#"):
             raise InputError(
                 f"{path}, line {line_number} seems to be a row, but the header is below it, "
                 f"on line {len(header.lines)}."
@@ -130,7 +133,7 @@ def _check_titles(path: str | Path, header: _Header, required: Sequence[str]) ->
 
 
 def _column_names(path: str | Path, header: _Header) -> list[str]:
-    names = [column_name(cell) or f"unnamed:{index}" for index, cell in enumerate(header.cells)]
+    names = [normalised_name(cell) or f"unnamed:{index}" for index, cell in enumerate(header.cells)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path}, line {len(header.lines)}: the column {repeated[0]!r} appears twice.")
     return names
@@ -142,7 +145,7 @@ def _quote_grid_labels(line: str, separator: str) -> str:
 
 
 def read_sheet(path: str | Path, required: Sequence[str]) -> Sheet:
-    """A CSV file whose header, under any title, has the `required` columns."""
+    """A CSV file whose header, which may have other lines above it, has the `required` columns."""
     lines = io.StringIO(read_text(path))
     try:
         header = _read_header(path, lines, required)
@@ -157,7 +160,11 @@ def read_sheet(path: str | Path, required: Sequence[str]) -> Sheet:
     columns = {name: cells[is_filled, index] for index, name in enumerate(names)}
     # Spreadsheets separate cells with semicolons in the locales that have a decimal comma.
     has_decimal_point = header.separator != ";"
-    return Sheet(columns, lambda row: f"{path}, line {line_numbers[row]}", str(path), has_decimal_point)
+
+    def location_of(row: int) -> str:
+        return f"{path}, line {line_numbers[row]}"
+
+    return Sheet(columns, location_of, str(path), has_decimal_point)
 
 
 def _read_body(path: str | Path, lines: Iterator[str], header: _Header) -> tuple[np.ndarray, np.ndarray]:
@@ -165,10 +172,10 @@ def _read_body(path: str | Path, lines: Iterator[str], header: _Header) -> tuple
     separator = header.separator
     width = len(header.cells)
     header_line = len(header.lines)
-    # Testing for a bracket here saves a call for each line.
+    # For speed, most lines skip the call: with no "(" they hold no grid label.
     quoted_lines = (_quote_grid_labels(line, separator) if "(" in line else line for line in lines)
     reader = csv.reader(quoted_lines, delimiter=separator, skipinitialspace=True)
-    cell_blocks = [np.empty((0, width), TEXT)]
+    cell_blocks = [np.empty((0, width), TEXT_DTYPE)]
     line_number_blocks = [np.empty(0, int)]
     block_start = header_line
     while rows := [(header_line + reader.line_num, row) for row in itertools.islice(reader, _ROWS_AT_ONCE)]:
@@ -179,10 +186,16 @@ def _read_body(path: str | Path, lines: Iterator[str], header: _Header) -> tuple
             _refuse_unclosed_quote(path, rows, separator, width)
         block_start = block_end
         data_rows = [(line_number, row) for line_number, row in rows if not _is_comment(row)]
-        padded = [row if len(row) == width else (row + [""] * width)[:width] for _, row in data_rows]
-        cell_blocks.append(np.strings.strip(np.array(padded, TEXT).reshape(-1, width)))
+        even_rows = [row if len(row) == width else _resized(row, width) for _, row in data_rows]
+        block = np.array(even_rows, TEXT_DTYPE).reshape(-1, width)
+        cell_blocks.append(np.strings.strip(block))
         line_number_blocks.append(np.array([line_number for line_number, _ in data_rows], int))
     return np.concatenate(cell_blocks), np.concatenate(line_number_blocks)
+
+
+def _resized(row: list[str], width: int) -> list[str]:
+    """With empty cells added to its end, or taken from it."""
+    return row[:width] + [""] * (width - len(row))
 
 
 def _refuse_extra_cells(path: str | Path, rows: list[_NumberedRow], separator: str, width: int) -> None:
@@ -195,9 +208,10 @@ def _refuse_extra_cells(path: str | Path, rows: list[_NumberedRow], separator: s
 
 
 def _refuse_unclosed_quote(path: str | Path, rows: list[_NumberedRow], separator: str, width: int) -> None:
-    """A quoted note may run over several lines. If those lines look like rows, a quote was probably left open."""
+    """A quoted cell may run over several lines. If those lines look like rows, a quote was probably left open."""
     for line_number, row in rows:
         later_lines = [line for cell in row for line in cell.split("\n")[1:]]
+        # A row has width − 1 separators, or one fewer if it leaves out its last cell.
         if width > 2 and any(line.count(separator) >= width - 2 for line in later_lines):
             raise InputError(
                 f"{path}, line {line_number}: a cell that ends here holds whole rows. Is a quote left open above?"

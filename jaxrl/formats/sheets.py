@@ -14,7 +14,7 @@ from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.files import as_plain_text
 from jaxrl.formats import numerals, spellings
 
-TEXT = np.dtypes.StringDType()
+TEXT_DTYPE = np.dtypes.StringDType()
 # The ways to write true and false, in lower case.
 _FLAGS = {
     "": False,
@@ -24,7 +24,7 @@ _FLAGS = {
 _TICKS = ("x", "*", "✓", "✔")
 
 
-def column_name(text: object) -> str:
+def normalised_name(text: object) -> str:
     """`Next State`, `next-state` and `NextState` are all `nextstate`."""
     return re.sub(r"[\s_-]+", "", str(text)).casefold()
 
@@ -34,7 +34,7 @@ class Sheet:
     """Columns of text or of numbers, found by name however it is spelt.
 
     Attributes:
-        columns: arrays of equal length, under their `column_name`.
+        columns: arrays of equal length, under their `normalised_name`.
         place: how an error names a row, given its index: "data.csv, line 7".
         source: how an error names the whole sheet.
         has_decimal_point: whether 1.000 is known to mean one, where no number has a comma.
@@ -52,7 +52,7 @@ class Sheet:
         index = getattr(columns, "index", None)
         if any(getattr(index, "names", ())):
             columns = columns.reset_index(drop=False, allow_duplicates=True)  # type: ignore[attr-defined]
-        arrays = {column_name(name): _as_column(name, columns[name]) for name in columns}
+        arrays = {normalised_name(name): _as_column(name, columns[name]) for name in columns}
         if len(arrays) < len(list(columns)):
             raise InputError(f"A column appears twice, in some spelling, among: {', '.join(map(str, columns))}.")
         if len({len(array) for array in arrays.values()}) != 1:
@@ -68,15 +68,15 @@ class Sheet:
         return dataclasses.replace(self, columns=columns, place=lambda row: self.place(chosen[row]))
 
     def has(self, name: str) -> bool:
-        return column_name(name) in self.columns
+        return normalised_name(name) in self.columns
 
     def __getitem__(self, name: str) -> np.ndarray:
         if not self.has(name):
             raise InputError(f"There is no column {name!r}. The columns are: {', '.join(self.columns)}.")
-        return self.columns[column_name(name)]
+        return self.columns[normalised_name(name)]
 
     def is_text(self, name: str) -> bool:
-        return self[name].dtype == TEXT
+        return self[name].dtype == TEXT_DTYPE
 
     def blank(self, name: str) -> np.ndarray:
         """Whether each row's cell is empty text, or NaN throughout."""
@@ -97,7 +97,7 @@ class Sheet:
         columns = []
         for name in names:
             self.require_filled(name)
-            labels = self[name].astype(TEXT)
+            labels = self[name].astype(TEXT_DTYPE)
             indices = (index_of.setdefault(label, len(index_of)) for label in labels)
             columns.append(np.fromiter(indices, np.int64, len(labels)))
         return list(index_of), columns
@@ -113,7 +113,7 @@ class Sheet:
         if self.is_text(name):
             cells = self[name].tolist()
         else:
-            cells = np.where(self.blank(name), "", self[name].astype(TEXT)).tolist()
+            cells = np.where(self.blank(name), "", self[name].astype(TEXT_DTYPE)).tolist()
         index_of = _match_labels(list(dict.fromkeys(cells)), labels, accept_indices or not self.is_text(name))
         if "" in index_of:
             index_of[""] = if_blank
@@ -123,7 +123,7 @@ class Sheet:
 
     def flags(self, name: str) -> np.ndarray:
         """A column as booleans. An empty cell is false."""
-        texts = np.strings.lower(self[name].astype(TEXT))
+        texts = np.strings.lower(self[name].astype(TEXT_DTYPE))
         self.require(np.isin(texts, list(_FLAGS)), lambda row: f"{name} must be true or false, not {texts[row]!r}.")
         return np.isin(texts, [text for text, value in _FLAGS.items() if value])
 
@@ -131,7 +131,7 @@ class Sheet:
         """Whether every cell is true, a tick, false or empty, and some are true or ticked."""
         if self[name].ndim > 1:
             return False
-        texts = {text.lower() for text in set(self[name].astype(TEXT).tolist())} - {"nan"}
+        texts = {text.lower() for text in set(self[name].astype(TEXT_DTYPE).tolist())} - {"nan"}
         return texts <= {*_FLAGS, *_TICKS} and any(text in _TICKS or _FLAGS[text] for text in texts)
 
     def holds_numbers(self, name: str) -> bool:
@@ -224,4 +224,4 @@ def _as_column(name: object, values: Any) -> np.ndarray:
 
     cells = np.asarray(values, object)
     texts = ["" if missing else str(cell).strip() for cell, missing in zip(cells, pd.isna(cells), strict=True)]
-    return np.array(texts, TEXT)
+    return np.array(texts, TEXT_DTYPE)

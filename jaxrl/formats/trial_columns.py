@@ -8,7 +8,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.spaces import Box, Discrete, Space
 from jaxrl.core.trials import UNKNOWN
 from jaxrl.formats import extra_columns, spellings
-from jaxrl.formats.sheets import Sheet, column_name
+from jaxrl.formats.sheets import Sheet, normalised_name
 
 _STANDARD_COLUMNS = "episode", "step", "state", "action", "reward", "next_state", "terminated", "truncated"
 # Names of columns that may count an episode's steps.
@@ -34,7 +34,7 @@ def check_labels(space: Space) -> None:
     if isinstance(space, Box):
         # The entries' columns replace state and next_state, so those names are free.
         reserved = [name for name in _STANDARD_COLUMNS if name not in ("state", "next_state")]
-        names = list(map(column_name, [*reserved, *space.labels]))
+        names = list(map(normalised_name, [*reserved, *space.labels]))
         if clash := next((name for name in names if names.count(name) > 1), None):
             raise InputError(f"Two columns would both be called {clash!r}. Rename that entry of the observation.")
 
@@ -110,7 +110,7 @@ def _observation_columns(sheet: Sheet, space: Box) -> list[str]:
         return list(space.labels)
     extra = extra_columns.select(sheet, [*_STANDARD_COLUMNS, "t", "time"])
     names = [name for name in extra.columns if not _NOT_AN_OBSERVATION.fullmatch(name)]
-    labels = list(map(column_name, space.labels))
+    labels = list(map(normalised_name, space.labels))
     expected = f"Expected a column for each of {', '.join(space.labels)}"
     if len(names) != space.size or set(names) & set(labels):
         raise InputError(f"{expected}, but found: {', '.join(names) or 'none'}.")

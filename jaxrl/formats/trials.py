@@ -91,7 +91,7 @@ def _with_shaping(env: Environment, trials: Trials) -> Trials:
 
 def _if_shaped_already(env: Shaped, trials: Trials, source: str) -> Trials:
     """Only a model can show that a plain column of rewards includes the shaping."""
-    if env.is_finite:
+    if env.has_mdp:
         blank = dataclasses.replace(trials, reward=np.full(len(trials.reward), np.nan))
         expected = _with_shaping(
             env, _checked_against_model(env.unshaped, blank, Sheet({}, lambda step: f"Step {step + 1}"))
@@ -113,12 +113,12 @@ def _from_sheet(env: Environment, sheet: Sheet, use_model: bool, is_timed: bool)
     )
     action, has_action = trial_columns.actions(sheet, env.action_space, last, has_next_state)
     columns_read += [*action_columns(env.action_space), *(["duration", "discount"] if is_timed else [])]
-    trial_columns.refuse_misnamed(sheet, columns_read, env.is_finite)
+    trial_columns.refuse_misnamed(sheet, columns_read, env.has_mdp)
 
     following = np.roll(obs, -1, axis=0)
     same = np.isclose(next_obs, following, rtol=0, atol=1e-4).reshape(len(obs), -1).all(axis=1)
     sheet.require(last | ~has_next_state | same, lambda _: "the next state is not the state of the episode's next row.")
-    _check_no_gaps(sheet, step_numbers, ~last & ~has_next_state, env.is_finite)
+    _check_no_gaps(sheet, step_numbers, ~last & ~has_next_state, env.has_mdp)
     complete = ~last | has_next_state
     next_obs[~last] = following[~last]
     next_obs[~complete] = obs[~complete]
@@ -147,7 +147,7 @@ def _from_sheet(env: Environment, sheet: Sheet, use_model: bool, is_timed: bool)
     trials = dataclasses.replace(trials, episode=np.unique(trials.episode, return_inverse=True)[1], spaces=spaces)
     steps.require(trials.last | ~trials.terminated, lambda _: "the episode has terminated, but more steps follow.")
     steps.require(trials.last | ~flags("truncated")[rows], lambda _: "the episode is cut short, but more steps follow.")
-    return _checked_against_model(env, trials, steps) if use_model and env.is_finite else trials
+    return _checked_against_model(env, trials, steps) if use_model and env.has_mdp else trials
 
 
 def _has_durations(env: Environment) -> bool:

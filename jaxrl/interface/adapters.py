@@ -207,7 +207,7 @@ class AdaptedEnvironment(Environment):
 
     def legal(self, state: Any) -> Array | None:
         fixed_mask = super().legal(state)
-        if not self.computes_legal:
+        if not self.computes_legal_actions:
             return fixed_mask
         if not isinstance(self.action_space, Discrete):
             raise InputError("legal() needs discrete actions.")
@@ -220,7 +220,7 @@ class AdaptedEnvironment(Environment):
         return legal if fixed_mask is None else legal & fixed_mask
 
     def mdp(self) -> MDP:
-        if not self.is_finite:
+        if not self.has_mdp:
             return super().mdp()
         model = self.env.mdp()
         actions = self.action_space
@@ -233,8 +233,8 @@ class AdaptedEnvironment(Environment):
     def potential(self, obs: Any) -> Array:
         return self.env.potential(obs) if self.has_potential else super().potential(obs)
 
-    def sketch(self, obs: Any) -> np.ndarray:
-        return self.env.sketch(obs) if self.has_sketch else super().sketch(obs)
+    def outline(self, obs: Any) -> np.ndarray:
+        return self.env.outline(obs) if self.has_outline else super().outline(obs)
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
@@ -252,20 +252,20 @@ class AdaptedEnvironment(Environment):
         return self.observation_space
 
     @property
-    def is_finite(self) -> bool:
-        return self.env.is_finite if isinstance(self.env, Environment) else _has_method(self.env, "mdp")
+    def has_mdp(self) -> bool:
+        return self.env.has_mdp if isinstance(self.env, Environment) else _has_method(self.env, "mdp")
 
     @property
-    def computes_legal(self) -> bool:
-        return self.env.computes_legal if isinstance(self.env, Environment) else _has_method(self.env, "legal")
+    def computes_legal_actions(self) -> bool:
+        return self.env.computes_legal_actions if isinstance(self.env, Environment) else _has_method(self.env, "legal")
 
     @property
     def has_potential(self) -> bool:
         return self.env.has_potential if isinstance(self.env, Environment) else _has_method(self.env, "potential")
 
     @property
-    def has_sketch(self) -> bool:
-        return isinstance(self.env, Environment) and self.env.has_sketch
+    def has_outline(self) -> bool:
+        return isinstance(self.env, Environment) and self.env.has_outline
 
     @property
     def class_name(self) -> str:

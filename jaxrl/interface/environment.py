@@ -65,7 +65,7 @@ class Environment(abc.ABC):
         """Φ, for shaping."""
         raise InputError(f"{self.class_name} has no potential of its own. Give Shaped one.")
 
-    def sketch(self, obs: Any) -> np.ndarray:
+    def outline(self, obs: Any) -> np.ndarray:
         """The (x, y) of each corner of a line that shows an observation, [corner, 2]. By default its entries."""
         entries = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(obs)])
         return np.column_stack([np.arange(len(entries)), entries])
@@ -85,12 +85,12 @@ class Environment(abc.ABC):
         return self.observation_space
 
     @property
-    def is_finite(self) -> bool:
+    def has_mdp(self) -> bool:
         """Whether it has `mdp`."""
         return type(self).mdp is not Environment.mdp
 
     @property
-    def computes_legal(self) -> bool:
+    def computes_legal_actions(self) -> bool:
         """Whether it has its own `legal`, so that the observation alone may not tell which actions are legal."""
         return type(self).legal is not Environment.legal
 
@@ -99,8 +99,8 @@ class Environment(abc.ABC):
         return type(self).potential is not Environment.potential
 
     @property
-    def has_sketch(self) -> bool:
-        return type(self).sketch is not Environment.sketch
+    def has_outline(self) -> bool:
+        return type(self).outline is not Environment.outline
 
     @property
     def unshaped(self) -> "Environment":
@@ -115,7 +115,7 @@ class Environment(abc.ABC):
     def example_transition(self, memory: Any = None, extras: Any = None) -> Transition:
         """One of the form that `update` gets, for making a replay buffer."""
         has_mask = isinstance(self.action_space, Discrete) and self.action_space.available is not None
-        legal = jnp.ones(self.action_space.size, bool) if has_mask or self.computes_legal else None
+        legal = jnp.ones(self.action_space.size, bool) if has_mask or self.computes_legal_actions else None
         obs = Observation(self.observation_space.example, legal, memory)
         number = jnp.zeros(())
         flag = jnp.zeros((), bool)
@@ -125,7 +125,7 @@ class Environment(abc.ABC):
 def state_observations(env: Environment) -> Observation:
     """The observation of each state of a discrete space, stacked. Computed legal actions are read from the model."""
     states = jnp.arange(env.observation_space.size, dtype=jnp.int32)
-    if env.computes_legal:
+    if env.computes_legal_actions:
         return Observation(states, all_if_none(env.mdp().available[: len(states)]))
     if isinstance(env.action_space, Discrete):
         return Observation(states, jax.vmap(env.action_space.fixed_mask)(states))
@@ -139,11 +139,11 @@ class SpacesOnly(Environment):
     observation_space: Space = fields.data(static=True)
     action_space: ActionSpace = fields.data(static=True)
     time_limit: int = 1
-    computes_legal: bool = fields.data(False, static=True)
+    computes_legal_actions: bool = fields.data(False, static=True)
 
     @classmethod
     def of(cls, env: Environment) -> "SpacesOnly":
-        return cls(env.observation_space, env.action_space, int(env.time_limit), env.computes_legal)
+        return cls(env.observation_space, env.action_space, int(env.time_limit), env.computes_legal_actions)
 
     def missing(self) -> InputError:
         return InputError(

@@ -81,7 +81,7 @@ def begin_with(actor: Actor, key: Array) -> Episode:
 def observe(env: Environment, episode: Episode) -> Observation:
     value = conformed(env.observation_space, env.observe(episode.state))
     legal = env.legal(episode.state)
-    if env.computes_legal:
+    if env.computes_legal_actions:
         legal = all_if_none(legal)
     return Observation(value, legal, episode.memory)
 

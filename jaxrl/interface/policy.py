@@ -39,7 +39,7 @@ class Policy:
 
     @classmethod
     def of(cls, agent: Agent[Any], learned: Any, env: Environment) -> "Policy":
-        return cls(original(agent), learned, env.observation_space, env.action_space, env.computes_legal)
+        return cls(original(agent), learned, env.observation_space, env.action_space, env.computes_legal_actions)
 
     def __call__(self, obs: Any, key: Array | None = None, *, legal: Any = None) -> Array:
         """The likeliest action, or with a key a sampled one."""

@@ -100,7 +100,7 @@ def _solver(planner: Callable[[MDP, Any], Answer]) -> Callable[[tuple[Environmen
 
 
 def require_finite(env: Environment) -> None:
-    if not env.is_finite:
+    if not env.has_mdp:
         raise InputError(f"{env.class_name} has no exact model (no mdp method), so it cannot be solved.")
     require_drawn(env)
 

@@ -27,7 +27,7 @@ from jaxrl.registry import modules
 # What a user may give: a name, an object, or a class or function that makes one.
 AgentArgument = str | AgentLike | Callable[[], AgentLike]
 EnvironmentArgument = str | os.PathLike[str] | EnvironmentLike | Callable[[], EnvironmentLike]
-ENVIRONMENT_FORMS = {
+ENVIRONMENT_PATTERNS = {
     "MAP.txt": "A grid map.",
     "TABLE.csv": "A table of transitions.",
     "gymnasium:ID": "A Gymnasium environment that publishes its transitions.",
@@ -93,7 +93,7 @@ def _environment_named(name: str, folder: Path) -> Any:
         case ".txt":
             text = reading.read_text(path)
             return transitions.read(path) if transitions.is_table(text) else maps.parse(text, str(path))
-    return _named(name, folder, "environment", envs.NAMES, list(ENVIRONMENT_FORMS))
+    return _named(name, folder, "environment", envs.NAMES, list(ENVIRONMENT_PATTERNS))
 
 
 def _named(name: str, folder: Path, kind: str, known: Mapping[str, Callable[[], Any]], forms: list[str]) -> Any:

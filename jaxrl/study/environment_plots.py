@@ -99,26 +99,26 @@ def rewards(run: Run) -> Figure:
 
 
 def episode(env: Environment, policy: Any, seed: int, most_frames: int) -> FuncAnimation:
-    """A dot on a grid, or else the environment's own sketch of each observation."""
+    """A dot on a grid, or else the environment's own outline of each observation."""
     trials = recording.record(jax.random.key(seed), env, policy, 1, 0.0)
     observations = jax.tree.map(lambda obs, next_obs: np.concatenate([obs, next_obs[-1:]]), trials.obs, trials.next_obs)
     count = min(len(trials.episode) + 1, most_frames)
     frames = [jax.tree.map(operator.itemgetter(time), observations) for time in range(count)]
-    is_on_grid = isinstance(env.observation_space, Discrete) and not env.has_sketch
+    is_on_grid = isinstance(env.observation_space, Discrete) and not env.has_outline
     figure, ax = plt.subplots(figsize=(5, 3.2), layout="constrained")
     if is_on_grid:
         cells = _cells(env.observation_space)
-        sketches = [cells[[state]] for state in frames]
+        outlines = [cells[[state]] for state in frames]
         _paint_cells(ax, cells, _reward_on_entering(env))
     else:
-        sketches = list(map(env.sketch, frames))
-        ax.update_datalim(np.concatenate(sketches))
-        ax.set_aspect("equal" if env.has_sketch else "auto", "datalim")
-    (line,) = ax.plot(*sketches[0].T, "o" if is_on_grid else "-", color="black", markersize=12, linewidth=3)
+        outlines = list(map(env.outline, frames))
+        ax.update_datalim(np.concatenate(outlines))
+        ax.set_aspect("equal" if env.has_outline else "auto", "datalim")
+    (line,) = ax.plot(*outlines[0].T, "o" if is_on_grid else "-", color="black", markersize=12, linewidth=3)
     title = ax.set_title("step 0")
 
     def draw(frame: int) -> list[Any]:
-        line.set_data(*sketches[frame].T)
+        line.set_data(*outlines[frame].T)
         title.set_text(f"step {frame}")
         return [line, title]
 

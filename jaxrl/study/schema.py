@@ -167,7 +167,7 @@ _ENVIRONMENTS = [
     _record("Box", spaces.Box, "low high names usual cuts +dimensions +type_name"),
     _record("Dict", spaces.Dict, "spaces"),
     _record("AdaptedEnvironment", adapters.AdaptedEnvironment, "env"),
-    _record("SpacesOnly", environment.SpacesOnly, "observation_space action_space time_limit +computes_legal"),
+    _record("SpacesOnly", environment.SpacesOnly, "observation_space action_space time_limit +computes_legal_actions"),
 ]
 _STATES = [
     _record("DirectState", direct.State, "u draft=provisional trace"),
