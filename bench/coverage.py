@@ -9,7 +9,8 @@ from jaxrl.study import statistics
 from jaxrl.study.selection import Comparison
 
 SEEDS = 8, 16, 64
-_STUDIES, _ROWS = 1000, 20_000
+_STUDIES = 1000
+_ROWS = 20_000
 _rng = np.random.default_rng(0)
 # From the rows and the seeds: each row's true mean, and the scores.
 Source = Callable[[int, int], tuple[np.ndarray, np.ndarray]]

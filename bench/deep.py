@@ -116,7 +116,8 @@ def speed(name: str) -> Iterator[Row]:
 def compilation() -> Iterator[Row]:
     """At a run count that no other suite has, so that nothing is compiled already."""
     for name in "ppo", "dqn":
-        runs, train = _usual_runs(name) // 2, _their_returns(theirs(name, 64, 51_200), 16)
+        runs = _usual_runs(name) // 2
+        train = _their_returns(theirs(name, 64, 51_200), 16)
         their_seconds = timed(lambda: train.lower(_keys(runs)).compile())[0]  # noqa: B023
         sweep = functools.partial(rl.sweep, ours(name, 64), "cartpole", seeds=runs, steps=512, progress=False)
         yield Row(f"Compiling {name.upper()}", runs, "s", timed(sweep)[0] - timed(sweep)[0], "rejax", their_seconds)
@@ -124,7 +125,8 @@ def compilation() -> Iterator[Row]:
 
 def curves() -> Iterator[Row]:
     """The mean return of the policy after each budget, over 32 seeds."""
-    runs, marks = 32, (25_600, 51_200, 102_400)
+    runs = 32
+    marks = (25_600, 51_200, 102_400)
     for name in "ppo", "dqn":
         train = _their_returns(theirs(name, 64, marks[-1], marks[-1] // marks[0]), 16)
         returns = np.asarray(train(_keys(runs)))

@@ -20,8 +20,11 @@ import jaxrl as rl
 from bench.timing import machine, timed
 from jaxrl.study import report
 
-SIZES, MAPS = (1, 100, 10_000), ("small", "large")
-_STEPS, _DEMONSTRATIONS, _ITERATIONS = 1024, 100, 3
+SIZES = (1, 100, 10_000)
+MAPS = ("small", "large")
+_STEPS = 1024
+_DEMONSTRATIONS = 100
+_ITERATIONS = 3
 _FIELDS = {"discount": 0.99, "time_limit": 200}
 _TYPED = " ".join(f"{name}={value}" for name, value in _FIELDS.items())
 # A call this long hides its compilation, and is not repeated.

@@ -10,11 +10,15 @@ import jaxrl as rl
 from bench.timing import Row, best_time
 from jaxrl.planning.solution import model_of
 
-_PROBLEMS, _DEMONSTRATIONS, _ITERATIONS, _DISCOUNT = 1024, 20, 30, 0.99
+_PROBLEMS = 1024
+_DEMONSTRATIONS = 20
+_ITERATIONS = 30
+_DISCOUNT = 0.99
 
 
 def _by_policy_iteration(rewards: np.ndarray, onward: np.ndarray) -> np.ndarray:
-    states, policy = np.arange(len(rewards)), rewards.argmax(axis=1)
+    states = np.arange(len(rewards))
+    policy = rewards.argmax(axis=1)
     while True:
         system = np.eye(len(states)) - _DISCOUNT * onward[states, policy]
         q = rewards + _DISCOUNT * onward @ np.linalg.solve(system, rewards[states, policy])
@@ -28,14 +32,17 @@ def _by_value_iteration(rewards: np.ndarray, onward: np.ndarray) -> np.ndarray:
     values = np.zeros(len(rewards))
     while True:
         q = rewards + _DISCOUNT * (onward @ values)
-        values, before = q.max(axis=1), values
+        before = values
+        values = q.max(axis=1)
         if np.abs(values - before).max() < 1e-3:
             return q.argmax(axis=1)
 
 
 def _projection(planner: Any, moves: np.ndarray, onward: np.ndarray, start: np.ndarray, expert: np.ndarray) -> float:
     """The projection loop. Gives the last distance."""
-    states, mixed, gap = np.arange(len(start)), None, expert
+    states = np.arange(len(start))
+    mixed = None
+    gap = expert
     for _ in range(_ITERATIONS):
         policy = planner(moves @ (gap / np.linalg.norm(gap)), onward)
         system = np.eye(len(start)) - _DISCOUNT * onward[states, policy]
@@ -51,7 +58,8 @@ def _projection(planner: Any, moves: np.ndarray, onward: np.ndarray, start: np.n
 
 def many_problems() -> Iterator[Row]:
     world = rl.env("4x3")
-    demonstrations, model = rl.rollout(world, episodes=200), model_of(world)
+    demonstrations = rl.rollout(world, episodes=200)
+    model = model_of(world)
     axes = {"demonstrations": _DEMONSTRATIONS, "iterations": _ITERATIONS, "tolerance": 0}
     seconds, study = best_time(
         lambda: rl.irl(world, demonstrations, axes, method="projection", seeds=_PROBLEMS, progress=False)

@@ -18,7 +18,8 @@ def many_groups() -> Iterator[Row]:
 
 
 def large_curve() -> Iterator[Row]:
-    runs, reports = 2**20, 520
+    runs = 2**20
+    reports = 520
     env = rl.env("cartpole", time_limit=1)
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "study"

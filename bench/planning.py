@@ -10,7 +10,9 @@ import numpy as np
 import jaxrl as rl
 from bench.timing import Row, best_time, timed
 
-_DISCOUNT, _ERROR, _LOOPED = 0.96, 1e-4, 5
+_DISCOUNT = 0.96
+_ERROR = 1e-4
+_LOOPED = 5
 
 
 def _mdpax(ages: int, fire: float = 0.1) -> Any:
@@ -22,7 +24,8 @@ def _mdpax(ages: int, fire: float = 0.1) -> Any:
 
 def _solved_again(solver: Any) -> Any:
     """From zero, but with the solver's functions already compiled."""
-    solver.values, solver.iteration = 0 * solver.values, 0
+    solver.values = 0 * solver.values
+    solver.iteration = 0
     return solver.solve().policy
 
 
@@ -43,7 +46,8 @@ def value_iteration() -> Iterator[Row]:
         seconds, solution = best_time(lambda: rl.solve(rl.env("forest", ages=10), {"fire": fires}, tolerance=_ERROR))
         sample = slice(None, None, len(fires) // _LOOPED)
         looped, policies = timed(lambda: [_mdpax(10, float(fire)).solve().policy for fire in fires[sample]])
-        baseline, theirs = f"mdpax in a loop, from {_LOOPED} of them", looped / _LOOPED * len(fires)
+        baseline = f"mdpax in a loop, from {_LOOPED} of them"
+        theirs = looped / _LOOPED * len(fires)
         check = _agreement(solution.policy[sample], policies)
         yield Row("Value iteration, forests of 10 states", len(fires), "s", seconds, baseline, theirs, check)
     finally:

@@ -32,8 +32,8 @@ def _ordinary_q_learning(key: Array) -> Array:
         key, explore_key, action_key, slip_key = jax.random.split(key, 4)
         explores = jax.random.uniform(explore_key) < 0.2
         action = jnp.where(explores, jax.random.randint(action_key, (), 0, 4), q[state].argmax())
-        luck = jax.random.uniform(slip_key)
-        heading = (action + jnp.where(luck < 0.8, 0, jnp.where(luck < 0.9, 1, 3))) % 4
+        slip = jax.random.uniform(slip_key)
+        heading = (action + jnp.where(slip < 0.8, 0, jnp.where(slip < 0.9, 1, 3))) % 4
         column = jnp.clip(state % 4 + (heading == 1) - (heading == 3), 0, 3)
         row = jnp.clip(state // 4 + (heading == 0) - (heading == 2), 0, 2)
         successor = jnp.where(4 * row + column == 5, state, 4 * row + column)
@@ -54,14 +54,17 @@ def _mean_return(agent: AgentArgument, env: EnvironmentArgument) -> float:
 
 
 def _baseline(one_run: Any, runs: int) -> tuple[float, float]:
-    batched, keys = jax.jit(jax.vmap(one_run)), jax.random.split(jax.random.key(0), runs)
+    batched = jax.jit(jax.vmap(one_run))
+    keys = jax.random.split(jax.random.key(0), runs)
     speed, returns = rate(lambda: batched(keys), runs * _BASELINE_STEPS)
     return speed, float(returns.mean())
 
 
 def q_learning() -> Iterator[Row]:
-    world, same = rl.env("4x3", discount=0.99), rl.agent("q-learning", learning_rate=0.1, epsilon=0.2)
-    for runs in (4096,) if ON_CPU else (4096, 65_536, 1_048_576):
+    world = rl.env("4x3", discount=0.99)
+    same = rl.agent("q-learning", learning_rate=0.1, epsilon=0.2)
+    sizes = [4096] if ON_CPU else [4096, 65_536, 1_048_576]
+    for runs in sizes:
         theirs, their_return = _baseline(_ordinary_q_learning, runs)
         check = f"return {_mean_return(same, world):.3f} and {their_return:.3f}"
         for work, agent, note in (
@@ -94,7 +97,8 @@ def cartpole() -> Iterator[Row]:
             / lax.scan(step, (key, env.reset(key, params)[1], jnp.int32(0)), length=_BASELINE_STEPS)[0][2]
         )
 
-    for runs in (4096,) if ON_CPU else (4096, 65_536):
+    sizes = [4096] if ON_CPU else [4096, 65_536]
+    for runs in sizes:
         theirs, their_return = _baseline(one_run, runs)
         ours, study = sweep_rate("random", "cartpole", runs, _steps(runs, 100_000))
         check = f"return {_mean_return('random', 'cartpole'):.1f} and {their_return:.1f}"
@@ -110,11 +114,14 @@ def cartpole() -> Iterator[Row]:
 
 
 def reinforce() -> Iterator[Row]:
-    runs, agent, env = 4096 if ON_CPU else 65_536, rl.agent("reinforce"), rl.env("cartpole")
+    runs = 4096 if ON_CPU else 65_536
+    agent = rl.agent("reinforce")
+    env = rl.env("cartpole")
     experiments = Batch.of([Experiment(agent, env)]).take(np.zeros(runs, int))
     words, _ = chunks.run_words(np.arange(runs, dtype=np.uint32))
     setups = jax.device_put(chunks.training_setups(experiments, words, None))
-    advance, start = jax.jit(backends.advancing(repeat_vmapped)), chunks.start(setups)
+    advance = jax.jit(backends.advancing(repeat_vmapped))
+    start = chunks.start(setups)
     theirs, carry = rate(lambda: advance(setups, start, _BASELINE_STEPS), runs * _BASELINE_STEPS)
     ours, study = sweep_rate(agent, env, runs, _steps(runs, 50_000))
     check = f"return {_mean_return(agent, env):.1f} and {carry.tally.returns.mean.mean():.1f}"

@@ -31,7 +31,8 @@ def overheads() -> Iterator[Row]:
 
 
 def large_table() -> Iterator[Row]:
-    rng, states = np.random.default_rng(0), 125_000
+    rng = np.random.default_rng(0)
+    states = 125_000
     state, action, _ = np.indices((states, 2, 4)).reshape(3, -1)
     columns = state, action, rng.integers(states, size=len(state)), rng.normal(size=len(state))
     rows = (f"s{s},a{a},s{n},0.25,{r:.4f}\n" for s, a, n, r in zip(*(each.tolist() for each in columns), strict=True))

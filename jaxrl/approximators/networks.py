@@ -79,7 +79,7 @@ class Perceptron:
 class MLP:
     """Fully connected layers over all of an observation's entries, started as Flax's `Dense` starts them.
 
-    It is plain JAX and not Linen, so that GPU kernels can stand in for it.
+    It is plain JAX and not Linen, so that GPU kernels can replace it.
     """
 
     width: int = fields.whole(64, "Units in each hidden layer.", 1, 8192, static=True)

@@ -75,7 +75,7 @@ def _step(env: Environment, copies: _Copy, actions: Array, had_ended: Array) -> 
         words, key = _next_key(copy.words)
         legal = observe(env, copy.episode).legal
         if legal is not None:
-            # Gymnasium's spaces cannot say that an action is illegal, so the first legal one stands in.
+            # Gymnasium's spaces cannot say that an action is illegal, so the first legal one is taken.
             is_illegal = (action >= 0) & (action < len(legal)) & ~legal[action]
             action = jnp.where(is_illegal, jnp.argmax(legal), action)
         _, is_allowed = env.action_space.clip_and_check(action, legal)

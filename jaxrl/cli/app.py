@@ -55,7 +55,8 @@ def solve(
     from jaxrl.cli import output, parsing
     from jaxrl.planning import iteration, solution
 
-    space, (planner, tolerance) = parsing.space(settings), solution.planner_of(method, tolerance)
+    space = parsing.space(settings)
+    planner, tolerance = solution.planner_of(method, tolerance)
     envs = api.environments(env, space)
     arguments = [tolerance] * len(envs) if policy is None else fixed_policy.as_tables(parsing.policy(policy), envs)
     problems = list(zip(envs, arguments, strict=True))
@@ -141,7 +142,8 @@ def report(
     from jaxrl.cli import output
     from jaxrl.study import report
 
-    study, target = api.load(folder), Path(page or Path(folder) / "report.html")
+    study = api.load(folder)
+    target = Path(page or Path(folder) / "report.html")
     report.write(study, Path(folder), target)
     output.show_study(study, as_json)
     if not as_json:

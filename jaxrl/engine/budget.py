@@ -39,9 +39,13 @@ class Budget:
         if (steps is None) == (episodes is None):
             raise InputError("Give either steps or episodes as the budget.")
         if episodes is None:
-            unit, total, usual_reports = "step", count_of("steps", steps), STEP_REPORTS
+            unit = "step"
+            total = count_of("steps", steps)
+            usual_reports = STEP_REPORTS
         else:
-            unit, total, usual_reports = "episode", count_of("episodes", episodes), EPISODE_REPORTS
+            unit = "episode"
+            total = count_of("episodes", episodes)
+            usual_reports = EPISODE_REPORTS
         wanted = usual_reports if reports is None else count_of("reports", reports)
         fewest = -(-total // _LONGEST_WINDOW)
         return cls(unit, total, max(min(wanted, total), fewest))

@@ -61,7 +61,9 @@ class Hover(Environment):
         return jax.random.uniform(key, (8,), minval=-1, maxval=1) * jnp.array([0.5, 0.5, 0.1, 0.2, 0.2, 0.1, 0, 0])
 
     def step(self, key: Array, state: Array, action: Array) -> Outcome:
-        pose, velocities, wind = state[:3], state[3:6], state[6:]
+        pose = state[:3]
+        velocities = state[3:6]
+        wind = state[6:]
         collective, cyclic = action
         tilt = pose[2]
         lift = self.thrust + self.collective * collective

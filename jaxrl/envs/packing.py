@@ -100,7 +100,8 @@ class Starts(NamedTuple):
 
     def sample(self, key: Array) -> Array:
         """The first state whose running sum exceeds a uniform draw. By bisection, since there may be a million."""
-        states, cumulative = jnp.asarray(self.states), jnp.asarray(self.cumulative)
+        states = jnp.asarray(self.states)
+        cumulative = jnp.asarray(self.cumulative)
         draw = jax.random.uniform(key, dtype=jnp.float32)
         index = jnp.zeros((), jnp.int32)
         last_index = len(states) - 1

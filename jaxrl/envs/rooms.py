@@ -67,9 +67,13 @@ class TowardsDoor:
 
     def __call__(self, obs: Array) -> Array:
         if self.way in ("up", "down"):
-            sideways_axis, decrease, increase = 0, "left", "right"
+            sideways_axis = 0
+            decrease = "left"
+            increase = "right"
         else:
-            sideways_axis, decrease, increase = 1, "down", "up"
+            sideways_axis = 1
+            decrease = "down"
+            increase = "up"
         offset = _cell(obs)[sideways_axis] % _WALL_SPACING - _DOOR_OFFSET
         is_lined_up = offset == 0
         sidestep = jnp.where(offset < 0, _ACTION_NUMBERS[increase], _ACTION_NUMBERS[decrease])

@@ -47,7 +47,9 @@ def in_order(sheet: Sheet) -> tuple[Sheet, np.ndarray, np.ndarray]:
     episodes = _episode_numbers(sheet)
     steps = sheet.numbers("step")[0] if sheet.has("step") else np.arange(len(episodes))
     order = np.lexsort((steps, episodes))
-    sheet, episodes, steps = sheet.rows(order), episodes[order], steps[order]
+    sheet = sheet.rows(order)
+    episodes = episodes[order]
+    steps = steps[order]
     starts_episode = np.diff(episodes, prepend=UNKNOWN) != 0
     is_new_step = np.diff(steps, prepend=0) != 0
     sheet.require(starts_episode | is_new_step, lambda _: "this step of this episode is given twice.")
