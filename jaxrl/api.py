@@ -294,7 +294,7 @@ def rollout(
 
     With probability `noise`, a step takes a uniformly random action instead.
     """
-    count = count_of("episodes", episodes, recording.MOST_STEPS)
+    count = count_of("episodes", episodes, recording.MAX_STEPS)
     return recording.record(_key(seed), _checked_environment(env), policy, count, noise)
 
 

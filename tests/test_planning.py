@@ -194,7 +194,7 @@ def test_long_corridors_at_discount_one(method, slip, near_exit, value):
 
 def test_float64_reaches_the_host_from_a_tpu_with_no_bitcast():
     with jax.enable_x64(True):
-        chain = chains.Backups.of(jax.tree.map(jnp.asarray, random_mdp(0, 60, 0.9, 1))).following(jnp.ones(60, int))
+        chain = chains.Backups.of(jax.tree.map(jnp.asarray, random_mdp(0, 60, 0.9, 1))).under_policy(jnp.ones(60, int))
         lowered = jax.jit(chains.utilities).trace(chain).jaxpr
         (switch,) = (each for each in lowered.eqns if each.primitive.name == "cond")
         tpu = switch.params["branches"][switch.params["branches_platforms"].index(("tpu",))]

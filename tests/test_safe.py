@@ -14,7 +14,7 @@ SLIPS = {"slip": [0.6, 0.2, 0.05]}
 @pytest.mark.parametrize("exact", [True, False])
 def test_the_reference_case(exact, monkeypatch):
     if not exact:
-        monkeypatch.setattr(hill_climbing, "MOST_EVALUATIONS", 0)
+        monkeypatch.setattr(hill_climbing, "MAX_EVALUATIONS", 0)
     models = rl.candidates(WORLD, SLIPS)
     bayesian, robust = models.bayesian(), models.robust()
     assert (bayesian.value, initials(bayesian), bayesian.exact) == (pytest.approx(0.5178973496), "ULLLULRRR", exact)

@@ -112,7 +112,7 @@ def test_no_loss_is_measured_against_an_infinite_optimum(jaxrl):
 
 
 def test_no_score_rests_on_a_planner_that_did_not_finish(monkeypatch):
-    monkeypatch.setattr(iteration, "_MOST_IMPROVEMENTS", 1)
+    monkeypatch.setattr(iteration, "_MAX_IMPROVEMENTS", 1)
     resources.clear_programs()
     try:
         assert not rl.solve("4x3").converged

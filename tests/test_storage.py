@@ -343,7 +343,7 @@ def test_unusual_names_and_types_are_saved(tmp_path):
 
 
 def test_curves_too_large_for_netcdf_3_go_in_netcdf_4(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "_MOST_IN_NETCDF_3", 100)
+    monkeypatch.setattr(storage, "_MAX_IN_NETCDF_3", 100)
     study = rl.sweep(**SMALL | {"agent": ["q-learning", "sarsa"]}, watch=["(1,1)"], out=tmp_path)
     assert (tmp_path / "data.nc").read_bytes().startswith(b"\x89HDF")
     assert_same(rl.load(tmp_path), study)

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from jaxrl.agents.model import Model, outcomes_field
 from jaxrl.core import fields
-from jaxrl.core.arrays import last_max
+from jaxrl.core.arrays import max_over_last_axis
 from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
@@ -68,7 +68,7 @@ class ActiveADP(Agent[State]):
 
         def sweep(_: Array, utilities: Array) -> Array:
             q = optimistic_values(self.exploration, masked(backups(utilities), legal), rows.visits)
-            return last_max(q) if backs_up_all else utilities.at[states].set(last_max(q))
+            return max_over_last_axis(q) if backs_up_all else utilities.at[states].set(max_over_last_axis(q))
 
         utilities = lax.fori_loop(0, self.sweeps, sweep, state.utilities)
         return State(model, utilities, (state.next_to_back_up + _STATES_PER_STEP) % count, state.actions)

@@ -32,4 +32,4 @@ class ADP(PassiveAgent[Model]):
 
     def utility(self, model: Model, obs: Observation) -> Array:
         only_action = jnp.zeros(len(model.counts), jnp.int32)
-        return chains.utilities(model.backups().following(only_action))[obs.value]
+        return chains.utilities(model.backups().under_policy(only_action))[obs.value]

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxrl.agents.model import Model, outcomes_field
 from jaxrl.core import fields
-from jaxrl.core.arrays import last_max, last_sum
+from jaxrl.core.arrays import max_over_last_axis, sum_over_last_axis
 from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import struct
@@ -69,13 +69,13 @@ class Bayes(Agent[State]):
         dirichlet_key, unseen_key = jax.random.split(key)
         # Independent gamma draws, divided by their sum, are a Dirichlet draw.
         shares = sampling.gamma(dirichlet_key, jnp.pad(model.counts, ((0, 0), (0, 0), (0, 1)), constant_values=1))
-        shares /= last_sum(shares)[..., None]
+        shares /= sum_over_last_axis(shares)[..., None]
         prior_std = self.prior_scale * jnp.maximum(1, state.expected_q.max())
         unseen_worth = self.prior_mean + prior_std * jax.random.normal(unseen_key, model.visits.shape)
         legal = model.legal_actions(state.actions, jnp.arange(len(shares)))
 
         def value_iteration(backups: Backups, bonus: ArrayLike, q: Array) -> Array:
-            return lax.fori_loop(0, self.sweeps, lambda _, q: bonus + backups(last_max(masked(q, legal))), q)
+            return lax.fori_loop(0, self.sweeps, lambda _, q: bonus + backups(max_over_last_axis(masked(q, legal))), q)
 
         sampled_q = value_iteration(model.backups(shares[..., :-1]), shares[..., -1] * unseen_worth, state.sampled_q)
         expected_q = value_iteration(model.backups(), 0, state.expected_q)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import fields
-from jaxrl.core.arrays import last_sum
+from jaxrl.core.arrays import sum_over_last_axis
 from jaxrl.core.experience import Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.interface.environment import Environment
@@ -89,11 +89,13 @@ class Model(NamedTuple):
     @property
     def visits(self) -> Array:
         """N(s, a)"""
-        return last_sum(self.counts.astype(self.rewards.dtype))
+        return sum_over_last_axis(self.counts.astype(self.rewards.dtype))
 
     def backups(self, probabilities: Array | None = None) -> Backups:
         """By default P(s′ | s, a) = N(s, a, s′) / N(s, a). Any probability left over ends the episode with nothing."""
         if probabilities is None:
             probabilities = self.counts / jnp.maximum(self.visits, 1)[..., None]
-        ending = jnp.where(self.visits > 0, last_sum(probabilities * (1 - self.discounts)), 1)
-        return Backups(self.successors, probabilities * self.discounts, ending, last_sum(probabilities * self.rewards))
+        ending = jnp.where(self.visits > 0, sum_over_last_axis(probabilities * (1 - self.discounts)), 1)
+        return Backups(
+            self.successors, probabilities * self.discounts, ending, sum_over_last_axis(probabilities * self.rewards)
+        )

@@ -25,7 +25,9 @@ class QLearning(Agent[ActionValues]):
     γ is 0 on termination, and Q is −∞ for illegal actions.
     """
 
-    learning_rate: Rate = schedules.rate(Harmonic(10), "α. A schedule counts the visits to each state and action.")
+    learning_rate: Rate = schedules.rate(
+        Harmonic(halving=10), "α, by default 10 / (9 + n). A schedule counts the visits to each state and action."
+    )
     exploration: Exploration = exploration_field(EpsilonGreedy())
     double: bool = double_field()
     approximator: Approximator | None = approximator_field("The form of Q.")
@@ -70,7 +72,7 @@ class QLearning(Agent[ActionValues]):
         return q.move_copy_towards(copy, target, step, self.learning_rate)
 
     def _raised_if_optimistic(self, next_q: Array, q: ActionValues, step: Transition) -> Array:
-        """Optimistic exploration raises the values of actions that have been little tried. Other rules leave them."""
+        """Optimistic exploration raises the values of little-tried actions. Any other exploration leaves them."""
         return optimistic_values(self.exploration, next_q, q.visits(step.next_obs))
 
     def policy(self, q: ActionValues, obs: Observation) -> Array:

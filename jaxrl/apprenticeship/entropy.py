@@ -21,7 +21,7 @@ from jaxrl.rules import masked
 from jaxrl.rules.optimisers import OptimiserState
 
 _VALUE_TOLERANCE = 1e-3
-_MOST_SWEEPS = 2000
+_MAX_SWEEPS = 2000
 
 
 class State(NamedTuple):
@@ -53,7 +53,7 @@ def soft_policy(env: Environment, values: Array) -> tuple[Array, Array]:
         return masked(backups(values), model.available | model.terminal[:, None])
 
     def is_changing(iterate: _Iterate) -> Array:
-        return (iterate.largest_change > _VALUE_TOLERANCE) & (iterate.sweeps < _MOST_SWEEPS)
+        return (iterate.largest_change > _VALUE_TOLERANCE) & (iterate.sweeps < _MAX_SWEEPS)
 
     def sweep(iterate: _Iterate) -> _Iterate:
         values = jax.nn.logsumexp(q(iterate.values), axis=1)

@@ -104,5 +104,5 @@ def with_metrics(state: Any) -> Update[Any]:
 def optimal_policy(env: Environment) -> Array:
     """Actions, [state]."""
     model = env.mdp()
-    planner = iteration.policy_iteration if len(model.start) <= chains.MOST_DENSE else iteration.value_iteration
+    planner = iteration.policy_iteration if len(model.start) <= chains.MAX_DENSE_STATES else iteration.value_iteration
     return planner(model, _PLANNING_ERROR / (1 - env.discount)).policy

@@ -26,9 +26,9 @@ from jaxrl.rules import returns
 # A learner's μ is estimated from this many episodes, each of at most this many steps.
 _SAMPLED_EPISODES = 32
 _SAMPLED_STEPS = 500
-_MOST_EXCHANGES = 300
+_MAX_EXCHANGES = 300
 _FEWEST_POLICIES = 30
-_MOST_POLICIES = 300
+_MAX_POLICIES = 300
 
 
 class State(NamedTuple):
@@ -80,7 +80,7 @@ class FeatureMatching(InverseAgent[State]):
     features: Any = features_field()
     projection: bool = fields.flag(False, "Use the projection loop, not the max-margin one.")
     iterations: Any = iterations_field(
-        f"The most policies to find. By default one for each feature, but from {_FEWEST_POLICIES} to {_MOST_POLICIES}.",
+        f"The most policies to find. By default one for each feature, but from {_FEWEST_POLICIES} to {_MAX_POLICIES}.",
         None,
     )
     tolerance: float = fields.real(
@@ -103,7 +103,7 @@ class FeatureMatching(InverseAgent[State]):
             raise InputError("The learner of inverse RL cannot have memory.")
         prepared = super().prepare(env)
         # A mixture may need a policy for each feature, and long before that the single policies are all poor.
-        enough = min(max(len(prepared.source().labels), _FEWEST_POLICIES), _MOST_POLICIES)
+        enough = min(max(len(prepared.source().labels), _FEWEST_POLICIES), _MAX_POLICIES)
         return dataclasses.replace(prepared, iterations=self.iterations or enough)
 
     @property
@@ -228,6 +228,6 @@ def _nearest_mixture(points: Array, mixture: Array, is_usable: Array, near_enoug
         return _Iterate(iterate.exchanges + 1, mixture.at[receiver].add(moved).at[donor].add(-moved), converged)
 
     def goes_on(iterate: _Iterate) -> Array:
-        return ~iterate.converged & (iterate.exchanges < _MOST_EXCHANGES)
+        return ~iterate.converged & (iterate.exchanges < _MAX_EXCHANGES)
 
     return lax.while_loop(goes_on, exchange, _Iterate(jnp.zeros((), jnp.int32), mixture, jnp.zeros((), bool))).mixture

@@ -25,7 +25,7 @@ from jaxrl.interface.environment import Environment
 from jaxrl.interface.episodes import Actor, Episode, Played, play
 from jaxrl.rules import returns
 
-MOST_STEPS = 50_000_000
+MAX_STEPS = 50_000_000
 _STEPS_AT_ONCE = 128
 _EPISODES_AT_ONCE = 256
 
@@ -108,9 +108,9 @@ def record(key: Array, env: Environment, policy: Any, episodes: int, noise: floa
     for segment in _segments(actor, key, episodes):
         segments.append(segment)
         total += len(segment.episode)
-        if total > MOST_STEPS:
+        if total > MAX_STEPS:
             raise InputError(
-                f"These episodes pass the limit of {MOST_STEPS:,} steps. Ask for fewer, or lower time_limit."
+                f"These episodes pass the limit of {MAX_STEPS:,} steps. Ask for fewer, or lower time_limit."
             )
     trials = jax.tree.map(lambda *columns: np.concatenate(columns), *segments)
     if not np.isfinite([trials.reward, trials.score]).all():

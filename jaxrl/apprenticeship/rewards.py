@@ -158,8 +158,10 @@ class Rewarded(RewardWrapper):
     def exact_expectations(self, policy: Array) -> Array:
         """μ of a policy given as actions, [state], or as probabilities, [state, action]."""
         model = self.mdp()
-        visits = chains.occupancy(Backups.of(model).following(policy), model.start)
-        return self._scaled_gradient(lambda world: jnp.sum(visits * Backups.of(world.mdp()).following(policy).reward))
+        visits = chains.occupancy(Backups.of(model).under_policy(policy), model.start)
+        return self._scaled_gradient(
+            lambda world: jnp.sum(visits * Backups.of(world.mdp()).under_policy(policy).reward)
+        )
 
     def sampled_expectations(self, steps: Demonstrations, used: Array, from_model: bool) -> Array:
         """μ from the whole episodes that `used` marks. `from_model` takes each step's expected features."""

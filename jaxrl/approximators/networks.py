@@ -35,7 +35,7 @@ class NetworkFunction(Function):
         return self.on_batch(jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], obs))[0]
 
     def on_batch(self, observations: Any) -> Array:
-        # A perceptron looks up a state's row of weights, which is cheaper than a product with a one-hot vector.
+        # Discrete states stay as numbers: to look up a row of weights is cheaper than a product with a one-hot vector.
         if not isinstance(self.space, Discrete):
             observations = jax.vmap(lambda obs: self.space.encode(obs, self.rescale))(observations)
         return self.apply(self.weights, observations)
@@ -59,7 +59,7 @@ def has_network(tree: Any) -> bool:
 
 
 def _is_batch_of_states(inputs: Any) -> bool:
-    """Encoded observations are floats."""
+    """Whether these are the numbers of discrete states. All other observations have been encoded as floats."""
     return not isinstance(inputs, dict) and jnp.issubdtype(inputs.dtype, jnp.integer)
 
 
@@ -77,7 +77,7 @@ class Perceptron:
 
 @struct
 class MLP:
-    """Fully connected layers over all of an observation's entries, started as Flax's `Dense` starts them.
+    """Fully connected layers over all of an observation's entries, initialised as Flax's `Dense` is.
 
     It is plain JAX and not Linen, so that GPU kernels can replace it.
     """
@@ -104,15 +104,15 @@ class MLP:
 
 @dataclasses.dataclass(frozen=True)
 class LinenModule:
-    """The `apply` of a Linen module. `inputs` is the number of states, if observations are discrete."""
+    """The `apply` of a Linen module. `states` is their number, if observations are discrete."""
 
     make: Callable[[int], Any]
-    inputs: int
+    states: int
     outputs: int
 
     def __call__(self, weights: Any, inputs: Any) -> Array:
         if _is_batch_of_states(inputs):
-            inputs = jax.nn.one_hot(inputs, self.inputs)
+            inputs = jax.nn.one_hot(inputs, self.states)
         return self.make(self.outputs).apply({"params": weights}, inputs)
 
 
@@ -151,6 +151,7 @@ class Conv:
     width: int = fields.whole(64, "Units in the dense layer.", 1, 8192, static=True)
 
     def __call__(self, outputs: int) -> Any:
+        """The Linen module. So this object can be the `make` of a `Network`."""
         from jaxrl.approximators.convolutional import ConvolutionalModule
 
         return ConvolutionalModule(self.channels, self.depth, self.width, outputs)

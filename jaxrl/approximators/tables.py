@@ -16,7 +16,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.spaces import Box, Dict, Discrete, Space, leaf_spaces
 from jaxrl.core.structs import struct
 
-MOST_ROWS = 10_000_000
+MAX_ROWS = 10_000_000
 Cuts = tuple[tuple[float, ...], ...]
 
 
@@ -59,8 +59,8 @@ class Lookup(Function):
 
 
 def _zeros(index: Index, regions: int, outputs: int, tilings: int = 1) -> Lookup:
-    if regions * tilings > MOST_ROWS:
-        raise InputError(f"This approximator would have {regions * tilings:,} rows, and may have {MOST_ROWS:,}.")
+    if regions * tilings > MAX_ROWS:
+        raise InputError(f"This approximator would have {regions * tilings:,} rows, and may have {MAX_ROWS:,}.")
     return Lookup(jnp.zeros((regions * tilings, outputs)), index, regions)
 
 

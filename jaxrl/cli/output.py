@@ -13,7 +13,7 @@ from rich.text import Text
 
 from jaxrl.apprenticeship.inverse import CONVERGED, DISTANCE
 from jaxrl.core import display
-from jaxrl.core.display import MOST_ROWS
+from jaxrl.core.display import MAX_ROWS
 from jaxrl.core.metrics import POLICY_LOSS, RMS_ERROR
 from jaxrl.interface.policy import Policy
 from jaxrl.planning import Solution
@@ -25,7 +25,7 @@ from jaxrl.study.study import Study
 
 Columns = Mapping[str, Sequence[Any]]
 _UNLIMITED_WIDTH = 10_000
-_MOST_CHANGES_LISTED = 4
+_MAX_CHANGES_LISTED = 4
 
 
 def _as_json_types(value: Any) -> Any:
@@ -52,11 +52,11 @@ def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
             justify="left" if isinstance(values[0], str) else "right",
             no_wrap=name in ("field", "name"),
         )
-    for row in rows[:MOST_ROWS]:
+    for row in rows[:MAX_ROWS]:
         table.add_row(*(Text(display.text(cell)) for cell in row))
     Console(width=None if wrap else _UNLIMITED_WIDTH).print(table)
-    if len(rows) > MOST_ROWS:
-        print(f"... and {len(rows) - MOST_ROWS:,} more rows. --json gives them all.")
+    if len(rows) > MAX_ROWS:
+        print(f"... and {len(rows) - MAX_ROWS:,} more rows. --json gives them all.")
 
 
 def show_study(study: Study, as_json: bool) -> None:
@@ -85,7 +85,7 @@ def show_solutions(space: SearchSpace, solutions: list[Solution], as_json: bool)
         show({"state": list(values), "utility": list(values.values()), "action": actions}, as_json, wrap=False)
         print()
     else:
-        policies = [solution.policy_by_label() for solution in solutions[:MOST_ROWS]]
+        policies = [solution.policy_by_label() for solution in solutions[:MAX_ROWS]]
         changes = ["", *map(_policy_changes, policies, policies[1:])]
         columns["policy changes from the row above"] = changes + [""] * (len(solutions) - len(changes))
     show(columns, as_json, wrap=False)
@@ -96,7 +96,7 @@ def show_solutions(space: SearchSpace, solutions: list[Solution], as_json: bool)
 def _policy_changes(before: dict[str, str], after: dict[str, str]) -> str:
     """The states whose action has changed, with the new actions, or only their number if there are many."""
     changed = [f"{state} {action}" for state, action in after.items() if before.get(state) != action]
-    return ", ".join(changed) if len(changed) <= _MOST_CHANGES_LISTED else f"{len(changed):,} states"
+    return ", ".join(changed) if len(changed) <= _MAX_CHANGES_LISTED else f"{len(changed):,} states"
 
 
 def show_safe(space: SearchSpace, models: Candidates, as_json: bool) -> None:

@@ -12,7 +12,7 @@ from jaxrl.agents import fixed_policy
 from jaxrl.cli import study_files
 from jaxrl.core.errors import InputError
 from jaxrl.interface.policy import Policy
-from jaxrl.study.space import MOST_CONFIGURATIONS, SearchSpace
+from jaxrl.study.space import MAX_CONFIGURATIONS, SearchSpace
 
 _DEFAULT_SEEDS = 16
 _KEYWORDS = {"true": True, "false": False, "none": None}
@@ -58,11 +58,11 @@ def _parse_values(name: str, text: str) -> list[Any]:
     try:
         first, last = float(match["first"]), float(match["last"])
         count = int(match["count"])
-        if count > MOST_CONFIGURATIONS or (match["log"] and first * last <= 0):
+        if count > MAX_CONFIGURATIONS or (match["log"] and first * last <= 0):
             raise ValueError
     except ValueError:
         raise InputError(
-            f"{name}={text} is not a range. Write first:last:count, with a count up to {MOST_CONFIGURATIONS:,}, "
+            f"{name}={text} is not a range. Write first:last:count, with a count up to {MAX_CONFIGURATIONS:,}, "
             "and add :log only to ends of one sign."
         ) from None
     values = np.geomspace(first, last, count) if match["log"] else np.linspace(first, last, count)

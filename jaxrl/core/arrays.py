@@ -8,19 +8,19 @@ import functools
 import jax.numpy as jnp
 from jax import Array
 
-_MOST_UNROLLED = 4
+_MAX_UNROLLED = 4
 
 
-def last_sum(array: Array) -> Array:
-    few = array.shape[-1] <= _MOST_UNROLLED
+def sum_over_last_axis(array: Array) -> Array:
+    few = array.shape[-1] <= _MAX_UNROLLED
     return functools.reduce(jnp.add, jnp.unstack(array, axis=-1)) if few else jnp.sum(array, axis=-1)
 
 
-def last_max(array: Array) -> Array:
-    few = array.shape[-1] <= _MOST_UNROLLED
+def max_over_last_axis(array: Array) -> Array:
+    few = array.shape[-1] <= _MAX_UNROLLED
     return functools.reduce(jnp.maximum, jnp.unstack(array, axis=-1)) if few else jnp.max(array, axis=-1)
 
 
 def weighted_sum(weights: Array, values: Array) -> Array:
     """Σ weight · value, in which a weight of 0 silences even an infinite value."""
-    return last_sum(jnp.where(weights > 0, weights * values, 0))
+    return sum_over_last_axis(jnp.where(weights > 0, weights * values, 0))

@@ -15,8 +15,8 @@ from jaxrl.core.resources import make_room_for_programs
 from jaxrl.core.structs import struct, with_leaves
 
 # The most array entries that `map_exactly` works on at once.
-_MOST_ENTRIES_ON_CPU = 2**21
-_MOST_ENTRIES_ON_ACCELERATOR = 2**26
+_MAX_ENTRIES_ON_CPU = 2**21
+_MAX_ENTRIES_ON_ACCELERATOR = 2**26
 
 
 @struct
@@ -144,7 +144,7 @@ def map_exactly(function: Callable[[Any], Any], batch: Batch, count: int, entrie
     `entries_each` is about how many array entries `function` needs for one tree.
     """
     make_room_for_programs()
-    most_entries = _MOST_ENTRIES_ON_CPU if float64_is_on_a_cpu() else _MOST_ENTRIES_ON_ACCELERATOR
+    most_entries = _MAX_ENTRIES_ON_CPU if float64_is_on_a_cpu() else _MAX_ENTRIES_ON_ACCELERATOR
     most_trees = max(1, most_entries // entries_each)
     piece_count = math.ceil(count / most_trees)
     with in_float64(batch) as batch:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-MOST_ROWS = 200
+MAX_ROWS = 200
 # The most cells of a grid that is drawn.
-MOST_DRAWN = 40 * 40
+MAX_DRAWN = 40 * 40
 
 
 def text(value: object) -> str:
@@ -27,12 +27,12 @@ def _row(tag: str, cells: Iterable[Any]) -> str:
 
 
 def table(columns: Mapping[str, Sequence[Any]], captions: Sequence[str] = ()) -> str:
-    """The first `MOST_ROWS` rows, with a paragraph under them for each caption."""
+    """The first `MAX_ROWS` rows, with a paragraph under them for each caption."""
     count = len(next(iter(columns.values())))
-    rows = zip(*(values[:MOST_ROWS] for values in columns.values()), strict=True)
+    rows = zip(*(values[:MAX_ROWS] for values in columns.values()), strict=True)
     notes = list(captions)
-    if count > MOST_ROWS:
-        notes.insert(0, f"... and {count - MOST_ROWS:,} more rows.")
+    if count > MAX_ROWS:
+        notes.insert(0, f"... and {count - MAX_ROWS:,} more rows.")
     body = _row("th", columns) + "".join(_row("td", row) for row in rows)
     return f"<table>{body}</table>" + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
 

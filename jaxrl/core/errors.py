@@ -4,7 +4,7 @@ import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
 
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 
 class InputError(ValueError):
@@ -17,7 +17,7 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     by_lower_case = {each.lower(): each for each in names}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
     hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
-    listed = ", ".join(names[:_MOST_LISTED]) + (", ..." if len(names) > _MOST_LISTED else "")
+    listed = ", ".join(names[:_MAX_LISTED]) + (", ..." if len(names) > _MAX_LISTED else "")
     return InputError(f"Unknown {kind} {name!r}.{hint} Allowed: {listed}.")
 
 

@@ -26,7 +26,7 @@ from jaxrl.interface.environment import state_observations
 # Long enough to hide a dispatch, and short enough for a progress bar and for Ctrl-C.
 _SEGMENT_SECONDS = 0.25
 # Steps between looks at whether a quota of episodes is met, at first.
-_LEAST_STEPS = 16
+_MIN_STEPS = 16
 
 
 @dataclasses.dataclass
@@ -50,7 +50,7 @@ class SegmentTimer:
     def until_quota(self, setups: Batch, carry: Carry) -> Iterator[Carry]:
         """Advance until every run has met its quota, giving each segment's result. Those that have stand still."""
         quota = np.asarray(setups.tree.quota)
-        least_updates = -(-_LEAST_STEPS // setups.tree.agent.collection.steps)
+        least_updates = -(-_MIN_STEPS // setups.tree.agent.collection.steps)
         updates_so_far = 0
         while np.any(np.array(carry.tally.episodes) < quota):
             carry, done = self.run(setups, carry, least_updates + updates_so_far // 4)

@@ -15,7 +15,7 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Collection, Rollouts
 from jaxrl.interface.environment import Environment
 
-_MOST_ENVIRONMENTS = 32
+_MAX_ENVIRONMENTS = 32
 _ROLLOUT_STEPS = 32
 
 
@@ -71,5 +71,5 @@ def evaluator(agent: Agent[Any], learned: Any, episodes: int) -> Evaluator:
     """The faster of the two. A network takes a batch of observations in little more time than one."""
     if not has_network(learned):
         return Evaluator(agent, learned)
-    environments = max(count for count in range(1, _MOST_ENVIRONMENTS + 1) if episodes % count == 0)
+    environments = max(count for count in range(1, _MAX_ENVIRONMENTS + 1) if episodes % count == 0)
     return BatchedEvaluator(agent, learned, environments, episodes // environments)

@@ -20,8 +20,8 @@ from jaxrl.planning.chains import Backups
 from jaxrl.planning.iteration import policy_evaluation, value_iteration
 from jaxrl.planning.solution import TOLERANCE, Solution, model_shape, model_size, plan_stacked, solve
 
-MOST_EXACT_STATES = 10_000
-MOST_EXACT_ENTRIES = 1_000_000
+MAX_EXACT_STATES = 10_000
+MAX_EXACT_ENTRIES = 1_000_000
 # An optimal policy can come out this far above the optimum, as a share of it.
 _ROUNDING = 1e-7
 
@@ -58,14 +58,14 @@ class References(NamedTuple):
 def is_small(env: Environment) -> bool:
     """Whether the policy loss costs too little to notice. If not, it is computed for the last policy only."""
     model = model_shape(env)
-    return model.start.size <= chains.MOST_DENSE and model.instant is None
+    return model.start.size <= chains.MAX_DENSE_STATES and model.instant is None
 
 
 def has_exact_return(env: Environment) -> bool:
     if not env.has_mdp:
         return False
     model = model_shape(env)
-    return model.start.size <= MOST_EXACT_STATES and model.successors.size <= MOST_EXACT_ENTRIES
+    return model.start.size <= MAX_EXACT_STATES and model.successors.size <= MAX_EXACT_ENTRIES
 
 
 def references(experiments: Sequence[Experiment]) -> References:
@@ -114,7 +114,7 @@ def _reference(problem: tuple[AgentInEnvironment, Solution]) -> Reference:
     utilities = jnp.where(optimal.settled, optimal.values, jnp.nan)
     if agent.is_passive:
         policy = policy_table(agent, None, env)
-        transitions = transitions.following(policy)
+        transitions = transitions.under_policy(policy)
         utilities = policy_evaluation(mdp, policy).values[:states]
     optimum = optimal.start_value
     settled = optimal.settled
@@ -186,7 +186,7 @@ def _reaches_an_illegal_action(problem: PolicyInEnvironment) -> Array:
     env, policy = problem
     mdp = env.mdp()
     policy, is_illegal = _replace_illegal_actions(mdp, policy)
-    reached = chains.reachable(Backups.of(mdp, 1.0).following(policy), mdp.start > 0)
+    reached = chains.reachable(Backups.of(mdp, 1.0).under_policy(policy), mdp.start > 0)
     return jnp.any(reached[: len(policy)] & is_illegal)
 
 

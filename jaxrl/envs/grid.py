@@ -126,7 +126,7 @@ class GridWorld(Environment):
     def _repr_html_(self) -> str:
         cells = dict.fromkeys(map(tuple, self._layout.cells.array.tolist()), "") | dict.fromkeys(self.start, "start")
         cells |= {cell: f"{reward:+g}" for cell, reward in {**self.exits, **self.hazards}.items()}
-        return (display.grid(cells) if len(cells) <= display.MOST_DRAWN else "") + settings_html(self)
+        return (display.grid(cells) if len(cells) <= display.MAX_DRAWN else "") + settings_html(self)
 
     def mdp(self) -> MDP:
         layout = self._layout

@@ -12,7 +12,7 @@ from jaxrl.core.structs import Constant
 # (column, row), from (1, 1) at the bottom left.
 Cell = tuple[int, int]
 Cells = tuple[Cell, ...]
-MOST_CELLS = 2048 * 2048
+MAX_CELLS = 2048 * 2048
 # The actions in order, each with its change of column and row.
 HEADINGS = {"up": (0, 1), "down": (0, -1), "left": (-1, 0), "right": (1, 0)}
 
@@ -48,8 +48,8 @@ def _grid_index(cells: Cells | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _check_cells(width: int, height: int, cells_by_role: dict[str, Cells]) -> None:
-    if width * height > MOST_CELLS:
-        raise InputError(f"A grid may have {MOST_CELLS:,} cells, not {width:,} × {height:,}.")
+    if width * height > MAX_CELLS:
+        raise InputError(f"A grid may have {MAX_CELLS:,} cells, not {width:,} × {height:,}.")
     if not cells_by_role["a start"]:
         raise InputError("A grid needs a start.")
     roles: dict[Cell, str] = {}

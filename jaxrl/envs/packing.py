@@ -18,7 +18,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
 from jaxrl.core.spaces import Discrete
 
-MOST_ENTRIES = 50_000_000
+MAX_ENTRIES = 50_000_000
 # Thirds typed as 0.333 and sixths as 0.167 are meant to sum to 1.
 _SUM_TOLERANCE = 2.5e-3
 # A model of up to this size is not worth narrowing.
@@ -162,9 +162,9 @@ def pack(rows: Rows, states: Discrete, actions: Discrete, start: Any, place: Pla
 
 
 def _check_size(states: int, actions: int, width: int) -> None:
-    if states * actions * width > MOST_ENTRIES:
+    if states * actions * width > MAX_ENTRIES:
         raise InputError(
-            f"States × actions × outcomes may be {MOST_ENTRIES:,}, not {states:,} × {actions:,} × {width:,}. "
+            f"States × actions × outcomes may be {MAX_ENTRIES:,}, not {states:,} × {actions:,} × {width:,}. "
             "If each state has its own action names, reuse the same few."
         )
 

@@ -45,7 +45,7 @@ class Shaped(RewardWrapper):
     Φ counts as 0 once the episode has terminated. Returns and policy losses are reported unshaped.
     """
 
-    env: EnvironmentLike = fields.field(meaning="The environment to shape.", domain=fields.Part({}, "step"))
+    env: EnvironmentLike = fields.field(meaning="The environment to shape.", domain=fields.Part(names={}, needs="step"))
     potential: Any = fields.field(
         None,
         "Φ. By default the environment's own.",
@@ -53,7 +53,7 @@ class Shaped(RewardWrapper):
     )
     scale: float = fields.real(1.0, "c, the potential's scale. 0 turns shaping off.")
 
-    # The field `potential` is no method, and is not there for another `Shaped` to use.
+    # Here `potential` is a field, and not the method of that name. So shaping this again needs a potential of its own.
     has_potential = False
 
     def __check_init__(self) -> None:
@@ -94,7 +94,7 @@ class Shaped(RewardWrapper):
     def mdp(self) -> MDP:
         model = self.inner.mdp()
         observable = self.observation_space.size
-        # The model's inner states, if it has any, get a potential of 0.
+        # The model may have further states that no agent observes. Those get a potential of 0.
         potentials = jax.vmap(self._scaled_potential)(jnp.arange(observable))
         potentials = jnp.pad(potentials, (0, len(model.start) - observable))
         discounted_next = model.successor_weights(model.discount) * potentials[model.successors]

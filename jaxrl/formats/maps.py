@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jaxrl.core.errors import InputError
 from jaxrl.envs.grid import GridWorld
-from jaxrl.envs.layout import MOST_CELLS, Cell
+from jaxrl.envs.layout import MAX_CELLS, Cell
 from jaxrl.formats import numerals
 from jaxrl.formats.reading import refuse_setting
 
@@ -144,8 +144,8 @@ def _check_rows(rows: list[_Row], source: str) -> None:
     """Refuse all but a rectangle of valid cells. Numbers along an edge are refused, as they would be read as exits."""
     top_line = rows[0].line_number
     width = len(rows[0].cells)
-    if width * len(rows) > MOST_CELLS:
-        raise InputError(f"{source} has {width:,} × {len(rows):,} cells, and a grid may have {MOST_CELLS:,}.")
+    if width * len(rows) > MAX_CELLS:
+        raise InputError(f"{source} has {width:,} × {len(rows):,} cells, and a grid may have {MAX_CELLS:,}.")
     for line_number, cells in rows[0], rows[-1]:
         if _is_numbering(cells) or (not cells[0] and _is_numbering(cells[1:])):
             raise InputError(
@@ -192,8 +192,8 @@ def _parse_reward(cell: str, decimal_marks: set[str], location: str) -> float:
 
 def parse(text: str, source: str = "The map") -> GridWorld:
     """The grid world that `text` draws. `source` names the text in errors."""
-    if len(text) > 16 * MOST_CELLS:
-        raise InputError(f"{source} is too long: a grid may have {MOST_CELLS:,} cells.")
+    if len(text) > 16 * MAX_CELLS:
+        raise InputError(f"{source} is too long: a grid may have {MAX_CELLS:,} cells.")
     rows = _without_margins(_read_rows(text, source))
     _check_rows(rows, source)
     width, height = len(rows[0].cells), len(rows)

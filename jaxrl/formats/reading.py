@@ -14,9 +14,9 @@ import numpy as np
 from jaxrl.core.errors import InputError
 from jaxrl.formats.sheets import TEXT_DTYPE, Sheet, normalised_name
 
-MOST_BYTES = 512 * 2**20
+MAX_BYTES = 512 * 2**20
 # The header must be among this many lines at the top of the file.
-_MOST_LINES_TO_HEADER = 50
+_MAX_LINES_TO_HEADER = 50
 # Rows become arrays in blocks. If more were held as lists, Python's garbage collector would take most of the time.
 _ROWS_AT_ONCE = 256
 _SEPARATORS = ",;\t|"
@@ -46,8 +46,8 @@ _NumberedRow = tuple[int, list[str]]
 def read_text(path: str | Path) -> str:
     """A UTF-8 file, without any byte order mark, and with each accented letter in one form."""
     try:
-        if Path(path).stat().st_size > MOST_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB.")
+        if Path(path).stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB.")
         text = Path(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
@@ -79,7 +79,7 @@ def _likeliest_header(lines: Iterable[str], required: Sequence[str]) -> _Header 
     lines_read: list[str] = []
     best_header = None
     best_count = 0
-    for line in itertools.islice(lines, _MOST_LINES_TO_HEADER):
+    for line in itertools.islice(lines, _MAX_LINES_TO_HEADER):
         lines_read.append(line)
         for separator in _SEPARATORS:
             cells = _split_line(line, separator)

@@ -1,4 +1,8 @@
-"""Repeating a step in GPU kernels. Each public function applies a step `count` times, as a `program.Repeat`."""
+"""Repeating a step in GPU kernels.
+
+Each public function applies `carry = step(params, carry)` `count` times to a batch of runs. `per_run` says which leaves
+of `params` have a run axis. If a step does not suit it, it raises `Unsupported`, and the caller tries another way.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -64,28 +68,28 @@ def _rollout(step: RolloutStep, params: Any, states: Any, length: int) -> tuple[
 
 
 class _RolloutCarry(NamedTuple):
-    """What one copy keeps between the steps of its rollout."""
+    """What one environment keeps between the steps of its rollout."""
 
     state: Any
     time: Array
-    call_number: Array  # time · copies + copy
+    call_number: Array  # time · environments + environment, from which the step derives its random keys
     records: Any  # [time, ...]
 
 
 def _rollout_kernel(
     step: RolloutStep, params: Any, per_run: tuple[bool, ...], states: Any, length: int
 ) -> tuple[Any, Any]:
-    """The rollouts of all runs as one kernel, with a lane for each copy of each run.
+    """The rollouts of all runs as one kernel, with a lane for each environment of each run.
 
-    Takes `states`, [run, copy, ...]. Gives the last states, and the records, [run, time, copy, ...].
+    Takes `states`, [run, environment, ...]. Gives the last states, and the records, [run, time, environment, ...].
     """
-    runs, copies = jax.tree.leaves(states)[0].shape[:2]
-    lanes = runs * copies
+    runs, environments = jax.tree.leaves(states)[0].shape[:2]
+    lanes = runs * environments
     leaves_and_flags = zip(jax.tree.leaves(params), per_run, strict=True)
-    lane_leaves = [jnp.repeat(leaf, copies, axis=0) if flag else leaf for leaf, flag in leaves_and_flags]
+    lane_leaves = [jnp.repeat(leaf, environments, axis=0) if flag else leaf for leaf, flag in leaves_and_flags]
     lane_params = with_leaves(params, lane_leaves)
     lane_states = jax.tree.map(lambda leaf: leaf.reshape(lanes, *leaf.shape[2:]), states)
-    call_numbers = jnp.tile(jnp.arange(copies, dtype=jnp.int32), runs)
+    call_numbers = jnp.tile(jnp.arange(environments, dtype=jnp.int32), runs)
     param_axes = with_leaves(params, [0 if flag else None for flag in per_run])
     with parts.replacing({}):
         _, record_shapes = jax.eval_shape(jax.vmap(step, (param_axes, 0, 0)), lane_params, lane_states, call_numbers)
@@ -94,17 +98,17 @@ def _rollout_kernel(
     def step_and_record(params: Any, carry: _RolloutCarry) -> _RolloutCarry:
         state, record = step(params, carry.state, carry.call_number)
         records = jax.tree.map(lambda rows, row: rows.at[carry.time].set(row, mode="clip"), carry.records, record)
-        return _RolloutCarry(state, carry.time + 1, carry.call_number + copies, records)
+        return _RolloutCarry(state, carry.time + 1, carry.call_number + environments, records)
 
     with parts.replacing({perceptron: warp_perceptron.perceptron}) as used:
-        rules = {warp_perceptron.PERCEPTRON: functools.partial(warp_perceptron.expand, copies)}
+        lowerings = {warp_perceptron.PERCEPTRON: functools.partial(warp_perceptron.expand, environments)}
         first = _RolloutCarry(lane_states, jnp.zeros_like(call_numbers), call_numbers, empty_records)
-        program = build(step_and_record, lane_params, per_run, first, rules)
+        program = build(step_and_record, lane_params, per_run, first, lowerings)
     threads_per_lane = warp_perceptron.WARP_SIZE if used else 1
     last = mosaic.run(program, jnp.int32(length), threads_per_lane)
 
     def split_lanes(leaf: Array) -> Array:
-        return leaf.reshape(runs, copies, *leaf.shape[1:])
+        return leaf.reshape(runs, environments, *leaf.shape[1:])
 
     states = jax.tree.map(split_lanes, last.state)
     records = jax.tree.map(split_lanes, last.records)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.typing import DTypeLike
 
-MOST_NODES = 20_000
+MAX_NODES = 20_000
 BOOL = np.dtype(bool)
 INDEX = np.dtype(np.int32)
 
@@ -193,8 +193,8 @@ class Graph:
         # Constants are compared as bytes, which tell 0.0 from −0.0 and let NaN equal itself.
         key = op, args, dtype, detail.tobytes() if op == "constant" else detail
         if key not in self._nodes:
-            if len(self._nodes) >= MOST_NODES:
-                raise Unsupported(f"a step of more than {MOST_NODES:,} scalar operations")
+            if len(self._nodes) >= MAX_NODES:
+                raise Unsupported(f"a step of more than {MAX_NODES:,} scalar operations")
             self._nodes[key] = Node(op, args, dtype, detail, bounds or full_range(dtype))
         return self._nodes[key]
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxrl.kernels.graph import BOOL, INDEX, Node, Unsupported
-from jaxrl.kernels.values import MOST_SCALARS, Memory, Shape, Value
+from jaxrl.kernels.values import MAX_SCALARS, Memory, Shape, Value
 
 # The scalar operation with which each primitive combines the old entry and the update. None overwrites.
 SCATTERS = {
@@ -47,8 +47,8 @@ class Window:
 
 def _positions(shape: Shape) -> Iterator[Shape]:
     count = math.prod(shape)
-    if count > MOST_SCALARS:
-        raise Unsupported(f"indexing {count:,} values at once (the limit is {MOST_SCALARS})")
+    if count > MAX_SCALARS:
+        raise Unsupported(f"indexing {count:,} values at once (the limit is {MAX_SCALARS})")
     return np.ndindex(shape)
 
 

@@ -20,7 +20,7 @@ from jaxrl.core import keys
 from jaxrl.kernels import arrays, indexing
 from jaxrl.kernels.arrays import Params
 from jaxrl.kernels.graph import BOOL, Node, Unsupported, fold
-from jaxrl.kernels.values import MOST_SCALARS, Invariant, LazyArray, Memory, Shape, Value, is_constant, size
+from jaxrl.kernels.values import MAX_SCALARS, Invariant, LazyArray, Memory, Shape, Value, is_constant, size
 
 # How to evaluate further primitives. Each function takes the interpreter, the operands and the parameters.
 Rules = Mapping[Primitive, Callable[..., Value]]
@@ -169,7 +169,7 @@ class Interpreter:
         per_run = 0 in run_axes
         compute = jax.vmap(bind, run_axes) if per_run else bind
         results = [Invariant(array, per_run) for array in compute(*operands)]
-        if primitive.name in arrays.REARRANGEMENTS and sum(map(size, args)) <= MOST_SCALARS:
+        if primitive.name in arrays.REARRANGEMENTS and sum(map(size, args)) <= MAX_SCALARS:
             # With the operands' own nodes in the result, all copies of one parameter share one register.
             node_arrays = self._rearrange(primitive.name, equation.params, results[0].shape, args)
             if not primitive.multiple_results:

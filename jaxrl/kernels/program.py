@@ -22,7 +22,7 @@ from jaxrl.kernels.values import Invariant, LazyArray, Memory, Table, Value, fla
 
 # From (params, carry) to the next carry, for one run. Both are pytrees.
 Step = Callable[[Any, Any], Any]
-MOST_REGISTERS = 200
+MAX_REGISTERS = 200
 # An array of the carry with more entries than this is always a table.
 _LARGEST_IN_REGISTERS = 64
 
@@ -195,8 +195,8 @@ def _assemble(memory: Memory, carry: Any, inputs: list[Value], outputs: list[Val
             stores += [Store(table, write.flat_index, write.value) for write in after.writes]
         else:
             rewrites[table] = memory.read(after, loop_index)
-    if len(registers) > MOST_REGISTERS:
-        raise Unsupported(f"{len(registers)} values kept between steps outside tables (the limit is {MOST_REGISTERS})")
+    if len(registers) > MAX_REGISTERS:
+        raise Unsupported(f"{len(registers)} values kept between steps outside tables (the limit is {MAX_REGISTERS})")
 
     # Add the invariants and the read-only tables, but only those that the step's results depend on.
     for node in topological_order([*registers.values(), *rewrites.values(), *store_operands(stores)]):

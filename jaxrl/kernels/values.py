@@ -19,10 +19,10 @@ from jaxrl.kernels.graph import Graph, Node, Range, Unsupported
 Shape = tuple[int, ...]
 
 # The largest array that may be expanded into a node for each entry.
-MOST_SCALARS = 256
+MAX_SCALARS = 256
 # Up to these sizes, a select for each entry is cheaper than a load or a store.
-_MOST_READ_BY_SELECTS = 4
-_MOST_WRITTEN_BY_SELECTS = 16
+_MAX_READ_BY_SELECTS = 4
+_MAX_WRITTEN_BY_SELECTS = 16
 
 
 @dataclasses.dataclass(eq=False)
@@ -138,8 +138,8 @@ class Memory:
             return value
         if (scalar := self.broadcast_scalar(value)) is not None:
             return np.broadcast_to(np.array(scalar, object), value.shape)
-        if size(value) > MOST_SCALARS:
-            raise Unsupported(f"an array of {size(value):,} values used whole (the limit is {MOST_SCALARS})")
+        if size(value) > MAX_SCALARS:
+            raise Unsupported(f"an array of {size(value):,} values used whole (the limit is {MAX_SCALARS})")
         positions = flat_positions(value.shape)
         if isinstance(value, LazyArray):
             for table in value.tables:
@@ -171,7 +171,7 @@ class Memory:
             return value
         if (scalar := self.broadcast_scalar(value)) is not None:
             return LazyArray(value.shape, lambda _: scalar, frozenset())
-        if is_node_array(value) or size(value) <= _MOST_READ_BY_SELECTS:
+        if is_node_array(value) or size(value) <= _MAX_READ_BY_SELECTS:
             options = list(self.nodes(value).flat)
             return LazyArray(value.shape, lambda index: self.graph.select(index, options), frozenset())
         return view_of(self._read_only_table(value), value.shape)
@@ -214,7 +214,7 @@ class Memory:
     def write(self, value: Value, index: Node, entry: Node, condition: Node) -> Value:
         """The array with `entry` at a flat index that is in range, if `condition` holds."""
         graph = self.graph
-        if isinstance(value, LazyArray) or size(value) > _MOST_WRITTEN_BY_SELECTS:
+        if isinstance(value, LazyArray) or size(value) > _MAX_WRITTEN_BY_SELECTS:
             array = self.lazy(value)
             for table in array.tables:
                 table.dynamically_indexed |= not index.is_constant

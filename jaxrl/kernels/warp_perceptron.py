@@ -21,9 +21,9 @@ from jaxrl.kernels.perceptrons import ACTIVATIONS, Layers
 from jaxrl.kernels.values import Invariant, Value
 
 WARP_SIZE = 32
-_MOST_INPUTS = 64
-_MOST_UNITS = 128
-_MOST_OUTPUTS = 32
+_MAX_INPUTS = 64
+_MAX_UNITS = 128
+_MAX_OUTPUTS = 32
 
 # Its operands are one row of inputs, then each layer's weights and biases. Its result is shaped like the last biases.
 PERCEPTRON = Primitive("warp_perceptron")
@@ -33,8 +33,8 @@ PERCEPTRON.def_abstract_eval(lambda inputs, *parameters, activation: parameters[
 def perceptron(activation: str, layers: Layers, inputs: Array) -> Array:
     """Replaces `perceptrons.perceptron` on a batch of one row, with a primitive that only `expand` can evaluate."""
     *hidden_sizes, output_size = (len(biases) for _, biases in layers)
-    ends_fit = inputs.size <= _MOST_INPUTS and output_size <= _MOST_OUTPUTS
-    hidden_layers_fit = all(units % WARP_SIZE == 0 and units <= _MOST_UNITS for units in hidden_sizes)
+    ends_fit = inputs.size <= _MAX_INPUTS and output_size <= _MAX_OUTPUTS
+    hidden_layers_fit = all(units % WARP_SIZE == 0 and units <= _MAX_UNITS for units in hidden_sizes)
     if len(inputs) > 1 or not ends_fit or not hidden_layers_fit:
         raise Unsupported("a network that a warp cannot share")
     return PERCEPTRON.bind(inputs[0], *jax.tree.leaves(layers), activation=activation)[None]

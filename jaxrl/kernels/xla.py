@@ -16,10 +16,10 @@ from jaxrl.kernels.values import Table
 # The lane program has already brought every index into range.
 _NO_BOUNDS_CHECKS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 # A value is stored if computing it again wherever it is used would take more operations than this.
-_MOST_RECOMPUTED = 8
+_MAX_RECOMPUTED = 8
 # Beyond either of these, `vmap` is faster than the lane program: the entries in a run's table, and XLA's loops.
 _LARGEST_TABLE = 512
-_MOST_LOOPS = 72
+_MAX_LOOPS = 72
 # The lane program pads the number of runs to a multiple of this.
 VECTOR = 32
 
@@ -118,7 +118,7 @@ def _is_slower_than_vmap(program: Program, nodes: list[Node]) -> bool:
     loads = sum(node.op == "load" for node in nodes)
     loops = len(program.registers) + 2 * loads
     has_large_table = any(table.per_run and table.size > _LARGEST_TABLE for table in program.tables)
-    return loops > _MOST_LOOPS or has_large_table
+    return loops > _MAX_LOOPS or has_large_table
 
 
 def _narrows_an_integer(node: Node) -> bool:
@@ -147,7 +147,7 @@ def _worth_storing(program: Program, nodes: list[Node]) -> set[Node]:
     for node in reversed(nodes):
         has_loop = node in results or node.op == "load"
         extra_copies = len(loops_using[node]) + has_loop - 1
-        if extra_copies * cost[node] > _MOST_RECOMPUTED:
+        if extra_copies * cost[node] > _MAX_RECOMPUTED:
             to_store.add(node)
         computed_in = {node} if has_loop or node in to_store else loops_using[node]
         for arg in node.args:

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrl.core.arrays import last_sum, weighted_sum
+from jaxrl.core.arrays import sum_over_last_axis, weighted_sum
 from jaxrl.core.mdp import MDP
 from jaxrl.core.structs import struct
 
 # A chain of up to this many states is solved as a dense matrix, on the device.
-MOST_DENSE = 32
+MAX_DENSE_STATES = 32
 # A sum or a maximum of up to this many terms is written out term by term.
-MOST_UNROLLED = 32
+MAX_UNROLLED_TERMS = 32
 # `occupancy` stops counting once less discounted probability than this remains.
 _NEGLIGIBLE_MASS = 1e-5
 
@@ -46,30 +46,30 @@ class Backups:
     def of(cls, mdp: MDP, discount: Array | float | None = None) -> "Backups":
         """The backups of each state and action, under the MDP's own discount unless another is given."""
         discounts = mdp.successor_weights(mdp.discount if discount is None else discount)
-        leak = jnp.where(mdp.available, last_sum(mdp.probabilities * (1 - discounts)), 1)
+        leak = jnp.where(mdp.available, sum_over_last_axis(mdp.probabilities * (1 - discounts)), 1)
         return cls(mdp.successors, mdp.probabilities * discounts, leak, weighted_sum(mdp.probabilities, mdp.rewards))
 
-    def expected_next(self, values: Array) -> Array:
+    def discounted_next(self, values: Array) -> Array:
         """Σ weight · U(successor), [...], from U, [state]."""
         return weighted_sum(self.weights, _values_at(values, self.successors))
 
-    def unrolled_expected_next(self) -> Callable[[Array], Array]:
-        """A faster `expected_next`, for finite values only. Make it once, outside the loop that calls it."""
-        if self.weights.shape[-1] > MOST_UNROLLED:
-            return self.expected_next
+    def unrolled_discounted_next(self) -> Callable[[Array], Array]:
+        """A faster `discounted_next`, for finite values only. Make it once, outside the loop that calls it."""
+        if self.weights.shape[-1] > MAX_UNROLLED_TERMS:
+            return self.discounted_next
         # With an array for each outcome, a call is one vectorised pass with no inner loop.
         outcomes = list(zip(jnp.unstack(self.weights, axis=-1), jnp.unstack(self.successors, axis=-1), strict=True))
 
-        def expected_next(values: Array) -> Array:
+        def discounted_next(values: Array) -> Array:
             terms = (weights * _values_at(values, successors) for weights, successors in outcomes)
             return functools.reduce(jnp.add, terms)
 
-        return expected_next
+        return discounted_next
 
     def __call__(self, values: Array) -> Array:
-        return self.reward + self.expected_next(values)
+        return self.reward + self.discounted_next(values)
 
-    def following(self, policy: Array) -> "Backups":
+    def under_policy(self, policy: Array) -> "Backups":
         """The chain of a policy given as actions, [state], or as probabilities, [state, action]."""
         # The policy covers only the states that an agent sees. Any inner states come after those, and take action 0.
         states = len(self.reward)
@@ -109,7 +109,7 @@ def closed_loop_utility(total: Array, magnitude: Array) -> Array:
 
 def utilities(chain: Backups) -> Array:
     """The solution of U = r + W U, [state]: by elimination on the device if small, else by sparse LU on the host."""
-    if len(chain.reward) <= MOST_DENSE:
+    if len(chain.reward) <= MAX_DENSE_STATES:
         return _dense_utilities(chain.successors, chain.weights, chain.leak, chain.reward)
     from jaxrl.planning.sparse import utilities_on_host
 
@@ -239,7 +239,7 @@ def occupancy(chain: Backups, start: Array) -> Array:
 
     The sum must converge: the chain must be discounted, or sure to end.
     """
-    if len(start) <= MOST_DENSE:
+    if len(start) <= MAX_DENSE_STATES:
         return _dense_occupancy(chain.successors, chain.weights, start)
 
     def unfinished(visits: _Visits) -> Array:

@@ -22,9 +22,9 @@ from jaxrl.planning.chains import Backups
 from jaxrl.planning.iteration import policy_evaluation, value_iteration
 
 # Every policy is tried if policies × models is at most this.
-MOST_EVALUATIONS = 2_000_000
+MAX_EVALUATIONS = 2_000_000
 # Limits on models × states: the most that is accepted, and the most at which evaluating a policy counts as cheap.
-MOST_STATES_IN_ALL = 1_000_000
+MAX_STATES_IN_ALL = 1_000_000
 _CHEAP_STATES_IN_ALL = 1000
 # About this many models' optimal policies are compared, and climbs start from the best few of them.
 _STARTS_COMPARED = 16
@@ -53,15 +53,16 @@ class HillClimbing:
         self.criterion = criterion
         self.model_size = solution.model_size(envs[0])
         states = envs[0].observation_space.size
-        if len(envs) * states > MOST_STATES_IN_ALL:
-            raise InputError(f"Models × states may be {MOST_STATES_IN_ALL:,}, not {len(envs):,} × {states:,}.")
+        if len(envs) * states > MAX_STATES_IN_ALL:
+            raise InputError(f"Models × states may be {MAX_STATES_IN_ALL:,}, not {len(envs):,} × {states:,}.")
         available_by_model = map_exactly(_available, self.batch, len(envs), self.model_size)
         # The actions that every model allows, [state, action].
         self.available = available_by_model.all(axis=0)[:states]
         # A policy needs an entry even for a state with no action, so that has action 0.
         self.actions_by_state = [np.flatnonzero(row) if row.any() else np.zeros(1, int) for row in self.available]
         self.is_exhaustive = (
-            states <= chains.MOST_DENSE and math.prod(map(len, self.actions_by_state)) * len(envs) <= MOST_EVALUATIONS
+            states <= chains.MAX_DENSE_STATES
+            and math.prod(map(len, self.actions_by_state)) * len(envs) <= MAX_EVALUATIONS
         )
 
     def best(self) -> tuple[float, np.ndarray]:
@@ -191,7 +192,7 @@ def _value_and_gains(problem: tuple[Any, Array]) -> tuple[Array, Array]:
     values = _make_finite(evaluation.values)
     q = _make_finite(evaluation.q)
     # A policy that never ends has a finite count of visits only under a discount.
-    chain = Backups.of(mdp, jnp.minimum(mdp.discount, 0.99)).following(policy)
+    chain = Backups.of(mdp, jnp.minimum(mdp.discount, 0.99)).under_policy(policy)
     visits = chains.occupancy(chain, mdp.start)
     # The small addition ranks the changes in states that are never visited too.
     return mdp.start_value(values), (visits[:, None] + 1e-9) * (q - values[:, None])

@@ -18,7 +18,7 @@ _STEPS_BETWEEN_CHECKS = 16
 # Under a longer time limit, it pays to leave out the states that the policy never reaches, which may converge slowly.
 LONG_LIMIT = 10_000
 # `return_bounds` extrapolates after this many sweeps.
-_MOST_SWEEPS = 1000
+_MAX_SWEEPS = 1000
 
 
 class _Progress(NamedTuple):
@@ -32,22 +32,22 @@ def _no_progress(zeros: Array) -> _Progress:
     return _Progress(jnp.zeros((), jnp.int32), zeros, zeros, jnp.zeros((), bool))
 
 
-def _finite_horizon_values(rewards: Array, expected_next: Callable[[Array], Array], limit: Array) -> Array:
-    """V, [state], after `limit` rounds of V ← rewards + expected_next(V), from 0.
+def _finite_horizon_values(rewards: Array, discounted_next: Callable[[Array], Array], limit: Array) -> Array:
+    """V, [state], after `limit` rounds of V ← rewards + discounted_next(V), from 0.
 
-    `expected_next` must be linear and a non-expansion. Then if one more round would change the increment by at most
+    `discounted_next` must be linear and a non-expansion. Then if one more round would change the increment by at most
     δ, repeating that increment for the n rounds that remain is off by at most δ n². So the work ends early once
     episodes have ended or the chain has mixed.
     """
 
     def advance(last: _Progress) -> _Progress:
         count = jnp.minimum(_STEPS_BETWEEN_CHECKS, limit - last.steps).astype(jnp.int32)
-        before = lax.fori_loop(1, count, lambda _, totals: rewards + expected_next(totals), last.totals)
-        totals = rewards + expected_next(before)
+        before = lax.fori_loop(1, count, lambda _, totals: rewards + discounted_next(totals), last.totals)
+        totals = rewards + discounted_next(before)
         increment = totals - before
         scale = jnp.max(jnp.abs(totals))
         remaining = (limit - last.steps - count).astype(totals.dtype)
-        is_steady = jnp.max(jnp.abs(expected_next(increment) - increment)) * remaining**2 <= _TOLERANCE * scale
+        is_steady = jnp.max(jnp.abs(discounted_next(increment) - increment)) * remaining**2 <= _TOLERANCE * scale
         # An increment that is only rounding error must not be multiplied by the rounds that remain.
         is_rounding = jnp.max(jnp.abs(increment)) <= 4 * jnp.finfo(totals.dtype).eps * scale
         return _Progress(last.steps + count, totals, jnp.where(is_rounding, 0, increment), is_steady | is_rounding)
@@ -66,7 +66,7 @@ def expected_return(mdp: MDP, policy: Array, limit: Array, may_be_long: bool) ->
     not to pass `LONG_LIMIT`, and there is then less to compile.
     """
     backups = Backups.of(mdp, 1.0)
-    chain = backups.following(policy)
+    chain = backups.under_policy(policy)
     is_counted = jnp.ones(len(mdp.start), bool)
     if may_be_long:
         is_long = limit > LONG_LIMIT
@@ -76,7 +76,7 @@ def expected_return(mdp: MDP, policy: Array, limit: Array, may_be_long: bool) ->
     def expectation_over(transitions: Array | bool) -> Callable[[Array], Array]:
         """V ↦ Σ P(s′ | s) V(s′), over only the flagged transitions, [state, action, outcome]."""
         weights = jnp.where(transitions & is_counted[:, None, None], backups.weights, 0)
-        return dataclasses.replace(backups, weights=weights).following(policy).unrolled_expected_next()
+        return dataclasses.replace(backups, weights=weights).under_policy(policy).unrolled_discounted_next()
 
     if mdp.instant is None:
         return mdp.start_value(_finite_horizon_values(rewards, expectation_over(True), limit))
@@ -91,10 +91,10 @@ def expected_return(mdp: MDP, policy: Array, limit: Array, may_be_long: bool) ->
             """`values`, summed along the at most `mdp.depth` instant transitions that follow each state."""
             return lax.fori_loop(0, mdp.depth, lambda _, total: values + after_instant(total), values)
 
-        def expected_next(values: Array) -> Array:
+        def discounted_next(values: Array) -> Array:
             return add_instant_moves(after_timed(values))
 
-        return _finite_horizon_values(add_instant_moves(rewards), expected_next, limit)
+        return _finite_horizon_values(add_instant_moves(rewards), discounted_next, limit)
 
     # The limit is applied only at states that the agent sees, so an agent's step that begins in time counts in full.
     # All that it earns on its way through inner states is therefore credited to the state where it begins.
@@ -122,7 +122,7 @@ def return_bounds(mdp: MDP, limit: Array) -> Array:
             return _Progress(last.steps + 1, totals, increment, is_steady)
 
         def unfinished(last: _Progress) -> Array:
-            return (last.steps < jnp.minimum(limit, _MOST_SWEEPS)) & ~last.converged
+            return (last.steps < jnp.minimum(limit, _MAX_SWEEPS)) & ~last.converged
 
         last = lax.while_loop(unfinished, sweep, _no_progress(jnp.zeros(len(mdp.start))))
         # No later sweep can add more to any state than the last one added to some state.

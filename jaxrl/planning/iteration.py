@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl.core.arrays import last_max
+from jaxrl.core.arrays import max_over_last_axis
 from jaxrl.core.mdp import MDP
-from jaxrl.planning.chains import MOST_DENSE, MOST_UNROLLED, Backups, utilities
+from jaxrl.planning.chains import MAX_DENSE_STATES, MAX_UNROLLED_TERMS, Backups, utilities
 
-_MOST_IMPROVEMENTS = 1000
+_MAX_IMPROVEMENTS = 1000
 # `_improve_by_backups` stops after this many sweeps without a change of action.
 _PATIENCE = 4
 
@@ -30,14 +30,14 @@ def bellman_operator(mdp: MDP, backups: Backups) -> Callable[[Array], Array]:
     """U ↦ maxₐ Q, for finite U."""
     _, actions, outcomes = backups.weights.shape
     rewards = jnp.where(mdp.available | mdp.terminal[:, None], backups.reward, -jnp.inf)
-    if actions * outcomes > MOST_UNROLLED:
-        return lambda values: jnp.max(rewards + backups.expected_next(values), axis=1)
+    if actions * outcomes > MAX_UNROLLED_TERMS:
+        return lambda values: jnp.max(rewards + backups.discounted_next(values), axis=1)
 
     def backup_of(action: int) -> Callable[[Array], Array]:
         """U ↦ Q(·, action)"""
         reward = rewards[:, action]
-        expected_next = jax.tree.map(lambda array: array[:, action], backups).unrolled_expected_next()
-        return lambda values: reward + expected_next(values)
+        discounted_next = jax.tree.map(lambda array: array[:, action], backups).unrolled_discounted_next()
+        return lambda values: reward + discounted_next(values)
 
     by_action = [backup_of(action) for action in range(actions)]
     return lambda values: functools.reduce(jnp.maximum, (backup(values) for backup in by_action))
@@ -57,12 +57,12 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
     backups = Backups.of(mdp)
     operator = bellman_operator(mdp, backups)
     dtype = backups.reward.dtype
-    most_sweeps = min(max(200, 4 * len(mdp.start)), 10_000)
-    # γ / (1 − γ), with more for the instant steps, which are not discounted.
+    max_sweeps = min(max(200, 4 * len(mdp.start)), 10_000)
+    # γ / (1 − γ), with more for any steps that take no time, of which `mdp.depth` can come in a row.
     horizon = (mdp.depth + mdp.discount) / (1 - jnp.asarray(mdp.discount, dtype))
-    # The end of an episode acts as one more state, whose value no sweep changes, so the error's bounds must be taken
-    # about 0. The same holds if there are instant steps.
-    bound_about_zero = (mdp.depth > 0) | jnp.any(mdp.terminal) | jnp.any(mdp.terminated & (mdp.probabilities > 0))
+    # The end of an episode acts as one more state, whose value no sweep changes, so the error's bounds must be centred
+    # on 0. The same holds if some steps take no time.
+    is_centred_on_zero = (mdp.depth > 0) | jnp.any(mdp.terminal) | jnp.any(mdp.terminated & (mdp.probabilities > 0))
 
     class Sweep(NamedTuple):
         number: Array
@@ -73,7 +73,7 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
 
     def unfinished(sweep: Sweep) -> Array:
         is_first = sweep.number == 0
-        has_sweeps_left = sweep.number < most_sweeps
+        has_sweeps_left = sweep.number < max_sweeps
         # At γ = 1 there is no bound, so the size of the change itself is used.
         error = sweep.radius * jnp.where(jnp.isinf(horizon), 1, horizon)
         return is_first | (has_sweeps_left & (error > tolerance))
@@ -82,7 +82,7 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
         values = operator(sweep.values)
         low = jnp.min(values - sweep.values)
         high = jnp.max(values - sweep.values)
-        centre = jnp.where(bound_about_zero, 0, (low + high) / 2)
+        centre = jnp.where(is_centred_on_zero, 0, (low + high) / 2)
         return Sweep(sweep.number + 1, values, centre, jnp.maximum(high - centre, centre - low))
 
     zero = jnp.zeros((), dtype)
@@ -91,20 +91,23 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
     within_tolerance = last.radius * horizon <= tolerance
     values = last.values + jnp.where(within_tolerance, last.centre * horizon, 0)
     q = _action_values(mdp, backups, values)
-    return _iterate_policy(mdp, Answer(values, q, jnp.argmax(q, axis=1).astype(jnp.int32), within_tolerance))
+    greedy_policy = jnp.argmax(q, axis=1).astype(jnp.int32)
+    # Policy iteration does nothing to an answer that has settled.
+    return _iterate_policy(mdp, Answer(values, q, greedy_policy, settled=within_tolerance))
 
 
 def policy_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
     """Evaluate the policy exactly and make it greedy, until it no longer changes. It needs no tolerance."""
     values = jnp.zeros(len(mdp.start))
     q = _action_values(mdp, Backups.of(mdp), values)
-    return _iterate_policy(mdp, Answer(values, q, jnp.argmax(q, axis=1).astype(jnp.int32), jnp.zeros((), bool)))
+    greedy_policy = jnp.argmax(q, axis=1).astype(jnp.int32)
+    return _iterate_policy(mdp, Answer(values, q, greedy_policy, settled=jnp.zeros((), bool)))
 
 
 def policy_evaluation(mdp: MDP, policy: Array) -> Answer:
     """U(s) = Σ P(s′ | s, π(s)) · (R(s, π(s), s′) + γ U(s′)), for actions [state] or probabilities [state, action]."""
     backups = Backups.of(mdp)
-    values = utilities(backups.following(policy))
+    values = utilities(backups.under_policy(policy))
     likeliest_actions = policy if policy.ndim == 1 else jnp.argmax(policy, axis=1)
     return Answer(values, _action_values(mdp, backups, values), likeliest_actions, jnp.ones((), bool))
 
@@ -112,9 +115,9 @@ def policy_evaluation(mdp: MDP, policy: Array) -> Answer:
 def _greedy(backups: Backups, q: Array, policy: Array) -> tuple[Array, Array]:
     """The policy with each action changed for one that is better by more than rounding; and whether any was."""
     current = q[jnp.arange(len(policy)), policy]
-    scale = last_max(jnp.abs(backups.reward)) + jnp.where(jnp.isfinite(current), jnp.abs(current), 0)
+    scale = max_over_last_axis(jnp.abs(backups.reward)) + jnp.where(jnp.isfinite(current), jnp.abs(current), 0)
     rounding = float(jnp.finfo(q.dtype).eps) ** 0.75
-    better = last_max(q) > current + rounding * scale
+    better = max_over_last_axis(q) > current + rounding * scale
     return jnp.where(better, jnp.argmax(q, axis=1).astype(jnp.int32), policy), jnp.any(better)
 
 
@@ -160,10 +163,10 @@ def _iterate_policy(mdp: MDP, answer: Answer) -> Answer:
 
     def improve(last: Round) -> Round:
         backups = Backups.of(mdp, last.discount)
-        values = utilities(backups.following(last.answer.policy))
+        values = utilities(backups.under_policy(last.answer.policy))
         q = _action_values(mdp, backups, values)
         policy, changed = _greedy(backups, q, last.answer.policy)
-        if len(policy) > MOST_DENSE:
+        if len(policy) > MAX_DENSE_STATES:
             policy = _improve_by_backups(mdp, backups, q, policy, enabled=changed)
         settled = ~changed & (last.discount == mdp.discount)
         return Round(
@@ -173,6 +176,6 @@ def _iterate_policy(mdp: MDP, answer: Answer) -> Answer:
         )
 
     def unfinished(last: Round) -> Array:
-        return ~last.answer.settled & (last.number < _MOST_IMPROVEMENTS)
+        return ~last.answer.settled & (last.number < _MAX_IMPROVEMENTS)
 
     return lax.while_loop(unfinished, improve, Round(jnp.zeros((), jnp.int32), first_discount, answer)).answer

@@ -58,7 +58,7 @@ class Solution:
         policy = self.policy_by_label()
         actions = [policy.get(state, "") for state in values]
         coordinates = self.states.coordinates
-        if coordinates is None or coordinates.array[0].size != 2 or len(values) > display.MOST_DRAWN:
+        if coordinates is None or coordinates.array[0].size != 2 or len(values) > display.MAX_DRAWN:
             return display.table({"state": list(values), "utility": list(values.values()), "action": actions})
         cells = zip(coordinates.array.astype(int).tolist(), values.values(), actions, strict=True)
         return display.grid(

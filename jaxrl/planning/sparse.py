@@ -25,9 +25,9 @@ LoopUtility = Callable[[Any, Any], Any]
 
 # Smaller chains are joined into systems of about this size. For a larger one an iterative solver is tried first.
 _STATES_AT_ONCE = 4096
-_MOST_ITERATIONS = 300
+_MAX_ITERATIONS = 300
 # If every state leaks more than this, the system is well conditioned.
-_LEAST_LEAK = 1e-3
+_MIN_LEAK = 1e-3
 # A relative change of a few units in the last place of a float64.
 _REGULARISATION = 2**-50
 
@@ -146,7 +146,7 @@ def _solve(
     weights = weights[is_edge]
     graph = sparse.csr_array((weights, (sources, targets)), (states, states))
     outflow = leak + graph.sum(axis=1)
-    if leak.min() > _LEAST_LEAK:
+    if leak.min() > _MIN_LEAK:
         return _solve_well_conditioned(sparse.diags_array(outflow) - graph, reward)
 
     # Each closed loop is cut open at one state, its anchor: a path ends when it enters an anchor. The anchor's own row
@@ -175,7 +175,7 @@ def _solve_well_conditioned(matrix: Any, reward: np.ndarray) -> np.ndarray:
     """(I − W) U = reward, where every state leaks. So no loop is closed, and a small residual proves a small error."""
     if len(reward) > _STATES_AT_ONCE:
         # LU can fill in badly on a large graph.
-        values, _ = bicgstab(matrix, reward, rtol=1e-15, maxiter=_MOST_ITERATIONS)
+        values, _ = bicgstab(matrix, reward, rtol=1e-15, maxiter=_MAX_ITERATIONS)
         if np.abs(matrix @ values - reward).max() <= 1e-13 * np.abs(values).max():
             return values
     return _lu_factors(matrix).solve(reward)

@@ -8,7 +8,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.arrays import last_sum
+from jaxrl.core.arrays import sum_over_last_axis
 from jaxrl.core.experience import Transition
 
 
@@ -49,4 +49,4 @@ def sarsa_target(step: Transition, next_q: Array, next_action: Array) -> Array:
 def expected_sarsa_target(step: Transition, next_q: Array, *, probabilities: Array) -> Array:
     """r + γ Σₐ′ π(a′ | s′) Q(s′, a′)"""
     chex.assert_equal_shape([next_q, probabilities])
-    return td_target(step, last_sum(probabilities * jnp.where(probabilities > 0, next_q, 0)))
+    return td_target(step, sum_over_last_axis(probabilities * jnp.where(probabilities > 0, next_q, 0)))

@@ -22,8 +22,8 @@ from jaxrl.interface.environment import Environment
 from jaxrl.planning.solution import Solution, model_of, solve
 from jaxrl.study.run import Run
 
-_MOST_ANNOTATED = 100
-_MOST_ARROWS = 2500
+_MAX_ANNOTATED = 100
+_MAX_ARROWS = 2500
 
 
 def _cells(states: Space) -> np.ndarray:
@@ -65,8 +65,8 @@ def grid(solution: Solution | Run, values: Any = None, ax: Axes | None = None) -
     if ax is None:
         _, ax = plt.subplots(figsize=(6, 4.2), layout="constrained")
     image = _paint_cells(ax, cells, values)
-    is_annotated = len(cells) <= _MOST_ANNOTATED
-    if len(cells) <= _MOST_ARROWS and set(solution.actions.labels) <= set(HEADINGS):
+    is_annotated = len(cells) <= _MAX_ANNOTATED
+    if len(cells) <= _MAX_ARROWS and set(solution.actions.labels) <= set(HEADINGS):
         _draw_arrows(ax, cells, solution, is_annotated)
     if is_annotated:
         font_size = min(10, 70 / cells[:, 0].max())

@@ -10,7 +10,7 @@ from jaxrl.core.metrics import EXACT_SCORES, POLICY_LOSS
 from jaxrl.study.results import Results
 from jaxrl.study.selection import Comparison
 
-_MOST_TASKS_WITH_NOTES = 10
+_MAX_TASKS_WITH_NOTES = 10
 
 
 def _interval_cell(summary: dict[str, Any], row: int) -> str:
@@ -46,7 +46,7 @@ def held_out_returns(study: Results, most_tasks: int | None = None) -> dict[int,
 
 def _held_out_notes(study: Results) -> Iterator[str]:
     seeds = "seeds that did not choose it" if study.fresh_runs is None else "fresh seeds"
-    for row, (estimate, low, high) in held_out_returns(study, _MOST_TASKS_WITH_NOTES).items():
+    for row, (estimate, low, high) in held_out_returns(study, _MAX_TASKS_WITH_NOTES).items():
         task = ", ".join(f"{name}={study.summary[name][row]}" for name in study.tasks.axes if name in study.varied)
         subject = f"the best with {task}" if task else "the best"
         if np.isfinite(low):
@@ -63,7 +63,7 @@ def _has_choice(study: Results) -> bool:
 def _columns(study: Results) -> dict[str, Any]:
     summary = study.summary
     config_count = len(study.backends)
-    rows = study.ranking if config_count > display.MOST_ROWS else np.arange(config_count)
+    rows = study.ranking if config_count > display.MAX_ROWS else np.arange(config_count)
     columns: dict[str, Any] = {name: [summary[name][row] for row in rows] for name in study.space.names}
     columns["return"] = [float(f"{value:.4g}") for value in summary["return"][rows]]
     columns["95% interval"] = [_interval_cell(summary, row) for row in rows.tolist()]

@@ -14,12 +14,12 @@ from jaxrl.core.metrics import ONLINE_RETURN
 from jaxrl.study.curves import summarised
 from jaxrl.study.results import Results
 
-# The best lines get a colour and a place in the legend. The others are grey, and only about _MOST_LINES are drawn.
-_MOST_NAMED = 10
-_MOST_LINES = 300
-_MOST_LEGEND_ENTRIES_INSIDE = 6
-_MOST_TICKS = 12
-_MOST_ANNOTATED_CELLS = 100
+# The best lines get a colour and a place in the legend. The others are grey, and only about _MAX_LINES are drawn.
+_MAX_NAMED = 10
+_MAX_LINES = 300
+_MAX_LEGEND_ENTRIES_INSIDE = 6
+_MAX_TICKS = 12
+_MAX_ANNOTATED_CELLS = 100
 
 
 def _as_text(value: object) -> str:
@@ -44,9 +44,9 @@ def _add_legend(ax: Axes, line_count: int) -> None:
     handles, _ = ax.get_legend_handles_labels()
     if not handles:
         return
-    title = f"the best {_MOST_NAMED} of {line_count:,}" if line_count > _MOST_NAMED else None
+    title = f"the best {_MAX_NAMED} of {line_count:,}" if line_count > _MAX_NAMED else None
     layout: dict[str, Any] = {"fontsize": "small"}
-    if len(handles) > _MOST_LEGEND_ENTRIES_INSIDE:
+    if len(handles) > _MAX_LEGEND_ENTRIES_INSIDE:
         layout = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "ncols": 2, "fontsize": "x-small"}
     ax.legend(frameon=False, title=title, title_fontsize="small", **layout)
 
@@ -63,14 +63,14 @@ def curves(study: Results, metric: str = ONLINE_RETURN.name, ax: Axes | None = N
     budget = study.run_options.budget
     report_times = budget.marks
     ranking = study.ranking
-    named_configs = np.sort(ranking[:_MOST_NAMED])
-    stride = 1 + len(ranking) // _MOST_LINES
-    configs = np.concatenate([named_configs, ranking[_MOST_NAMED::stride]])
+    named_configs = np.sort(ranking[:_MAX_NAMED])
+    stride = 1 + len(ranking) // _MAX_LINES
+    configs = np.concatenate([named_configs, ranking[_MAX_NAMED::stride]])
     centre, low, high = summarised(study, metric, configs)
     for row, config in enumerate(configs):
         is_finite = np.isfinite(centre[row])
         times = report_times[is_finite]
-        if row >= _MOST_NAMED:
+        if row >= _MAX_NAMED:
             _draw_grey_line(ax, times, centre[row, is_finite])
             continue
         label = _label(study, config, study.varied)
@@ -128,14 +128,14 @@ def sensitivity(study: Results, field: str, metric: str = "return", ax: Axes | N
     is_sampled_or_paired = len(axis.columns) > 1 or axis.name != field
     linestyle = "-" if is_numeric and not is_sampled_or_paired else ""
     lines = _lines_along(study, axis_index)
-    for rank, configs in enumerate(lines[:_MOST_LINES]):
+    for rank, configs in enumerate(lines[:_MAX_LINES]):
         if is_numeric:
             configs = configs[np.argsort([field_values[config] for config in configs])]
             x = [field_values[config] for config in configs]
         else:
             x = [_as_text(field_values[config]) for config in configs]
         y = scores[configs]
-        if rank >= _MOST_NAMED:
+        if rank >= _MAX_NAMED:
             _draw_grey_line(ax, x, y)
             continue
         label = _label(study, configs[0], other_fields)
@@ -200,7 +200,7 @@ def _draw_cells(
     image = ax.imshow(np.ma.masked_invalid(cells), origin="lower", aspect="auto")
     ax.set_xticks(*_ticks(list(column_of)), fontsize="small")
     ax.set_yticks(*_ticks(list(row_of)), fontsize="small")
-    if cells.size <= _MOST_ANNOTATED_CELLS:
+    if cells.size <= _MAX_ANNOTATED_CELLS:
         for (row, column), score in np.ndenumerate(cells):
             is_dark = np.isfinite(score) and image.norm(score) < 0.5  # type: ignore[operator]
             colour = "white" if is_dark else "black"
@@ -210,5 +210,5 @@ def _draw_cells(
 
 def _ticks(values: list[Any]) -> tuple[range, list[str]]:
     """The positions and the labels of evenly spaced values, few enough to read."""
-    stride = 1 + len(values) // _MOST_TICKS
+    stride = 1 + len(values) // _MAX_TICKS
     return range(0, len(values), stride), [_as_text(value) for value in values[::stride]]

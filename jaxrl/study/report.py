@@ -19,7 +19,7 @@ from jaxrl.study.overview import overview
 from jaxrl.study.results import Results
 from jaxrl.study.space import describe
 
-_MOST_FIELDS_PLOTTED = 6
+_MAX_FIELDS_PLOTTED = 6
 _HEAD = (
     '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     "<title>jaxrl study</title>"
@@ -48,7 +48,7 @@ def _image_tags(study: Results) -> list[str]:
         if study.has_curve(metric.name):
             draw = functools.partial(plots.curves, study, metric.name)
             tags.append(_image_tag(f"{metric.name} while learning", draw))
-    fields = study.varied[:_MOST_FIELDS_PLOTTED]
+    fields = study.varied[:_MAX_FIELDS_PLOTTED]
     for field in fields:
         tags.append(_image_tag(f"return by {field}", functools.partial(plots.sensitivity, study, field, "return")))
     if len(fields) > 1:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.engine.budget import count_of
-from jaxrl.study.space import MOST_CONFIGURATIONS, Axis, SearchSpace, listed
+from jaxrl.study.space import MAX_CONFIGURATIONS, Axis, SearchSpace, listed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,7 @@ def sample(ranges: Mapping[str, Any], count: int, method: str = "sobol", seed: i
     """`count` points, by "sobol" or "random". Each field has a `Range`, or a list of values to choose from."""
     from scipy.stats import qmc
 
-    count = count_of("count", count, MOST_CONFIGURATIONS)
+    count = count_of("count", count, MAX_CONFIGURATIONS)
     method = fields.OneOf(("sobol", "random")).accept("method", method)
     if not ranges:
         raise InputError("A sample needs at least one field.")

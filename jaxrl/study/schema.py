@@ -201,7 +201,7 @@ _STATES = [
     _record("Coordinates", linear.Coordinates, "space"),
     _record("NetworkFunction", networks.NetworkFunction, "weights apply space rescale"),
     _record("Perceptron", networks.Perceptron, "activation"),
-    _record("LinenModule", networks.LinenModule, "make inputs outputs"),
+    _record("LinenModule", networks.LinenModule, "make inputs=states outputs"),
     _record("Descent", optimisers.OptimiserState, "parameters moments"),
     _record("Replay", replay.Replay, "rows written filled -layout"),
     _record("RunningScale", scales.RunningScale, "total weight"),

@@ -15,7 +15,7 @@ from jaxrl.study import statistics
 _FOLDS = 4
 _PARTITIONS = 50
 # Seeds are held out in blocks, so that a million seeds cost no more than this many.
-_MOST_SEED_BLOCKS = 64
+_MAX_SEED_BLOCKS = 64
 # Limits the memory of the means for every candidate in every split.
 _MEANS_AT_ONCE = 2**23
 
@@ -211,6 +211,6 @@ def _block_totals_and_counts(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def _block_sums(values: np.ndarray) -> np.ndarray:
     """Sums over blocks of consecutive seeds: from [row, seed] to [row, block]."""
     seeds = values.shape[1]
-    blocks = min(seeds, _MOST_SEED_BLOCKS)
+    blocks = min(seeds, _MAX_SEED_BLOCKS)
     block_starts = np.arange(blocks) * seeds // blocks
     return np.add.reduceat(values, block_starts, axis=1, dtype=float)

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrl.core.errors import InputError
 
-MOST_CONFIGURATIONS = 1_000_000
+MAX_CONFIGURATIONS = 1_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +38,8 @@ class SearchSpace:
                 raise InputError(f"{name} is given twice.")
         if len({axis.name for axis in self.axes}) < len(self.axes):
             raise InputError("A study can have one sample. Put all the sampled fields in it.")
-        if math.prod(self.shape) > MOST_CONFIGURATIONS:
-            raise InputError(f"A study may have {MOST_CONFIGURATIONS:,} configurations, not {math.prod(self.shape):,}.")
+        if math.prod(self.shape) > MAX_CONFIGURATIONS:
+            raise InputError(f"A study may have {MAX_CONFIGURATIONS:,} configurations, not {math.prod(self.shape):,}.")
 
     @classmethod
     def of(cls, axes: "SearchSpace | Mapping[str, Any] | None") -> "SearchSpace":

@@ -17,7 +17,7 @@ UNBOUNDED = np.array([-np.inf, np.inf])
 ROUNDING = 1e-9
 _RESAMPLES = 1000
 # With more seeds than this, a resample has only this many, and its spread is scaled down to match (m out of n).
-_MOST_RESAMPLE_SIZE = 1000
+_MAX_RESAMPLE_SIZE = 1000
 # With fewer seeds than this, their range and the tails of their bootstrap distribution cannot be trusted.
 _ENOUGH_SEEDS = 8
 _ROWS_AT_ONCE = 4096
@@ -39,12 +39,12 @@ def _order_weights(statistic: str, count: int) -> np.ndarray:
 @functools.lru_cache(maxsize=8)
 def _resampling_matrix(statistic: str, count: int, seed: int) -> Any:
     """The matrix that gives each resample's statistic from the sorted values, [resample, count]. Sparse if large."""
-    resample_size = min(count, _MOST_RESAMPLE_SIZE)
+    resample_size = min(count, _MAX_RESAMPLE_SIZE)
     draws = np.random.default_rng(seed).integers(count, size=(_RESAMPLES, resample_size))
     rows = np.repeat(np.arange(_RESAMPLES), resample_size)
     columns = np.sort(draws, axis=1).ravel()
     weights = np.tile(_order_weights(statistic, resample_size), _RESAMPLES)
-    if count <= 4 * _MOST_RESAMPLE_SIZE:
+    if count <= 4 * _MAX_RESAMPLE_SIZE:
         return np.bincount(rows * count + columns, weights, _RESAMPLES * count).reshape(_RESAMPLES, count)
     from scipy import sparse
 
@@ -71,7 +71,7 @@ def _bootstrap(sorted_scores: np.ndarray, statistic: str, seed: int) -> Interval
         variance = np.sum(centred @ np.cov(resampling.T) * centred, axis=1)
         half_width = critical_value * np.sqrt(np.maximum(variance, 0))
         return estimate, estimate - half_width, estimate + half_width
-    size_correction = np.sqrt(min(1, _MOST_RESAMPLE_SIZE / count))
+    size_correction = np.sqrt(min(1, _MAX_RESAMPLE_SIZE / count))
     deviations = np.sort((resampling @ centred.T).T * size_correction, axis=1)
     tail_count = int(special.ndtr(-critical_value) * _RESAMPLES)
     # The mean's interval is never narrower than Student's on either side.

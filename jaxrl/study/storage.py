@@ -32,7 +32,7 @@ from jaxrl.study.statistics import UNBOUNDED
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 # NetCDF 3 counts a variable's bytes in an int32.
-_MOST_IN_NETCDF_3 = 2**31 - 4
+_MAX_IN_NETCDF_3 = 2**31 - 4
 # It has neither booleans nor 64-bit integers.
 _STORED_AS = {"finished": (np.int8, bool), "steps": (float, np.int64), "diverged_at": (float, np.int64)}
 
@@ -109,7 +109,7 @@ def _write_netcdf(study: Results, path: Path) -> None:
         "seed": np.asarray(study.run_options.seeds, float),
         budget.unit: budget.marks.astype(float),
     }
-    fits_netcdf_3 = max(array.nbytes for array in arrays.values()) <= _MOST_IN_NETCDF_3
+    fits_netcdf_3 = max(array.nbytes for array in arrays.values()) <= _MAX_IN_NETCDF_3
     xr.Dataset(variables, coordinates).to_netcdf(path, engine="scipy" if fits_netcdf_3 else "h5netcdf")
 
 
