@@ -189,6 +189,11 @@ def train(
 
 
 def _state_to_start_from(given: Any, env: Environment) -> Any:
+    if given is not None and (undrawn := draws.undrawn_fields(env)):
+        raise InputError(
+            f"A new key would draw {undrawn[0]} afresh, so training would go on in another problem. "
+            "Give the earlier run's environment, or a new one, as jaxrl.draw(key, env)."
+        )
     if isinstance(given, Trained | Run):
         given = given.policy
     if not isinstance(given, Policy):
@@ -278,6 +283,10 @@ def search(
         raise InputError("A search cannot be resumed, so it takes no `out`. Call save on its result.")
     if isinstance(agent, list | tuple) or isinstance(env, list | tuple):
         raise InputError('To search over agents or environments, list them in ranges under "agent" or "env".')
+    if (evaluation_env := options.pop(EVALUATION_ENV, None)) is not None:
+        if isinstance(evaluation_env, list | tuple) or EVALUATION_ENV in ranges:
+            raise InputError("A search takes one evaluation_env.")
+        ranges = {**ranges, EVALUATION_ENV: [evaluation_env]}
     run = functools.partial(sweep, names.agent(agent), names.environment(env), **options)
     return Study.of(optuna_search.search(run, ranges, count_of("trials", trials), count_of("batch", batch), sampler))
 

@@ -71,7 +71,7 @@ class Reporter(rl.Agent):
 
     def update(self, key, state, step):
         number = state + 1
-        rare = jnp.where(number == 6, 7.0, jnp.nan)
+        rare = jnp.select([number == 6, number == 9, number == 10], [7.0, jnp.inf, 1], jnp.nan)
         return rl.Update(number, {"mean": number, "sum": number, "last": number, "rare": rare})
 
 
@@ -84,10 +84,16 @@ class Measured(Counter):
 
 
 def test_metrics_by_hand(tmp_path):
-    expected = {"mean": [2.5, 6.5], "sum": [10, 26], "last": [4, 8], "rare": [np.nan, 7], "height": [0.75, 1]}
+    expected = {
+        "mean": [2.5, 6.5, 10.5],
+        "sum": [10, 26, 42],
+        "last": [4, 8, 12],
+        "rare": [np.nan, 7, np.inf],
+        "height": [0.75, 1, 1.25],
+    }
     env = Measured(end=3)
-    run = rl.train(KEY, Reporter, env, steps=8, reports=2)
-    rl.sweep([Reporter(), "random"], env, seeds=1, steps=8, reports=2, out=tmp_path)
+    run = rl.train(KEY, Reporter, env, steps=12, reports=3)
+    rl.sweep([Reporter(), "random"], env, seeds=1, steps=12, reports=3, out=tmp_path)
     study = rl.load(tmp_path)
     for name, values in expected.items():
         np.testing.assert_array_equal(run.metrics[name], values)

@@ -138,6 +138,8 @@ def test_a_linen_module_of_the_users():
 
     agent = rl.agents.PPO(approximator=rl.approximators.Network(make))
     assert rl.sweep(agent, "cartpole", seeds=2, steps=50_000).table()["return"][0] > 100
+    with pytest.raises(rl.InputError, match=r"approximators\.Network"):
+        rl.agents.PPO(approximator=make(2))
     with pytest.raises(rl.InputError, match=r"must give \[batch, 2\]"):
         rl.sweep(
             rl.agents.DQN(approximator=rl.approximators.Network(lambda _: nn.Dense(7))), "cartpole", seeds=1, steps=10

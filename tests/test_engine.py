@@ -10,10 +10,11 @@ from toys import Auditor, Bandit, Counter, Forever, UpperConfidence
 
 import jaxrl as rl
 from jaxrl.core import keys
+from jaxrl.core.metrics import Accumulator
 from jaxrl.core.structs import as_arrays
 from jaxrl.core.sums import CompensatedSum
 from jaxrl.engine import backends, loop
-from jaxrl.engine.tally import Accumulator, Tally
+from jaxrl.engine.tally import Tally
 from jaxrl.interface.adapters import as_environment
 from jaxrl.interface.update_keys import Clock
 

@@ -57,7 +57,9 @@ def test_each_run_draws_once_and_is_scored_on_its_draw(env, tmp_path):
 def test_an_environment_that_draws_is_not_one_problem():
     with pytest.raises(rl.InputError, match="draws means afresh"):
         rl.solve(ModelledArms)
-    assert rl.solve(ModelledArms(means=jnp.arange(5.0))).start_value == 4
+    assert rl.solve(ModelledArms, {"means": [[0.0, 1, 2, 3, 4], [7.0, 0, 0, 0, 0]]}).start_value.tolist() == [4, 7]
+    with pytest.raises(rl.InputError, match="another problem"):
+        rl.train(jax.random.key(1), "random", Arms, steps=1, start_from=())
 
 
 def test_the_evaluation_environment_scores_and_does_not_train():
@@ -86,3 +88,10 @@ def test_the_task_is_that_of_the_evaluation(jaxrl, tmp_path):
 def test_an_evaluation_environment_needs_the_same_spaces():
     with pytest.raises(rl.InputError, match="same observations"):
         rl.sweep("q-learning", "4x3", evaluation_env="cliff", seeds=1, steps=10)
+
+
+def test_a_search_is_scored_in_its_evaluation_environment():
+    ranges = {"epsilon": rl.Range(0.5, 1)}
+    arms = Arms(means=[0.0, 1, 2, 3, 4])
+    study = rl.search("q-learning", arms, ranges, trials=2, seeds=2, steps=200, evaluation_env=rl.env(arms, shift=10))
+    assert study.best_return()[0] == 14

@@ -136,3 +136,23 @@ def test_gymnasium_gets_the_dict_and_the_mask():
     obs, info = env.reset(seed=0)
     assert obs in env.observation_space and obs["picture"].dtype == np.uint8
     assert info["action_mask"].sum() == 2 and info["action_mask"][obs["lamp"]]
+
+
+def test_a_pixel_that_would_wrap_round_marks_the_run():
+    @rl.struct
+    class Bright(Doors):
+        brightness: int = 255
+
+        def observe(self, state):
+            return {"lamp": state["lamp"], "picture": jnp.full((3, 2), self.brightness)}
+
+    assert [bool(rl.train(KEY, "random", Bright(brightness=each), steps=4).diverged) for each in (255, 256)] == [0, 1]
+
+
+def test_trials_with_an_illegal_action_are_refused():
+    @rl.struct
+    class Unmasked(Masked):
+        action_space = rl.Discrete(3)
+
+    with pytest.raises(rl.InputError, match="takes action '1' where"):
+        rl.learn("q-learning", Masked, rl.rollout(Unmasked, "random", episodes=20))

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from prototypes.sac import SAC, Reach
 from test_conformance import CASES, experiment_of
 from toys import Forever
 
@@ -55,6 +56,33 @@ def test_dqn_without_its_buffers_resumes_from_its_own_values():
     first = rl.train(KEY, agent, Forever, steps=20_000)
     later = rl.train(KEY, rl.agent(agent, target_period=10**6), Forever, steps=2000, start_from=first)
     assert later.policy.utility(0) == pytest.approx(10, abs=0.2)
+
+
+def test_a_dropped_target_network_is_not_replaced_by_a_random_one():
+    def resumed(keep_buffers):
+        first = rl.train(KEY, SAC, Reach, steps=1, keep_buffers=keep_buffers)
+        return rl.train(KEY, SAC, Reach, steps=1, start_from=first)
+
+    jax.eval_shape(lambda: resumed(keep_buffers=True))
+    with pytest.raises(rl.InputError, match="keep_buffers=True, or override resume"):
+        jax.eval_shape(lambda: resumed(keep_buffers=False))
+
+
+def test_illegal_actions_leave_the_derivative_of_a_softmax_finite():
+    def chance(temperature):
+        return rl.exploration.Boltzmann(temperature).choose(jnp.array([0, -jnp.inf, 1]), None).probabilities[0]
+
+    assert jax.grad(chance)(1.0) == pytest.approx(np.e / (1 + np.e) ** 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "derivative"), [("td", jax.grad), ("active-adp", jax.jacfwd)])
+def test_derivatives_with_respect_to_the_environment(name, derivative):
+    # With no slip the optimal path has four steps before the one that leaves.
+    def utility(reward):
+        return rl.train(KEY, name, rl.env("4x3", slip=0.0, step_reward=reward), steps=3000).policy.utility(0)
+
+    assert derivative(utility)(-0.04) == pytest.approx(4, abs=1e-3)
 
 
 def test_gradients_by_hand():

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from test_contracts import Measured
+from test_observations import DiscreteDoors
 from toys import Counter
 
 import jaxrl as rl
@@ -121,3 +123,23 @@ def test_a_program_on_continuous_observations():
 def test_bad_programs_are_refused(program, message):
     with pytest.raises(rl.InputError, match=message):
         Programmed(rl.env("4x3"), program)
+
+
+def test_a_program_keeps_to_a_tables_available_actions(tmp_path):
+    # From s, the bus to the end costs 5. Walking costs 1 for each of two stages, and there is no bus at m.
+    rows = "state,action,next_state,probability,reward", "s,walk,m,1,-1", "s,bus,end,1,-5", "m,walk,end,1,-1"
+    (tmp_path / "table.csv").write_text("\n".join(rows))
+    table = rl.env(tmp_path / "table.csv")
+    joined = Programmed(table, Choose("bus", "walk"))
+    assert rl.solve(joined).start_value == -2
+    run = rl.sweep("q-learning", joined, seeds=1, steps=200).run()
+    assert run.score == -2 and run.policy("m") == 1
+    with pytest.raises(rl.InputError, match="In state m the program can be left with only illegal actions"):
+        Programmed(table, Choose(one="walk", both=["walk", "bus"]))
+
+
+def test_a_program_keeps_to_computed_legal_actions_and_passes_on_metrics():
+    data = rl.sweep("q-learning", Programmed(DiscreteDoors(), Choose(0, 1, 2)), seeds=1, steps=2000).data
+    assert data["return"] == 4 and data.illegal.sum() == 0
+    joined = Programmed(Measured(end=7), Choose([0, 0, 0]))
+    assert joined.step(KEY, joined.reset(KEY), 0).metrics == {"height": 1}

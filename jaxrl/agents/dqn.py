@@ -78,8 +78,9 @@ class DQN(Agent[State]):
         )
 
     def resume(self, learned: State, fresh: State) -> State:
-        # A target network that was dropped becomes a copy of Q, and not a new random network.
-        fresh = dataclasses.replace(fresh, target=TrainingOnly(learned.online.parameters))
+        # A target network that was dropped becomes a copy of Q.
+        if learned.target.data is None:
+            learned = dataclasses.replace(learned, target=TrainingOnly(learned.online.parameters))
         return super().resume(learned, fresh)
 
     def act(self, key: Array, state: State, obs: Observation) -> Array:
@@ -112,7 +113,8 @@ class DQN(Agent[State]):
         target = optax.tree.where(since_copy >= self.target_period, TrainingOnly(online.parameters), state.target)
         since_copy = (since_copy % self.target_period).astype(jnp.int32)
         state = State(online, target, replay, saturating_increment(state.updates), since_copy, state.actions)
-        return Update(state, {"loss": loss, "mean_q": mean_q})
+        # NaN is no value: during the warm-up there was no gradient step to report on.
+        return Update(state, {"loss": jnp.where(is_warm, loss, jnp.nan), "mean_q": jnp.where(is_warm, mean_q, jnp.nan)})
 
     def policy(self, state: State, obs: Observation) -> Array:
         return jnp.argmax(self.q(state, obs))

@@ -75,7 +75,8 @@ class FixedPolicy:
             if not env.has_mdp:
                 raise InputError(f"{env.class_name} has no exact optimal policy. Give one, or use policy=random.")
             require_drawn(env)
-            return FixedPolicy(solve(env).policy if is_traced(env) else _optimal_actions(env))
+            # Actions have no derivative, and the planner's loops would stop `jax.grad`.
+            return FixedPolicy(solve(jax.lax.stop_gradient(env)).policy if is_traced(env) else _optimal_actions(env))
         if isinstance(self.source, Learned):
             _check_spaces(self.source.policy, env)
             return self

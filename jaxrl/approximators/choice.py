@@ -7,9 +7,18 @@ from jaxrl.approximators.networks import MLP, Conv
 from jaxrl.approximators.protocols import Approximator
 from jaxrl.approximators.tables import Boxes, Table, Tiles
 from jaxrl.core import fields
+from jaxrl.core.errors import InputError
 from jaxrl.core.spaces import Box, Discrete, Space, leaf_spaces
 
 NAMES: dict[str, Any] = {"table": Table, "linear": Linear, "boxes": Boxes, "tiles": Tiles, "mlp": MLP, "conv": Conv}
+
+
+class _Approximators(fields.Part):
+    def accept(self, name: str, value: Any) -> Any:
+        # A Linen module has an `init` too, which means something else.
+        if any(base.__module__ == "flax.linen.module" for base in type(value).__mro__):
+            raise InputError(f"Give a Linen module as {name}=jaxrl.approximators.Network(lambda outputs: module).")
+        return super().accept(name, value)
 
 
 def approximator_field(
@@ -18,7 +27,7 @@ def approximator_field(
     """Declare an agent's approximator. If its default is None, `continuous` says what that means without a table."""
     if default is None:
         meaning += f" By default a table, or for continuous observations {continuous}."
-    return fields.field(default, meaning, fields.Part(NAMES, "init"))
+    return fields.field(default, meaning, _Approximators(NAMES, "init"))
 
 
 def default_approximator(space: Space, continuous: Approximator | None = None) -> Approximator:

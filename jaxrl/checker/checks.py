@@ -84,10 +84,10 @@ def check_env(env: Environment) -> str:
     steps = played.transition
     _require(np.isfinite(steps.reward).all(), "step() paid a reward that is NaN or infinite. Look for a division by 0.")
     _check_observations(env.observation_bounds, steps)
-    # Nothing else is left that makes a score NaN.
     _require(
-        not env.computes_legal_actions or np.isfinite(played.score).all(),
-        "legal() allowed no action in a state that is not terminal. End the episode there, or add an action to pass.",
+        np.isfinite(played.score).all(),
+        "Either legal() allowed no action in a state that is not terminal, a program took an illegal action, "
+        "or observe() gave a whole number that does not fit the type of its box.",
     )
     if env.has_mdp:
         check_environments([env])

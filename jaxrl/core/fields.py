@@ -190,7 +190,9 @@ def data(default: Any = dataclasses.MISSING, domain: Domain | None = None, *, st
 
 def drawn(draw: Callable[[Any, jax.Array], Any]) -> Any:
     """A field of an environment that each run sets to `draw(env, key)`, unless it is given a value."""
-    return dataclasses.field(default=None, repr=False, metadata={"draw": draw})
+    domain = Converted("an array", lambda given: np.asarray(given) if isinstance(given, list) else given)
+    declared = Declaration("By default drawn for each run.", domain, optional=True)
+    return dataclasses.field(default=None, metadata={"declaration": declared, "draw": draw})
 
 
 def real(default: float | None, meaning: str, low: float = -math.inf, high: float = math.inf) -> Any:

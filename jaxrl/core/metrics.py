@@ -1,16 +1,18 @@
-"""Declaring the numbers that a study records as curves."""
+"""Declaring the numbers that a study records as curves, and adding them up."""
 
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
+from jaxrl.core.sums import CompensatedSum
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,3 +72,43 @@ def checked_values(declared: Sequence[Metric], values: Mapping[str, ArrayLike], 
         if jnp.shape(values[name]) != ():
             raise InputError(f"{method} must give one number for each metric, and does not for {name!r}.")
     return {name: jnp.asarray(values[name], float) for name in names}
+
+
+class Accumulator(NamedTuple):
+    """The sum of some values, and how many they were."""
+
+    sum: CompensatedSum
+    number: Array
+
+    @classmethod
+    def empty(cls) -> "Accumulator":
+        return cls(CompensatedSum.zero(), jnp.zeros((), jnp.int32))
+
+    def add(self, values: Array, where: Array) -> "Accumulator":
+        total = jnp.sum(jnp.where(where, values, 0))
+        return Accumulator(self.sum.add(total), self.number + jnp.sum(where, dtype=jnp.int32))
+
+    @property
+    def mean(self) -> Array:
+        """NaN if there were no values."""
+        # Dividing by 0 would make gradients NaN, even on the side that is not chosen.
+        return jnp.where(self.number > 0, self.sum.total / jnp.maximum(self.number, 1), jnp.nan)
+
+    def record(self, metric: Metric, values: Array) -> "Accumulator":
+        """Take in one value of a metric, or those of a rollout, [time, environment]."""
+        has_value = ~jnp.isnan(values)
+        if metric.over_steps != "last":
+            running_sum, number = self.add(values, has_value)
+            # An infinite value leaves a compensation of NaN, which would turn the next total from infinite to NaN.
+            compensation = jnp.where(jnp.isfinite(running_sum.total), running_sum.compensation, 0)
+            return Accumulator(running_sum._replace(compensation=compensation), number)
+        if values.ndim:
+            # Of a rollout, the mean over the environments at the last time that has any value.
+            last_time = len(values) - 1 - jnp.argmax(has_value.any(axis=1)[::-1])
+            values = values[last_time]
+            has_value = has_value[last_time]
+        latest = Accumulator.empty().add(values, has_value)
+        return optax.tree.where(latest.number > 0, latest, self)
+
+    def value(self, metric: Metric) -> Array:
+        return self.sum.total if metric.over_steps == "sum" else self.mean

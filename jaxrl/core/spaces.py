@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -312,13 +313,16 @@ def conformed(space: Space, value: Any, name: str = "observe()") -> Any:
     return array if space.type_name is None else array.astype(space.dtype)
 
 
-def has_valid_states(space: Space, value: Any) -> Array | bool:
-    """Whether each discrete part of an observation is within its space. An index outside would be clamped silently."""
-    valid: Array | bool = True
-    for part, leaf in zip(leaf_spaces(space), jax.tree.leaves(value), strict=True):
-        if isinstance(part, Discrete):
-            valid &= (leaf >= 0) & (leaf < part.size)
-    return valid
+def is_representable(space: Space, observed: Any) -> Array | bool:
+    """Whether what `observe` gave survives use as an index, which would be clamped, or a cast, which would wrap."""
+    if isinstance(space, Dict):
+        return functools.reduce(operator.and_, (is_representable(part, observed[key]) for key, part in space.items()))
+    array = jnp.asarray(observed)
+    if isinstance(space, Discrete):
+        return (array >= 0) & (array < space.size)
+    if space.is_float or array.dtype == space.dtype:
+        return True
+    return jnp.all(array.astype(space.dtype) == array)
 
 
 def have_same_meaning(first: Space, second: Space) -> bool:

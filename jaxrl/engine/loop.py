@@ -132,7 +132,8 @@ def _require_same_form(agent: Agent[Any], given: Any, fresh: Any) -> None:
         detail = f"Its arrays have shapes {given_shapes}, not {fresh_shapes}. " if given_shapes != fresh_shapes else ""
         raise InputError(
             f"start_from is not a state of this {agent.class_name} in this environment. {detail}"
-            "The agent's class, its static fields and the spaces must be as they were."
+            "The agent's class, its static fields and the spaces must be as they were. So must the optimiser, "
+            "if its moments were kept."
         )
 
 

@@ -3,33 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import jax.numpy as jnp
-import optax
 from jax import Array
 
-from jaxrl.core.metrics import EPISODES, ONLINE_RETURN, Metric
-from jaxrl.core.sums import CompensatedSum
-
-
-class Accumulator(NamedTuple):
-    """The sum of some values, and how many they were."""
-
-    sum: CompensatedSum
-    number: Array
-
-    @classmethod
-    def empty(cls) -> "Accumulator":
-        return cls(CompensatedSum.zero(), jnp.zeros((), jnp.int32))
-
-    def add(self, values: Array, where: Array) -> "Accumulator":
-        total = jnp.sum(jnp.where(where, values, 0))
-        return Accumulator(self.sum.add(total), self.number + jnp.sum(where, dtype=jnp.int32))
-
-    @property
-    def mean(self) -> Array:
-        """NaN if there were no values."""
-        # Dividing by 0 would make gradients NaN, even on the side that is not chosen.
-        return jnp.where(self.number > 0, self.sum.total / jnp.maximum(self.number, 1), jnp.nan)
+from jaxrl.core.metrics import EPISODES, ONLINE_RETURN, Accumulator, Metric
 
 
 class Tally(NamedTuple):
@@ -49,9 +25,7 @@ class Tally(NamedTuple):
 
     def add_metrics(self, metrics: Sequence[Metric], values: Mapping[str, Array]) -> "Tally":
         """Each value is one number, or those of a rollout, [time, environment]."""
-        updated = {
-            metric.name: _accumulate(metric, self.metrics[metric.name], values[metric.name]) for metric in metrics
-        }
+        updated = {metric.name: self.metrics[metric.name].record(metric, values[metric.name]) for metric in metrics}
         return self._replace(metrics=self.metrics | updated)
 
     def report(self, metrics: Sequence[Metric]) -> tuple[dict[str, Array], "Tally"]:
@@ -60,20 +34,7 @@ class Tally(NamedTuple):
         next_tally = Tally.empty(metrics)
         for metric in metrics:
             accumulator = self.metrics[metric.name]
-            values[metric.name] = accumulator.sum.total if metric.over_steps == "sum" else accumulator.mean
+            values[metric.name] = accumulator.value(metric)
             if metric.over_steps == "last":
                 next_tally.metrics[metric.name] = accumulator
         return values, next_tally
-
-
-def _accumulate(metric: Metric, accumulator: Accumulator, values: Array) -> Accumulator:
-    has_value = ~jnp.isnan(values)
-    if metric.over_steps != "last":
-        return accumulator.add(values, has_value)
-    if values.ndim:
-        # Of a rollout, the mean over the environments at the last time that has any value.
-        last_time = len(values) - 1 - jnp.argmax(has_value.any(axis=1)[::-1])
-        values = values[last_time]
-        has_value = has_value[last_time]
-    latest = Accumulator.empty().add(values, has_value)
-    return optax.tree.where(latest.number > 0, latest, accumulator)

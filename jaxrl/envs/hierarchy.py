@@ -10,14 +10,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrl.core import fields
+from jaxrl.core.draws import undrawn_fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Outcome
 from jaxrl.core.mdp import MDP
-from jaxrl.core.spaces import Box, Discrete, Space, discrete
-from jaxrl.core.structs import struct
+from jaxrl.core.metrics import Accumulator, Metric, checked_values
+from jaxrl.core.spaces import ActionSpace, Box, Discrete, Space, discrete
+from jaxrl.core.structs import is_traced, struct
 from jaxrl.envs.programs import Flowchart, flowchart
 from jaxrl.interface.adapters import EnvironmentLike, as_environment
-from jaxrl.interface.environment import Environment
+from jaxrl.interface.environment import Environment, SpacesOnly
 
 
 class Joint(NamedTuple):
@@ -28,10 +30,11 @@ class Joint(NamedTuple):
 
 
 class _Running(NamedTuple):
-    """A program on its way from one choice to the next: the sum of its steps so far, and the key for the next."""
+    """A program on its way from one choice to the next: its steps and metrics so far, and the next step's key."""
 
     so_far: Any
     key: Array
+    metrics: dict[str, Accumulator]
 
 
 @functools.lru_cache(maxsize=64)
@@ -62,7 +65,7 @@ class Programmed(Environment):
     One step takes an option and runs the program to its next choice. If that takes k actions, the reward is
     Σₜ γᵗ rₜ and the successor weighs γᵏ. An observation is the environment's together with the choice point.
     The time limit counts actions and is applied at choices. A program that takes that many actions without reaching
-    one is stuck, and ends the episode.
+    one is stuck, and ends the episode. An option is illegal where its first action is.
     """
 
     env: EnvironmentLike = fields.field(meaning="The environment to act in.", domain=fields.Part({}, "step"))
@@ -74,6 +77,30 @@ class Programmed(Environment):
         for action in self.program.actions:
             if not callable(action):
                 self._action_number(action)
+        has_illegal_actions = self.inner.computes_legal_actions or _has_fixed_mask(self.inner.action_space)
+        if has_illegal_actions and self.has_mdp and not (is_traced(self) or undrawn_fields(self)):
+            self._refuse_forced_illegal_actions()
+
+    def _refuse_forced_illegal_actions(self) -> None:
+        """The model would take a point at which the program has no legal action for the end of the episode."""
+        with jax.core.eval_context():
+            model = self.mdp()
+            is_terminal = np.asarray(self.inner.mdp().terminal)
+            is_stuck = np.asarray(model.terminal) & ~np.resize(is_terminal, len(model.start))
+        model = jax.device_get(model)
+        is_reached = model.start > 0
+        frontier = np.flatnonzero(is_reached)
+        while len(frontier):
+            goes_on = (model.probabilities[frontier] > 0) & ~model.terminated[frontier]
+            successors = np.unique(model.successors[frontier][goes_on])
+            frontier = successors[~is_reached[successors]]
+            is_reached[frontier] = True
+        stuck = np.flatnonzero(is_stuck & is_reached)
+        if len(stuck):
+            state = self.inner.observation_space.labels[stuck[0] % len(is_terminal)]
+            raise InputError(
+                f"In state {state} the program can be left with only illegal actions. Test for it with If."
+            )
 
     @property
     def inner(self) -> Environment:
@@ -94,8 +121,35 @@ class Programmed(Environment):
 
     @property
     def action_space(self) -> Discrete:
-        _, options = _joint_spaces(self.program, self.inner.observation_space)
+        env = self.inner
+        if _has_fixed_mask(env.action_space) and isinstance(env.observation_space, Discrete):
+            return _masked_options(self.program, env.observation_space, env.action_space)
+        _, options = _joint_spaces(self.program, env.observation_space)
         return options
+
+    @property
+    def computes_legal_actions(self) -> bool:
+        return self.inner.computes_legal_actions
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return self.inner.metrics
+
+    def legal(self, state: Joint) -> Array | None:
+        fixed_mask = super().legal(state)
+        if not self.computes_legal_actions:
+            return fixed_mask
+        legal = self._legal_options(state.point, self.inner.observe(state.state), self.inner.legal(state.state))
+        return legal if fixed_mask is None else legal & fixed_mask
+
+    def _legal_options(self, point: Array, obs: Array, legal_actions: Any) -> Array:
+        """Whether each option of a choice leads to a legal action, or else to another choice, [option]."""
+
+        def is_legal(option: Array) -> Array:
+            next_point = self._next_point(point, option, obs)
+            return (next_point < len(self.program.choices)) | legal_actions[self._action_at(next_point, obs)]
+
+        return jax.vmap(is_legal)(jnp.arange(max(map(len, self.program.choices))))
 
     @property
     def has_mdp(self) -> bool:
@@ -139,7 +193,7 @@ class Programmed(Environment):
             return (so_far.state.point >= choices) & ~so_far.terminated & (so_far.duration < env.time_limit)
 
         def act(running: _Running) -> _Running:
-            so_far, key = running
+            so_far, key, metrics = running
             env_state, point = so_far.state
             action = self._action_at(point, env.observe(env_state))
             applied, is_legal = env.action_space.clip_and_check(action, env.legal(env_state))
@@ -151,15 +205,21 @@ class Programmed(Environment):
                 jnp.where(is_legal, so_far.score + outcome.score_or_reward, jnp.nan),
                 so_far.duration + (1 if outcome.duration is None else outcome.duration),
             )
-            return _Running(total, jax.random.fold_in(key, 0))
+            values = checked_values(env.metrics, outcome.metrics or {}, "step()")
+            metrics = {metric.name: metrics[metric.name].record(metric, values[metric.name]) for metric in env.metrics}
+            return _Running(total, jax.random.fold_in(key, 0), metrics)
 
         chosen = state._replace(point=self._next_point(state.point, action, env.observe(state.state)))
         nothing_yet = Outcome(chosen, jnp.zeros(()), jnp.zeros((), bool), jnp.zeros(()), jnp.zeros((), jnp.int32))
-        total = lax.while_loop(is_acting, act, _Running(nothing_yet, key)).so_far
+        no_metrics = {metric.name: Accumulator.empty() for metric in env.metrics}
+        total, _, accumulated = lax.while_loop(is_acting, act, _Running(nothing_yet, key, no_metrics))
+        metrics = {metric.name: accumulated[metric.name].value(metric) for metric in env.metrics}
         env_state, point = total.state
         reached_choice = point < choices
         successor = Joint(env_state, jnp.where(reached_choice, point, 0))
-        return dataclasses.replace(total, state=successor, terminated=total.terminated | ~reached_choice)
+        return dataclasses.replace(
+            total, state=successor, terminated=total.terminated | ~reached_choice, metrics=metrics
+        )
 
     def observe(self, state: Joint) -> Array:
         obs = self.inner.observe(state.state)
@@ -185,7 +245,8 @@ class Programmed(Environment):
             entry = state, self._action_at(point, state)
             next_states = jnp.where(is_choice, state, model.successors[entry])
             next_points = jax.vmap(self._next_point, (None, None, 0))(point, option, next_states)
-            is_available = (option < options_at[point]) & ~model.terminal[state]
+            is_legal = ~is_choice | self._legal_options(point, state, model.available[state])[option]
+            is_available = (option < options_at[point]) & is_legal & ~model.terminal[state]
             return MDP(
                 successors=next_points * states + next_states,
                 probabilities=is_available * jnp.where(is_choice, is_first_outcome, model.probabilities[entry]),
@@ -201,3 +262,23 @@ class Programmed(Environment):
         joint = jax.tree.map(lambda array: array.reshape(points * states, options, -1), flat)
         start = jnp.pad(model.start, (0, (points - 1) * states))
         return dataclasses.replace(joint, start=start, discount=model.discount, depth=chart.depth)
+
+
+def _has_fixed_mask(actions: ActionSpace) -> bool:
+    return isinstance(actions, Discrete) and actions.available is not None
+
+
+@functools.lru_cache(maxsize=64)
+def _masked_options(chart: Flowchart, observations: Discrete, actions: Discrete) -> Discrete:
+    """The options, with a fixed mask that follows from that of the actions."""
+    _, options = _joint_spaces(chart, observations)
+    joined = Programmed(SpacesOnly(observations, actions), chart)
+
+    def legal_options(point: Array, obs: Array) -> Array:
+        exists = options.allowed(point * observations.size + obs)
+        return exists & joined._legal_options(point, obs, actions.allowed(obs))
+
+    # The space must hold no tracer, even if it is first asked for under `jit`.
+    with jax.core.eval_context():
+        points, states = jnp.indices((len(chart.choices), observations.size)).reshape(2, -1)
+        return Discrete(options.size, options.names, np.asarray(jax.vmap(legal_options)(points, states)))

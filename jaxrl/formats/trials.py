@@ -35,7 +35,10 @@ def load(env: Environment, source: Any, use_model: bool = True) -> Trials:
     """`source` is a path, a mapping of columns, or for discrete states a list of episodes, each a list of states."""
     require_drawn(env)
     if isinstance(source, Trials):
-        return _adapted_to(env, source)
+        adapted = _adapted_to(env, source)
+        if use_model and adapted.has_actions:
+            _refuse_illegal_actions(env, adapted)
+        return adapted
     _require_columns_can_hold(env)
     sheet = _sheet(env, source)
     if _has_durations(env):
@@ -192,6 +195,26 @@ def _adapted_to(env: Environment, trials: Trials) -> Trials:
         return trials
     rewards = trials.reward if trials.score is None else trials.score
     return _with_shaping(env, dataclasses.replace(trials, reward=rewards, score=None))
+
+
+def _refuse_illegal_actions(env: Environment, trials: Trials) -> None:
+    """As far as the fixed mask or the model tells. They may have been recorded where other actions were legal."""
+    actions = env.action_space
+    if not isinstance(actions, Discrete):
+        return
+    if env.computes_legal_actions and env.has_mdp:
+        is_legal = model_of(env).available[trials.obs, trials.action]
+    elif actions.available is not None:
+        mask = actions.available.array
+        is_legal = mask[trials.obs, trials.action] if mask.ndim == 2 else mask[trials.action]
+    else:
+        return
+    if not is_legal.all():
+        step = np.argmin(is_legal)
+        raise InputError(
+            f"Episode {trials.episode[step] + 1} of the trials takes action {actions.labels[trials.action[step]]!r} "
+            "where this environment does not allow it."
+        )
 
 
 def _renumbered(values: np.ndarray, recorded: Space, space: Space, kind: str) -> np.ndarray:

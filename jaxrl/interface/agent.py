@@ -14,6 +14,7 @@ from jaxrl.core.metrics import Metric
 from jaxrl.core.training_only import is_marked
 from jaxrl.interface.collection import Collection, SingleSteps
 from jaxrl.interface.environment import Environment, state_observations
+from jaxrl.rules.optimisers import OptimiserState
 from jaxrl.rules.replay import Replay
 
 State = TypeVar("State")
@@ -56,14 +57,26 @@ class Agent(abc.ABC, Generic[State]):
         return self
 
     def resume(self, learned: State, fresh: State) -> State:
-        """The state from which training goes on, in a new episode. What `learned` has dropped comes from `fresh`."""
+        """The state from which training goes on, in a new episode. `fresh` is what `init` gives.
+
+        By default a replay buffer or an optimiser's moments start afresh if `learned` has dropped them.
+        """
 
         def is_part(node: object) -> bool:
-            return isinstance(node, Replay) or is_marked(node)
+            return isinstance(node, Replay | OptimiserState) or is_marked(node)
 
         def choose(old: Any, new: Any) -> Any:
-            contents = old.rows if isinstance(old, Replay) else old
-            return new if is_marked(contents) and contents.data is None else old
+            if isinstance(old, Replay):
+                return new if old.rows.data is None else old
+            if isinstance(old, OptimiserState):
+                return new._replace(parameters=old.parameters) if old.moments.data is None else old
+            if is_marked(old) and old.data is None:
+                # It could be a target network, which must not become a new random one.
+                raise InputError(
+                    f"start_from lacks a part that {self.class_name} marks as {type(old).__name__}. Train the first "
+                    "run with keep_buffers=True, or override resume(learned, fresh) to make that part again."
+                )
+            return old
 
         return jax.tree.map(choose, learned, fresh, is_leaf=is_part)
 

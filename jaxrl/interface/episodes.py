@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Decision, Observation, Outcome, Transition
 from jaxrl.core.metrics import checked_values
-from jaxrl.core.spaces import all_if_none, conformed, has_valid_states
+from jaxrl.core.spaces import all_if_none, conformed, is_representable
 from jaxrl.core.structs import as_arrays
 from jaxrl.core.sums import CompensatedSum
 from jaxrl.interface.environment import Environment
@@ -111,7 +111,7 @@ def respond(env: Environment, key: Array, episode: Episode, decision: Decision) 
         truncated=~terminated & (successor.elapsed >= env.time_limit),
         extras=as_arrays(decision.extras),
     )
-    is_legal &= has_valid_states(env.observation_space, transition.next_obs.value)
+    is_legal &= is_representable(env.observation_space, env.observe(successor.state))
     score = jnp.where(is_legal, outcome.score_or_reward, jnp.nan).astype(reward.dtype)
     successor = successor._replace(score=episode.score.add(score))
     metrics = checked_values(env.metrics, outcome.metrics or {}, "step()")

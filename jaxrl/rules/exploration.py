@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxrl.core import distributions, fields
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.structs import struct
+from jaxrl.rules.legal import masked
 
 
 class Exploration(Protocol):
@@ -73,7 +74,9 @@ class Boltzmann:
     needs_visits: ClassVar[bool] = False
 
     def choose(self, values: Array, visits: Any) -> Categorical:
-        return distributions.Softmax.of(values / self.temperature)
+        # To divide an illegal action's −∞ would make the derivative with respect to τ NaN.
+        is_legal = values != -jnp.inf
+        return distributions.Softmax.of(masked(jnp.where(is_legal, values, 0) / self.temperature, is_legal))
 
 
 @struct

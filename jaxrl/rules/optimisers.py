@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +20,13 @@ MakeTransformation = Callable[[Any], optax.GradientTransformation]
 # Makes a tree like the original from its grouped arrays.
 _Ungroup = Callable[[Any], Any]
 
-# These treat each parameter alone, so it does not matter to them how parameters are grouped into arrays.
+# These treat each parameter alone, so it does not matter to them how parameters are grouped into arrays. Nor do they
+# keep the learning rate in their state.
 _ELEMENTWISE = (
     "adam", "adamw", "adabelief", "adadelta", "adagrad", "adamax", "adan", "amsgrad", "lion", "nadam", "radam",
     "rmsprop", "sgd", "yogi",
 )  # fmt: skip
-NAMES = (*_ELEMENTWISE, "adafactor", "fromage", "lamb", "lars", "novograd", "sm3")
+NAMES = (*_ELEMENTWISE, "adafactor", "fromage", "lamb", "lars", "novograd", "rprop", "sm3")
 _SMALLEST_KEPT_APART = 2048
 # Under a square root, this keeps the derivative finite at 0 for those who differentiate through training.
 _TINY = 1e-30
@@ -40,9 +41,15 @@ class Optimiser:
     def __call__(self, learning_rate: ArrayLike) -> optax.GradientTransformation:
         if self.source == "adam":
             return optax.adam(learning_rate, eps_root=_TINY)
-        make = vars(optax)[self.source] if self.source in NAMES else self.source
-        transformation = make(learning_rate)  # type: ignore[operator]
-        if not isinstance(transformation, optax.GradientTransformation):
+        make: Any = vars(optax)[self.source] if self.source in NAMES else self.source
+        try:
+            transformation = make(learning_rate)
+        except jax.errors.ConcretizationTypeError as error:
+            raise InputError(
+                "optimiser gets the learning rate as a traced array, and this one needs a Python number. "
+                "If that is to make a schedule, give the schedule as learning_rate instead."
+            ) from error
+        if not isinstance(transformation, optax.GradientTransformation | optax.MultiSteps):
             raise InputError(f"optimiser must give an Optax transformation, not {type(transformation).__name__}.")
         return transformation
 
@@ -89,9 +96,13 @@ def gradient_norm(gradient: Any) -> Array:
     return jnp.sqrt(optax.tree.norm(arrays, squared=True) + _TINY)
 
 
+def _is_elementwise(optimiser: MakeTransformation) -> bool:
+    return isinstance(optimiser, Optimiser) and optimiser.source in _ELEMENTWISE
+
+
 def _grouped(optimiser: MakeTransformation, tree: Any) -> tuple[Any, _Ungroup]:
     """The arrays that the optimiser works on. Leaves are joined only where that makes no difference to the result."""
-    if isinstance(optimiser, Optimiser) and optimiser.source in _ELEMENTWISE:
+    if _is_elementwise(optimiser):
         return _with_small_leaves_joined(tree)
     return tree, lambda arrays: arrays
 
@@ -111,6 +122,28 @@ def _with_small_leaves_joined(tree: Any) -> tuple[list[Array], _Ungroup]:
     return [joined, *large], ungroup
 
 
+class LateStartingState(NamedTuple):
+    """The state of an optimiser that may keep its learning rate there, which is not known until the first step."""
+
+    state: Any
+    has_started: Any = False
+
+    def update(self, transformation: optax.GradientTransformation, gradients: Any, parameters: Any) -> tuple[Any, Self]:
+        initial = transformation.init(parameters)
+        state = optax.tree.where(self.has_started, self.state, initial)
+
+        def is_injected(node: object) -> bool:
+            return isinstance(node, optax.InjectHyperparamsState | optax.InjectStatefulHyperparamsState)
+
+        def with_present_rate(node: Any, initial_node: Any) -> Any:
+            return node._replace(hyperparams=initial_node.hyperparams) if is_injected(node) else node
+
+        # `optax.inject_hyperparams` reads the rate from its state at every step, so a schedule must be written there.
+        state = jax.tree.map(with_present_rate, state, initial, is_leaf=is_injected)
+        changes, state = transformation.update(gradients, state, parameters)
+        return changes, self._replace(state=state, has_started=True)
+
+
 class OptimiserState(NamedTuple):
     """Parameters, which may be any pytree, and what their optimiser remembers of past gradients."""
 
@@ -120,7 +153,8 @@ class OptimiserState(NamedTuple):
     @classmethod
     def start(cls, parameters: Any, optimiser: MakeTransformation = ADAM) -> "OptimiserState":
         arrays, _ = _grouped(optimiser, parameters)
-        return cls(parameters, TrainingOnly(optimiser(1.0).init(arrays)))
+        moments = optimiser(1.0).init(arrays)
+        return cls(parameters, TrainingOnly(moments if _is_elementwise(optimiser) else LateStartingState(moments)))
 
     def step(
         self,
@@ -134,5 +168,9 @@ class OptimiserState(NamedTuple):
         if max_norm is not None:
             gradients = optax.tree.scale(jnp.minimum(1, max_norm / gradient_norm(gradient)), gradients)
         parameters, _ = _grouped(optimiser, self.parameters)
-        changes, moments = optimiser(learning_rate).update(gradients, self.moments.data, parameters)
+        transformation = optimiser(learning_rate)
+        if _is_elementwise(optimiser):
+            changes, moments = transformation.update(gradients, self.moments.data, parameters)
+        else:
+            changes, moments = self.moments.data.update(transformation, gradients, parameters)
         return OptimiserState(optax.apply_updates(self.parameters, ungroup(changes)), TrainingOnly(moments))

@@ -84,7 +84,8 @@ class Plan:
 
     def _kept_shapes(self, experiment: Experiment, spaces: SpacesOnly) -> Any:
         agent, env, _ = experiment
-        if (env.observation_space, env.action_space) != (spaces.observation_space, spaces.action_space):
+        has_same_spaces = (env.observation_space, env.action_space) == (spaces.observation_space, spaces.action_space)
+        if not (has_same_spaces and env.computes_legal_actions == spaces.computes_legal_actions):
             env = spaces
         if self.run_options.keep_buffers:
             return loop.learned_shapes(agent, env)

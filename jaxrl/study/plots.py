@@ -76,6 +76,8 @@ def curves(study: Results, metric: str = ONLINE_RETURN.name, ax: Axes | None = N
         label = _label(study, config, study.varied)
         if diverged := study.summary["diverged"][config]:
             label += f" ({diverged:,} diverged)"
+        elif not len(times):  # Another agent of the study has this metric.
+            continue
         marker = "o" if len(times) == 1 else ""  # A line of one point would not show.
         (line,) = ax.plot(times, centre[row, is_finite], marker=marker, label=label)
         ax.fill_between(

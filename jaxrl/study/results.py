@@ -235,7 +235,10 @@ class Results:
         for name, value in wanted.items():
             if name not in self.space.names:
                 raise unknown("axis", name, self.space.names)
-            matches &= [each == label_of(value) for each in self.summary[name]]
+            # Objects that would share a label, as lambdas do, are numbered, and so are known by identity.
+            is_same_object = [each is value for each in self.plan.space.columns()[name]]
+            has_label = [each == label_of(value) for each in self.summary[name]]
+            matches &= np.logical_or(is_same_object, has_label)
         return np.flatnonzero(matches)
 
     def _find(self, wanted: dict[str, Any]) -> int:

@@ -203,6 +203,7 @@ _STATES = [
     _record("Perceptron", networks.Perceptron, "activation"),
     _record("LinenModule", networks.LinenModule, "make inputs=states outputs"),
     _record("Descent", optimisers.OptimiserState, "parameters moments"),
+    _record("LateStartingState", optimisers.LateStartingState, "state has_started"),
     _record("Replay", replay.Replay, "rows written filled -layout"),
     _record("RunningScale", scales.RunningScale, "total weight"),
     _record("Moments", scales.Moments, "mean variance batches"),
