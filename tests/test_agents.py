@@ -69,6 +69,7 @@ def test_reinforce_defaults_balance_the_pole():
     assert rl.sweep("reinforce", "cartpole", seeds=64, steps=500_000).table()["return"][0] >= 450
 
 
+@pytest.mark.slow
 def test_td_follows_a_policy_given_in_any_form():
     optimal = rl.solve(WORLD)
     forms = [

@@ -17,6 +17,7 @@ def demonstrations():
     return rl.rollout("4x3", episodes=200)
 
 
+@pytest.mark.slow
 def test_recording_then_both_commands(jaxrl, tmp_path):
     file = tmp_path / "demos.csv"
     jaxrl(f"rollout 4x3 --policy optimal --episodes 200 --out {file}")
@@ -158,6 +159,7 @@ def test_a_recording_replaces_only_a_shorter_one_of_the_same_episodes(jaxrl, tmp
     assert (tmp_path / "demos.csv").read_text() == before
 
 
+@pytest.mark.slow
 def test_a_recording_of_a_program_keeps_its_discounts(tmp_path):
     env = rl.env("rooms-program", slip=0.0)
     recorded, exact = rl.rollout(env, episodes=2), rl.solve(env).start_value

@@ -132,6 +132,7 @@ def test_ppo_defaults_balance_the_pole():
     assert rl.sweep("ppo", "cartpole", seeds=8, steps=200_000).table()["return"][0] >= 475
 
 
+@pytest.mark.slow
 def test_a_linen_module_of_the_users():
     def make(outputs):
         return nn.Sequential([nn.Dense(16), nn.LayerNorm(), nn.gelu, nn.Dense(outputs)])

@@ -148,6 +148,7 @@ class Tossing(UpperConfidence):
         return Coin()
 
 
+@pytest.mark.slow
 def test_an_edit_in_a_running_program_reaches_every_function(monkeypatch):
     def features(obs):
         return jnp.array([FACTOR])

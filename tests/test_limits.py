@@ -37,7 +37,7 @@ def test_working_memory_is_checked_before_any_step(agent, axes, monkeypatch):
         rl.sweep(agent, "cartpole", axes, seeds=1, steps=10**9)
 
 
-def test_tiles_that_fit_only_one_at_a_time_take_turns(monkeypatch):
+def test_chunks_that_fit_only_one_at_a_time_take_turns(monkeypatch):
     finish, only_one = training.Training.finish, threading.Lock()
 
     def alone(*arguments):

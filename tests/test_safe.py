@@ -12,6 +12,7 @@ SLIPS = {"slip": [0.6, 0.2, 0.05]}
 
 
 @pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.slow
 def test_the_reference_case(exact, monkeypatch):
     if not exact:
         monkeypatch.setattr(hill_climbing, "MAX_EVALUATIONS", 0)

@@ -92,6 +92,7 @@ def test_the_return_of_a_loop_that_never_ends(states):
 
 
 @pytest.mark.parametrize("limit", [3, 9, 100])
+@pytest.mark.slow
 def test_the_return_of_a_program_is_that_of_its_episodes(limit):
     world = rl.envs.GridWorld(4, 3, exits={(4, 3): 1.0}, time_limit=limit)
     program = Choose(Until(lambda obs: world.cell(obs)[1] == 3, "up"), ["right", "right"], "left")
@@ -106,6 +107,7 @@ def test_a_long_episode_sums_exactly():
     assert [study.table()["return"][0], study.curves["online_return"][0, 0, -1]] == pytest.approx([1e5] * 2, abs=0.02)
 
 
+@pytest.mark.slow
 def test_no_loss_is_measured_against_an_infinite_optimum(jaxrl):
     assert np.isnan(rl.sweep("td", "forest", {"discount": [1, 0.9]}, **BRIEF).table().policy_loss).tolist() == [1, 0]
     assert "no finite optimum" in jaxrl("sweep td forest discount=1 --seeds 2 --steps 2")

@@ -65,6 +65,7 @@ def wait_for_a_new_checkpoint(out, process):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_any_policy_is_saved_and_loaded(name, tmp_path):
     agent, env = CASES[name]
     study = rl.sweep(agent, env, seeds=2, steps=256, reports=2, evaluation_episodes=1, backend="xla", out=tmp_path)
@@ -203,6 +204,7 @@ def test_ctrl_c_returns_what_is_done_and_the_same_call_finishes(unbroken, tmp_pa
 @pytest.mark.parametrize(
     ("agent", "env"), [("ppo", "cartpole"), ("dqn", "cartpole"), ("active-adp", "4x3"), ("actor-critic", "cartpole")]
 )
+@pytest.mark.slow
 def test_any_chunk_size_gives_the_same_results(agent, env):
     first, *others = (
         rl.sweep(agent, env, seeds=7, steps=2048, chunk=chunk, evaluation_episodes=2) for chunk in (1, 3, 7)
@@ -245,6 +247,7 @@ def test_every_agent_lowers_for_tpu(name):
     assert "stablehlo.while" in lowered.as_text() and "callback" not in lowered.as_text()
 
 
+@pytest.mark.slow
 def test_labels_stay_text(jaxrl, tmp_path):
     labels = ["<script>alert(1)</script>", "=1+1", "$a^$"]
     env = rl.envs.Tabular.from_rows([0, 1, 2], 0, 3, 1, [1, 2, 3], states=[*labels, "end"])

@@ -82,6 +82,7 @@ def corridor_program(world):
 
 
 @pytest.mark.parametrize("agent", ["q-learning", "active-adp"])
+@pytest.mark.slow
 def test_learners_and_the_planner_agree_on_a_program(agent):
     world = rl.env("4x3", discount=0.9)
     joined = Programmed(world, corridor_program(world))
@@ -125,6 +126,7 @@ def test_bad_programs_are_refused(program, message):
         Programmed(rl.env("4x3"), program)
 
 
+@pytest.mark.slow
 def test_a_program_keeps_to_a_tables_available_actions(tmp_path):
     # From s, the bus to the end costs 5. Walking costs 1 for each of two stages, and there is no bus at m.
     rows = "state,action,next_state,probability,reward", "s,walk,m,1,-1", "s,bus,end,1,-5", "m,walk,end,1,-1"
