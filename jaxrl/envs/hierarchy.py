@@ -15,6 +15,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Outcome
 from jaxrl.core.mdp import MDP
 from jaxrl.core.metrics import Accumulator, Metric, checked_values
+from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.spaces import ActionSpace, Box, Discrete, Space, discrete
 from jaxrl.core.structs import is_traced, struct
 from jaxrl.envs.programs import Flowchart, flowchart
@@ -268,6 +269,7 @@ def _has_fixed_mask(actions: ActionSpace) -> bool:
     return isinstance(actions, Discrete) and actions.available is not None
 
 
+@cleared_with_programs
 @functools.lru_cache(maxsize=64)
 def _masked_options(chart: Flowchart, observations: Discrete, actions: Discrete) -> Discrete:
     """The options, with a fixed mask that follows from that of the actions."""
