@@ -14,6 +14,7 @@ from jaxrl.core.batches import Batch
 from jaxrl.core.draws import undrawn_fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.hashing import hash_of
+from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import shapes_of
 from jaxrl.core.training_only import without_training_parts
@@ -45,6 +46,14 @@ def _once(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _bytes(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+@cleared_with_programs
+@functools.lru_cache(maxsize=256)
+def _program_bytes(compiled: Any) -> int:
+    """Of its arguments and temporaries. The analysis takes milliseconds, which a small sweep would notice."""
+    analysis = compiled.memory_analysis()
+    return analysis.argument_size_in_bytes + analysis.temp_size_in_bytes if analysis else 0
 
 
 class Job:
@@ -160,8 +169,7 @@ class Job:
 
     def chunk_bytes(self, device: Any) -> int:
         """What a chunk takes while it trains, as its compiled program has it."""
-        analysis = self.trainer(device).backend.advance.memory_analysis()  # type: ignore[attr-defined]
-        return analysis.argument_size_in_bytes + analysis.temp_size_in_bytes if analysis else 0
+        return _program_bytes(self.trainer(device).backend.advance)
 
     def release(self) -> None:
         """Let go of the compiled programs, once every chunk is done."""

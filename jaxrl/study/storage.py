@@ -61,11 +61,16 @@ def description(plan: Plan, encode: Encoder) -> dict[str, Any]:
     }
 
 
+@functools.cache
+def _installed_versions() -> dict[str, str]:
+    """To read them takes longer than a small sweep's training."""
+    return {name: importlib.metadata.version(name) for name in ("jaxrl", "jax", "jaxlib")}
+
+
 def notes(widths: Sequence[int] = ()) -> dict[str, Any]:
     """Where and how a study ran. `widths` are those of each group's chunks."""
-    versions = {name: importlib.metadata.version(name) for name in ("jaxrl", "jax", "jaxlib")}
     return {
-        "versions": versions | {"python": platform.python_version()},
+        "versions": _installed_versions() | {"python": platform.python_version()},
         "tracer": identity.of_tracer(),
         "device": jax.local_devices()[0].device_kind,
         "devices": jax.device_count(),
