@@ -7,7 +7,7 @@ each configuration's, numbered from 0, and only scores on the same task can be c
 import dataclasses
 
 import numpy as np
-from scipy import special
+import scipy  # It loads `scipy.special` at the first use, which commands that only plan never make.
 
 from jaxrl.study import statistics
 
@@ -46,7 +46,7 @@ def best_and_tied(
     is_best = (best_rows == np.arange(len(tasks))) & np.isfinite(estimates)
     shortfall, error, count = statistics.mean_and_error(scores[best_rows] - scores)
     comparisons = np.maximum(task_sizes[tasks] - 1, 1)
-    margin = special.stdtrit(count - 1, 1 - 0.05 / comparisons) * error
+    margin = scipy.special.stdtrit(count - 1, 1 - 0.05 / comparisons) * error
     is_worse = shortfall > margin + statistics.ROUNDING * np.abs(estimates)
     return is_best, (count > 0) & ~is_worse
 
@@ -194,7 +194,7 @@ def _winners_interval(
     # Half-widths add in squares, as standard deviations do.
     squared_below = np.average((low - means)[has_interval] ** 2, weights=frequencies[has_interval])
     squared_above = np.average((high - means)[has_interval] ** 2, weights=frequencies[has_interval])
-    difference_half_width = np.nan_to_num(special.stdtrit(count - 1, 0.975) * difference_error)
+    difference_half_width = np.nan_to_num(scipy.special.stdtrit(count - 1, 0.975) * difference_error)
     selection_term = frequencies @ difference_half_width**2 / 2
     least, most = statistics.possible_means(chosen_scores, bounds)
     return (

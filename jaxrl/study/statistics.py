@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy  # It loads `scipy.special` at the first use, which commands that only plan never make.
 
 from jaxrl.core.errors import unknown
 
@@ -64,7 +64,7 @@ def _bootstrap(sorted_scores: np.ndarray, statistic: str, seed: int) -> Interval
     if count == 1:
         return estimate, estimate * np.nan, estimate * np.nan
     # In place of 1.96: resamples vary less than fresh samples would, and their spread is itself an estimate.
-    critical_value = special.stdtrit(count - 1, 0.975) * np.sqrt(count / (count - 1))
+    critical_value = scipy.special.stdtrit(count - 1, 0.975) * np.sqrt(count / (count - 1))
     centred = sorted_scores - estimate[:, None]
     resampling = _resampling_matrix(statistic, count, seed)
     if count < _ENOUGH_SEEDS:
@@ -73,7 +73,7 @@ def _bootstrap(sorted_scores: np.ndarray, statistic: str, seed: int) -> Interval
         return estimate, estimate - half_width, estimate + half_width
     size_correction = np.sqrt(min(1, _MAX_RESAMPLE_SIZE / count))
     deviations = np.sort((resampling @ centred.T).T * size_correction, axis=1)
-    tail_count = int(special.ndtr(-critical_value) * _RESAMPLES)
+    tail_count = int(scipy.special.ndtr(-critical_value) * _RESAMPLES)
     # The mean's interval is never narrower than Student's on either side.
     least_half_width = critical_value * deviations.std(axis=1) if statistic == "mean" else 0
     low = estimate + np.minimum(deviations[:, tail_count], -least_half_width)
@@ -138,8 +138,8 @@ def binomial_interval(mean: Any, count: Any, least: Any, most: Any) -> tuple[Any
     The arguments are numbers, or arrays of one shape.
     """
     successes = count * np.clip((mean - least) / (most - least), 0, 1)
-    low = np.nan_to_num(special.betaincinv(successes, count - successes + 1, 0.025), nan=0)
-    high = np.nan_to_num(special.betaincinv(successes + 1, count - successes, 0.975), nan=1)
+    low = np.nan_to_num(scipy.special.betaincinv(successes, count - successes + 1, 0.025), nan=0)
+    high = np.nan_to_num(scipy.special.betaincinv(successes + 1, count - successes, 0.975), nan=1)
     return least + (most - least) * low, least + (most - least) * high
 
 
@@ -194,7 +194,7 @@ def band(values: np.ndarray, bounds: np.ndarray = UNBOUNDED) -> Interval:
     rows, seeds, reports = values.shape
     points = values.transpose(0, 2, 1).reshape(-1, seeds)
     mean, error, count = mean_and_error(points)
-    half_width = special.stdtrit(count - 1, 0.975) * error
+    half_width = scipy.special.stdtrit(count - 1, 0.975) * error
     low, high = _binomial_where_two_valued(points, mean - half_width, mean + half_width)
     point_bounds = np.broadcast_to(bounds, (rows, 2)).repeat(reports, axis=0)
     low, high = _clip_interval(points, low, high, point_bounds)
