@@ -22,12 +22,11 @@ from jaxrl.core import fields
 from jaxrl.core.distributions import log_probabilities
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation
-from jaxrl.core.spaces import Discrete
 from jaxrl.core.structs import struct
 from jaxrl.interface.adapters import EnvironmentLike, as_environment
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Offline
-from jaxrl.interface.environment import Environment
+from jaxrl.interface.environment import Environment, with_fixed_mask
 from jaxrl.interface.episodes import Actor, play
 from jaxrl.rules import sampling
 from jaxrl.rules.optimisers import MakeTransformation, OptimiserState, optimiser_field
@@ -124,8 +123,8 @@ class Cloning(Agent[State]):
 
         def loss(policy: StochasticPolicy, values: Any, actions: Array) -> Array:
             # Demonstrations do not record what `legal` gave, so only a fixed mask applies while fitting.
-            legal = jax.vmap(policy.actions.fixed_mask)(values) if isinstance(policy.actions, Discrete) else None
-            return -log_probabilities(policy.on_batch(Observation(values, legal)), actions).mean()
+            observations = with_fixed_mask(policy.actions, values)
+            return -log_probabilities(policy.on_batch(observations), actions).mean()
 
         def descend(number: Array, actor: OptimiserState) -> OptimiserState:
             rows = usable_rows[

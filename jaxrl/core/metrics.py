@@ -15,13 +15,18 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.sums import CompensatedSum
 
 
+def _require_one_of(name: str, value: object, choices: tuple[str | None, ...]) -> None:
+    if value not in choices:
+        raise fields.refusal(name, f"one of {choices}", value)
+
+
 @dataclasses.dataclass(frozen=True)
 class Metric:
     """A number that is recorded for each run at each report, as the variable `name` of `study.data`.
 
     Attributes:
         better: its good direction, if it has one. In a median, a diverged run counts as the worst there could be.
-        over_steps: how the values since the last report become one. A NaN is no value, and is left out.
+        over_steps: the mean or the sum of the values since the last report, or the last so far. A NaN is no value.
         over_seeds: how plots sum up the runs: a mean with its 95% band, or a median with the quartiles.
         bounds: the least and the most that it can be, to which bands are held.
     """
@@ -35,14 +40,9 @@ class Metric:
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name):
             raise InputError(f"A metric's name must be text, not {self.name!r}.")
-        allowed = {
-            "better": (None, "higher", "lower"),
-            "over_steps": ("mean", "sum", "last"),
-            "over_seeds": ("mean", "median"),
-        }
-        for attribute, choices in allowed.items():
-            if vars(self)[attribute] not in choices:
-                raise fields.refusal(attribute, f"one of {choices}", vars(self)[attribute])
+        _require_one_of("better", self.better, (None, "higher", "lower"))
+        _require_one_of("over_steps", self.over_steps, ("mean", "sum", "last"))
+        _require_one_of("over_seeds", self.over_seeds, ("mean", "median"))
 
     @property
     def worst(self) -> float:

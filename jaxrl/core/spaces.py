@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -373,6 +373,10 @@ def _checked_mask(available: Any, actions: int) -> Constant | None:
     if not mask.any():
         raise InputError("available allows no action at all.")
     return Constant(all_if_none(mask.astype(bool)))
+
+
+def has_fixed_mask(actions: ActionSpace) -> TypeGuard[Discrete]:
+    return isinstance(actions, Discrete) and actions.available is not None
 
 
 def all_if_none(legal: Any) -> Any:

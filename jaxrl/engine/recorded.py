@@ -7,13 +7,12 @@ from jax import Array, lax
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Transition, Update
-from jaxrl.core.spaces import Discrete
 from jaxrl.core.structs import as_arrays
 from jaxrl.core.trials import Trials
 from jaxrl.engine import identity
 from jaxrl.engine.experiment import Experiment
 from jaxrl.interface.agent import Agent
-from jaxrl.interface.environment import Environment, state_observations
+from jaxrl.interface.environment import Environment, state_observations, with_fixed_mask
 from jaxrl.interface.policy import Policy
 
 
@@ -41,9 +40,7 @@ def _observations(env: Environment, values: Any) -> Observation:
     """With the legal actions, as far as they are known."""
     if env.computes_legal_actions and env.has_mdp:
         return jax.tree.map(lambda leaf: leaf[values], state_observations(env))
-    if isinstance(env.action_space, Discrete):
-        return Observation(values, jax.vmap(env.action_space.fixed_mask)(values))
-    return Observation(values)
+    return with_fixed_mask(env.action_space, values)
 
 
 @jax.jit

@@ -16,7 +16,7 @@ from jaxrl.core.experience import Outcome
 from jaxrl.core.mdp import MDP
 from jaxrl.core.metrics import Accumulator, Metric, checked_values
 from jaxrl.core.resources import cleared_with_programs
-from jaxrl.core.spaces import ActionSpace, Box, Discrete, Space, discrete
+from jaxrl.core.spaces import Box, Discrete, Space, discrete, has_fixed_mask
 from jaxrl.core.structs import is_traced, struct
 from jaxrl.envs.programs import Flowchart, flowchart
 from jaxrl.interface.adapters import EnvironmentLike, as_environment
@@ -78,7 +78,7 @@ class Programmed(Environment):
         for action in self.program.actions:
             if not callable(action):
                 self._action_number(action)
-        has_illegal_actions = self.inner.computes_legal_actions or _has_fixed_mask(self.inner.action_space)
+        has_illegal_actions = self.inner.computes_legal_actions or has_fixed_mask(self.inner.action_space)
         if has_illegal_actions and self.has_mdp and not (is_traced(self) or undrawn_fields(self)):
             self._refuse_forced_illegal_actions()
 
@@ -123,7 +123,7 @@ class Programmed(Environment):
     @property
     def action_space(self) -> Discrete:
         env = self.inner
-        if _has_fixed_mask(env.action_space) and isinstance(env.observation_space, Discrete):
+        if has_fixed_mask(env.action_space) and isinstance(env.observation_space, Discrete):
             return _masked_options(self.program, env.observation_space, env.action_space)
         _, options = _joint_spaces(self.program, env.observation_space)
         return options
@@ -263,10 +263,6 @@ class Programmed(Environment):
         joint = jax.tree.map(lambda array: array.reshape(points * states, options, -1), flat)
         start = jnp.pad(model.start, (0, (points - 1) * states))
         return dataclasses.replace(joint, start=start, discount=model.discount, depth=chart.depth)
-
-
-def _has_fixed_mask(actions: ActionSpace) -> bool:
-    return isinstance(actions, Discrete) and actions.available is not None
 
 
 @cleared_with_programs

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Never, Protocol
+from typing import Any, Never, Protocol, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -136,7 +136,7 @@ def _is_tuple_of_metrics(value: object) -> bool:
 
 @struct
 class AdaptedAgent(Agent[Any]):
-    agent: Any  # a `SimpleAgent`, with its optional members
+    agent: SimpleAgent
 
     def init(self, key: Array, env: Environment) -> Any:
         return self.agent.init(key, original(env))
@@ -151,7 +151,9 @@ class AdaptedAgent(Agent[Any]):
         return self.agent.policy(state, obs.value)
 
     def utility(self, state: Any, obs: Observation) -> Array:
-        return self.agent.utility(state, obs.value) if self.estimates_utility else super().utility(state, obs)
+        if not self.estimates_utility:
+            return super().utility(state, obs)
+        return self.agent.utility(state, obs.value)  # type: ignore[attr-defined]
 
     @property
     def collection(self) -> Collection:
@@ -169,7 +171,12 @@ class AdaptedAgent(Agent[Any]):
 
 @struct
 class AdaptedEnvironment(Environment):
-    env: Any  # a `SimpleEnvironment`, with its optional members
+    env: SimpleEnvironment
+
+    @property
+    def _with_optional_methods(self) -> Environment:
+        """`env`, typed for a call to a method that it has been found to have."""
+        return cast(Environment, self.env)
 
     @property
     def discount(self) -> float:
@@ -211,7 +218,7 @@ class AdaptedEnvironment(Environment):
             return fixed_mask
         if not isinstance(self.action_space, Discrete):
             raise InputError("legal() needs discrete actions.")
-        legal = jnp.asarray(self.env.legal(state))
+        legal = jnp.asarray(self._with_optional_methods.legal(state))
         if legal.shape != (self.action_space.size,):
             raise InputError(f"legal() must give {self.action_space.size} flags, not {described(legal)}.")
         if legal.dtype != bool:
@@ -222,7 +229,7 @@ class AdaptedEnvironment(Environment):
     def mdp(self) -> MDP:
         if not self.has_mdp:
             return super().mdp()
-        model = self.env.mdp()
+        model = self._with_optional_methods.mdp()
         actions = self.action_space
         if not isinstance(actions, Discrete) or actions.available is None or model.instant is not None:
             return model
@@ -231,10 +238,10 @@ class AdaptedEnvironment(Environment):
         return dataclasses.replace(model, probabilities=jnp.where(mask[..., None], model.probabilities, 0))
 
     def potential(self, obs: Any) -> Array:
-        return self.env.potential(obs) if self.has_potential else super().potential(obs)
+        return self._with_optional_methods.potential(obs) if self.has_potential else super().potential(obs)
 
     def outline(self, obs: Any) -> np.ndarray:
-        return self.env.outline(obs) if self.has_outline else super().outline(obs)
+        return self._with_optional_methods.outline(obs) if self.has_outline else super().outline(obs)
 
     @property
     def metrics(self) -> tuple[Metric, ...]:

@@ -14,7 +14,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Outcome, Transition
 from jaxrl.core.mdp import MDP
 from jaxrl.core.metrics import Metric
-from jaxrl.core.spaces import ActionSpace, Discrete, Space, all_if_none
+from jaxrl.core.spaces import ActionSpace, Space, all_if_none, has_fixed_mask
 from jaxrl.core.structs import struct
 
 
@@ -53,7 +53,7 @@ class Environment(abc.ABC):
 
     def legal(self, state: Any) -> Array | None:
         """Whether each action may be taken, [action]. By default the action space's fixed mask, or None for all."""
-        if isinstance(self.action_space, Discrete) and self.action_space.available is not None:
+        if has_fixed_mask(self.action_space):
             return self.action_space.fixed_mask(self.observe(state))
         return None
 
@@ -114,8 +114,8 @@ class Environment(abc.ABC):
 
     def example_transition(self, memory: Any = None, extras: Any = None) -> Transition:
         """One of the form that `update` gets, for making a replay buffer."""
-        has_mask = isinstance(self.action_space, Discrete) and self.action_space.available is not None
-        legal = jnp.ones(self.action_space.size, bool) if has_mask or self.computes_legal_actions else None
+        has_mask = has_fixed_mask(self.action_space) or self.computes_legal_actions
+        legal = jnp.ones(self.action_space.size, bool) if has_mask else None
         obs = Observation(self.observation_space.example, legal, memory)
         number = jnp.zeros(())
         flag = jnp.zeros((), bool)
@@ -127,9 +127,12 @@ def state_observations(env: Environment) -> Observation:
     states = jnp.arange(env.observation_space.size, dtype=jnp.int32)
     if env.computes_legal_actions:
         return Observation(states, all_if_none(env.mdp().available[: len(states)]))
-    if isinstance(env.action_space, Discrete):
-        return Observation(states, jax.vmap(env.action_space.fixed_mask)(states))
-    return Observation(states)
+    return with_fixed_mask(env.action_space, states)
+
+
+def with_fixed_mask(actions: ActionSpace, values: Any) -> Observation:
+    """A batch of bare observations, with the legal actions as far as the action space tells them."""
+    return Observation(values, jax.vmap(actions.fixed_mask)(values) if has_fixed_mask(actions) else None)
 
 
 @struct
