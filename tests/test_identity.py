@@ -12,6 +12,7 @@ import pytest
 from toys import Forever, UpperConfidence
 
 import jaxrl as rl
+from jaxrl.engine.training import Training
 
 WORLD = """
 import pathlib
@@ -179,6 +180,19 @@ def test_unchanged_code_compiles_once(compilations):
         returns(Stubborn(), Scaled())
     compilations.clear()
     returns(Stubborn(bonus=2.0), Scaled(discount=0.5))
+    assert not compilations
+
+
+def test_what_is_compiled_ahead_is_what_the_training_uses(monkeypatch, compilations):
+    # Left to themselves, the threads race to decide whether anything is compiled ahead.
+    def compile_ahead(pool, job, device):
+        Training(job, job.chunks[0], device, None).compile_reports()
+
+    monkeypatch.setattr("jaxrl.engine.devices.workers", lambda: jax.local_devices()[:1] * 2)
+    for prepare in lambda *_: None, compile_ahead:
+        monkeypatch.setattr("jaxrl.engine.pool.Pool._prepare", prepare)
+        compilations.clear()
+        returns(Stubborn(), Scaled())
     assert not compilations
 
 

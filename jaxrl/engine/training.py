@@ -47,7 +47,8 @@ class Training:
 
         self.curves = section(saved or {}, "curves")
         if saved is None:
-            self.carry = chunks.start(self.setups)
+            # A start that reads none of its arguments is tied to no device, and its reports would be compiled apart.
+            self.carry = jax.device_put(chunks.start(self.setups), device)
             self.reported = 0
             self.diverged_at = np.full(job.width, -1)
         else:
