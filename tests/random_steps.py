@@ -263,7 +263,7 @@ def agrees(seed, repeat, types):
         actual = run(repeat, xla.CPU_OPTIONS if jax.default_backend() == "cpu" else None)
     except Unsupported:
         return False
-    jax.tree.map(np.testing.assert_array_equal, actual, run(xla.repeat_vmapped))
+    jax.tree.map(np.testing.assert_array_equal, actual, run(xla.repeat))
     return True
 
 

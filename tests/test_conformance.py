@@ -92,7 +92,7 @@ def test_the_table_covers_everything():
 
 @functools.cache
 def under_vmap(name):
-    return jax.jit(backends.advancing(xla.repeat_vmapped))(*batch(name, 131), 30)
+    return jax.jit(backends.advancing(xla.repeat))(*batch(name, 131), 30)
 
 
 @pytest.mark.parametrize("name", FUSED)

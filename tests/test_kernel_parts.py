@@ -133,7 +133,7 @@ def test_a_rollout_in_a_kernel_agrees_with_vmap(fields, env, monkeypatch):
         emulator.install(monkeypatch)
     arguments = *batch_of(rl.agent("ppo", rollout=4, epochs=1, minibatches=1, **fields), rl.env(env), 5), 3
     with jax.default_matmul_precision("highest"):
-        actual, expected = in_parts()(*arguments), jax.jit(backends.advancing(xla.repeat_vmapped))(*arguments)
+        actual, expected = in_parts()(*arguments), jax.jit(backends.advancing(xla.repeat))(*arguments)
     for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(first, second, rtol=1e-3, atol=1e-4)
 

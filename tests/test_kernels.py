@@ -100,7 +100,7 @@ def inputs(rows=40):
 def agree(repeat, step, p, carry, count):
     actual, expected = (
         jax.jit(lambda p, carry, way=way: way(step, p, (True,), carry, jnp.int32(count)))(p, carry)
-        for way in (repeat, xla.repeat_vmapped)
+        for way in (repeat, xla.repeat)
     )
     for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5)

@@ -18,7 +18,7 @@ from jaxrl.engine.loop import Carry
 from jaxrl.interface.collection import Rollouts, Scenarios
 from jaxrl.kernels import xla
 from jaxrl.kernels.graph import Unsupported
-from jaxrl.kernels.program import Repeat
+from jaxrl.kernels.program import Repeat, Repetition
 
 NAMES = ("auto", "xla", "fused")
 _OLDEST_JAX = 0, 11, 2
@@ -67,12 +67,13 @@ def choose(name: str, setups: Batch, carry: Any, device: Any) -> Backend:
         reason = ", and ".join(obstacles)
         if name == "fused":
             raise InputError(f"The fused back end cannot run this: {reason}. Use backend xla or auto.")
-    if jax.default_backend() == "cpu" and not isinstance(setups.tree.agent.collection, Rollouts | Scenarios):
-        # The lane program is only an optimisation, so any failure falls back to the step as written. If the fault is
-        # in the step itself, it is raised again there.
-        with contextlib.suppress(Exception):
-            return Backend("xla", reason, _compiled(xla.repeat_lanes, setups, carry, device))
-    return Backend("xla", reason, _compiled(xla.repeat_vmapped, setups, carry, device))
+    if name != "xla" and jax.default_backend() == "cpu":
+        from jaxrl.kernels import cpu
+        try:
+            return Backend("fused", _WHOLE_LOOP, _compiled(cpu.repeat, setups, carry, device))
+        except Unsupported as cause:
+            reason = str(cause)
+    return Backend("xla", reason, _compiled(xla.repeat, setups, carry, device))
 
 
 def _device_obstacle() -> str | None:
@@ -92,7 +93,8 @@ def _has_wgmma(device: Any) -> bool:
 
 def advancing(repeat: Repeat) -> Advance:
     def advance(setups: Batch, carry: Carry, count: Array) -> Carry:
-        return repeat(loop.step, setups.tree, setups.stacked, carry, count)
+        is_done = None if setups.tree.quota is None else loop.has_met_quota
+        return repeat(Repetition(loop.step, setups.tree, setups.stacked, carry, count, is_done))
 
     return advance
 
@@ -112,10 +114,7 @@ def _compiled(repeat: Any, setups: Batch, carry: Any, device: Any) -> Advance:
 @functools.lru_cache(maxsize=256)
 def _compile(repeat: Repeat, structure: Any, shapes: tuple[Any, ...], x64: bool) -> Advance | str:
     """The executable, or why there is none. The reason is returned and not raised, so that the cache keeps it."""
-    in_kernels = repeat not in (xla.repeat_lanes, xla.repeat_vmapped)
-    options = xla.GPU_OPTIONS if in_kernels else None
-    if jax.default_backend() == "cpu":
-        options = xla.CPU_OPTIONS
+    options = None
     try:
         lowered = jax.jit(advancing(repeat), donate_argnums=1).lower(
             *jax.tree.unflatten(structure, shapes), np.int32(0)

@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 
-from jaxrl.kernels.xla import VECTOR
-
 # On a CPU, a chunk's working set should stay in the cache.
 _CPU_RUNS = 2048
 _CPU_BYTES = 16 * 2**20
+# A multiple of the runs that a CPU advances side by side, and the threads of a warp.
+_LANES = 32
 _ACCELERATOR_RUNS = 2**18
 # A chunk's state is held several times over while it is laid out and scored, so it gets this fraction of the memory.
 _ACCELERATOR_SHARE = 16
@@ -41,7 +41,7 @@ def chunk_width(runs: int, run_bytes: int) -> int:
     chunks_each = math.ceil(runs / max(1, widest) / processors)
     width = math.ceil(runs / (processors * chunks_each))
     # A large chunk is rounded up to whole vectors of lanes.
-    return VECTOR * math.ceil(width / VECTOR) if width > 4 * VECTOR else width
+    return _LANES * math.ceil(width / _LANES) if width > 4 * _LANES else width
 
 
 def device_memory() -> int:

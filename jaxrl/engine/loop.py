@@ -14,7 +14,7 @@ from jaxrl.core.experience import Update
 from jaxrl.core.metrics import Metric, checked_values
 from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.structs import as_arrays, shapes_of
-from jaxrl.core.training_only import is_buffer, without_buffers, without_training_parts
+from jaxrl.core.training_only import without_buffers, without_training_parts
 from jaxrl.core.user_code import has_user_code
 from jaxrl.engine.tally import Tally
 from jaxrl.interface.agent import Agent
@@ -71,7 +71,7 @@ def start_with(convert: KeyConversion, setup: Setup, learned: Any = None) -> Car
 
 
 def step_with(convert: KeyConversion, setup: Setup, carry: Carry) -> Carry:
-    agent, env, run, quota = setup
+    agent, env, run, _ = setup
     update_keys = UpdateKeys(run, carry.clock, convert)
     episode, played = agent.collection.collect(Actor(agent, carry.learned, env), carry.episode, update_keys)
 
@@ -84,20 +84,11 @@ def step_with(convert: KeyConversion, setup: Setup, carry: Carry) -> Carry:
         ended = agent.collection.counted_episodes(carry.learned, played.transition.ended)
         tally = tally.add_episodes(played.episode_score, ended).add_metrics(env.metrics, played.metrics)
 
-    advanced = Carry(carry.clock.tick(), learned, episode, tally)
-    return advanced if quota is None else _unless_paused(carry.tally.episodes >= quota, carry, advanced)
+    return Carry(carry.clock.tick(), learned, episode, tally)
 
 
-def _unless_paused(is_paused: Array, before: Carry, after: Carry) -> Carry:
-    """A run that has met its quota waits for the others of its batch, by throwing each step's result away.
-
-    Putting a buffer back would copy it, and is not needed: the same update, made again, writes the same values there.
-    """
-
-    def choose(old: Any, new: Any) -> Any:
-        return new if is_buffer(new) else jnp.where(is_paused, old, new)
-
-    return jax.tree.map(choose, before, after, is_leaf=is_buffer)
+def has_met_quota(setup: Setup, carry: Carry) -> Array:
+    return carry.tally.episodes >= setup.quota
 
 
 def is_sound(carry: Carry) -> Array:

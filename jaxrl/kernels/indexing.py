@@ -1,15 +1,15 @@
 """Reads and writes at positions that depend on data, with JAX's rules for positions out of range."""
 
-import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
 from jax import lax
 
+from jaxrl.kernels import indices, loops, rearranging, tables
 from jaxrl.kernels.graph import BOOL, INDEX, Node, Unsupported
-from jaxrl.kernels.values import MAX_SCALARS, Memory, Shape, Value
+from jaxrl.kernels.indices import Index, Shape
+from jaxrl.kernels.values import MAX_UNROLLED, Memory, Scalars, Value, base_and_writes, computed, write
 
 # The scalar operation with which each primitive combines the old entry and the update. None overwrites.
 SCATTERS = {
@@ -17,119 +17,114 @@ SCATTERS = {
     "scatter-min": "min", "scatter-max": "max",
 }  # fmt: skip
 
-
-class Window:
-    """A block of `sizes` in an array of `shape`. Its start indices depend on data, and are clamped so that it fits.
-
-    `was_in_range` is true where none of them had to be clamped.
-    """
-
-    def __init__(self, memory: Memory, shape: Shape, starts: Sequence[Node], sizes: Sequence[int]) -> None:
-        graph = memory.graph
-        self._graph = graph
-        self._strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        self._flat_start = graph.constant(0)
-        self.was_in_range = graph.constant(True, BOOL)
-        for start, length, size, stride in zip(starts, shape, sizes, self._strides, strict=True):
-            if start.dtype.itemsize < INDEX.itemsize:
-                # A narrow type might not hold the upper limit of the clamp.
-                start = graph.convert(start, INDEX)
-            safe_start = graph.clamp(start, 0, length - size)
-            if safe_start is not start:
-                self.was_in_range = graph.apply("and", self.was_in_range, graph.apply("eq", safe_start, start))
-            distance = graph.apply("mul", graph.convert(safe_start, INDEX), stride)
-            self._flat_start = graph.apply("add", self._flat_start, distance)
-
-    def flat_index(self, offset: Sequence[int]) -> Node:
-        """The index in the whole array of the entry at `offset` in the window."""
-        return self._graph.apply("add", self._flat_start, int(np.dot(offset, self._strides)))
+# Every read goes through all the pending writes, so beyond this many they are stored.
+_MAX_PENDING_WRITES = 2 * MAX_UNROLLED
+# A small array that is read at more places than this is put in a table, to save the selects.
+_MAX_READS_BY_SELECTS = 8
 
 
-def _positions(shape: Shape) -> Iterator[Shape]:
-    count = math.prod(shape)
-    if count > MAX_SCALARS:
-        raise Unsupported(f"indexing {count:,} values at once (the limit is {MAX_SCALARS})")
-    return np.ndindex(shape)
+def _window(memory: Memory, shape: Shape, starts: Sequence[Node], sizes: Sequence[int]) -> tuple[Index, Node]:
+    """Where a block of `sizes` begins once it is clamped to fit in `shape`, and whether it fitted as it was."""
+    corner = []
+    was_in_range = memory.constant(True, BOOL)
+    for start, length, size in zip(starts, shape, sizes, strict=True):
+        if start.dtype.itemsize < INDEX.itemsize:
+            # A narrow type might not hold the upper limit of the clamp.
+            start = memory.convert(start, INDEX)
+        safe_start = memory.clamp(start, 0, length - size)
+        if safe_start is not start:
+            was_in_range = memory.apply("and", was_in_range, memory.apply("eq", safe_start, start))
+        corner.append(indices.as_position(memory.convert(safe_start, INDEX)))
+    return tuple(corner), was_in_range
 
 
-def dynamic_slice(memory: Memory, operand: Value, starts: Sequence[Value], shape: Shape) -> np.ndarray:
-    window = Window(memory, operand.shape, [memory.nodes(start).item() for start in starts], shape)
-    entries = [memory.read(operand, window.flat_index(offset)) for offset in _positions(shape)]
-    return np.array(entries, object).reshape(shape)
+def _offset(memory: Memory, corner: Index, offset: Index) -> Index:
+    return tuple(indices.weighted_sum(memory, pair, (1, 1)) for pair in zip(corner, offset, strict=True))
 
 
-def dynamic_update_slice(memory: Memory, operand: Value, update: Value, starts: Sequence[Value]) -> Value:
-    window = Window(memory, operand.shape, [memory.nodes(start).item() for start in starts], update.shape)
-    entries = memory.nodes(update)
-    always = memory.graph.constant(True, BOOL)
-    for offset in _positions(update.shape):
-        operand = memory.write(operand, window.flat_index(offset), entries[offset], always)
-    return operand
+def dynamic_slice(operand: Value, starts: Sequence[Node], shape: Shape) -> Value:
+    corner, _ = _window(operand.memory, operand.shape, starts, shape)
+    return rearranging.strided(operand, shape, corner)
 
 
-class _Access(NamedTuple):
-    """One entry that a gather reads or a scatter writes."""
+def _write_each(operand: Value, shape: Shape, inputs: list[Value], change: Callable[[Value, Index], Value]) -> Value:
+    """`operand = change(operand, index)` for each index of `shape`. `inputs` are what else `change` reads."""
+    # Were they computed inside the loop, from the table as it was, the table would have to be copied.
+    tables.compute_once(inputs)
+    (result,) = loops.for_each(operand.memory, shape, lambda index, carry: [change(carry[0], index)], [operand])
+    _, writes = base_and_writes(result)
+    return tables.stored(result) if len(writes) > _MAX_PENDING_WRITES else result
 
-    position: Shape  # in the gather's result, or in the scatter's updates
-    flat_index: Node  # in the operand, after clamping
-    was_in_range: Node
+
+def dynamic_update_slice(operand: Value, update: Value, starts: Sequence[Node]) -> Value:
+    if update.shape == operand.shape:
+        return update
+    corner, _ = _window(operand.memory, operand.shape, starts, update.shape)
+
+    def change(array: Value, index: Index) -> Value:
+        return write(array, _offset(operand.memory, corner, index), update.at(index))
+
+    return _write_each(operand, update.shape, [update], change)
 
 
-def _accesses(
-    memory: Memory,
+def _accessor(
     operand_shape: Shape,
-    indices: Value,
+    places: Value,
     shape: Shape,
     dimensions: lax.GatherDimensionNumbers | lax.ScatterDimensionNumbers,
-) -> Iterator[_Access]:
-    """The access for each position in `shape`, which is that of a gather's result or of a scatter's updates."""
+) -> Callable[[Index], tuple[Index, Node]]:
+    """From an index of a gather's result or of a scatter's updates, to the operand's, and whether it was in range."""
     # The two kinds of dimension numbers hold the same five things in the same order.
-    window_axes, collapsed_axes, indexed_axes, operand_batch_axes, indices_batch_axes = dimensions
-    graph = memory.graph
-    rank = len(operand_shape)
-    operand_window_axes = [axis for axis in range(rank) if axis not in (*collapsed_axes, *operand_batch_axes)]
-    window_sizes = np.ones(rank, int)
-    window_sizes[operand_window_axes] = [shape[axis] for axis in window_axes]
-    index_nodes = memory.nodes(indices)
+    window_axes, collapsed_axes, indexed_axes, operand_batch_axes, places_batch_axes = dimensions
+    memory = places.memory
+    axes = range(len(operand_shape))
+    operand_window_axes = [axis for axis in axes if axis not in (*collapsed_axes, *operand_batch_axes)]
+    window_axis_of = dict(zip(operand_window_axes, window_axes, strict=True))
+    sizes = [shape[window_axis_of[axis]] if axis in window_axis_of else 1 for axis in axes]
 
-    @functools.cache
-    def window_of(batch_position: Shape) -> Window:
-        start_by_axis = dict(zip(indexed_axes, index_nodes[batch_position], strict=True))
-        for operand_axis, indices_axis in zip(operand_batch_axes, indices_batch_axes, strict=True):
-            start_by_axis[operand_axis] = graph.constant(batch_position[indices_axis])
-        starts = [start_by_axis.get(axis, graph.constant(0)) for axis in range(rank)]
-        return Window(memory, operand_shape, starts, list(window_sizes))
+    def access(index: Index) -> tuple[Index, Node]:
+        batch = tuple(position for axis, position in enumerate(index) if axis not in window_axes)
+        starts = [memory.constant(0) for _ in axes]
+        for component, axis in enumerate(indexed_axes):
+            starts[axis] = places.at((*batch, component))
+        for axis, places_axis in zip(operand_batch_axes, places_batch_axes, strict=True):
+            starts[axis] = indices.as_node(memory, batch[places_axis])
+        corner, was_in_range = _window(memory, operand_shape, starts, sizes)
+        offset = tuple(index[window_axis_of[axis]] if axis in window_axis_of else 0 for axis in axes)
+        return _offset(memory, corner, offset), was_in_range
 
-    for position in _positions(shape):
-        batch_position = tuple(index for axis, index in enumerate(position) if axis not in window_axes)
-        window = window_of(batch_position)
-        offset = np.zeros(rank, int)
-        offset[operand_window_axes] = [position[axis] for axis in window_axes]
-        yield _Access(position, window.flat_index(list(offset)), window.was_in_range)
+    return access
 
 
-def gather(memory: Memory, operand: Value, indices: Value, shape: Shape, params: dict[str, Any]) -> np.ndarray:
-    graph = memory.graph
-    result = np.empty(shape, object)
-    for access in _accesses(memory, operand.shape, indices, shape, params["dimension_numbers"]):
-        entry = memory.read(operand, access.flat_index)
+def gather(operand: Value, places: Value, shape: Shape, params: dict[str, Any]) -> Value:
+    memory = operand.memory
+    if isinstance(operand, Scalars) and math.prod(places.shape[:-1]) > _MAX_READS_BY_SELECTS:
+        operand = tables.stored(operand)
+    elif 2 * math.prod(shape) > operand.size:
+        tables.compute_once([operand])
+    access = _accessor(operand.shape, places, shape, params["dimension_numbers"])
+
+    def entry(index: Index) -> Node:
+        source, was_in_range = access(index)
         if params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
-            entry = graph.where(access.was_in_range, entry, graph.constant(params["fill_value"], entry.dtype))
-        result[access.position] = entry
-    return result
+            return memory.where(was_in_range, operand.at(source), memory.constant(params["fill_value"], operand.dtype))
+        return operand.at(source)
+
+    return computed(shape, operand.dtype, entry, [operand, places])
 
 
-def scatter(memory: Memory, name: str, operand: Value, indices: Value, updates: Value, params: dict[str, Any]) -> Value:
-    graph = memory.graph
-    entries = memory.nodes(updates)
+def scatter(name: str, operand: Value, places: Value, updates: Value, params: dict[str, Any]) -> Value:
     combine = SCATTERS[name]
     if combine is None and params["update_jaxpr"] is not None:
         raise Unsupported("a function applied at an index")
     clips = params["mode"] == lax.GatherScatterMode.CLIP
-    for access in _accesses(memory, operand.shape, indices, updates.shape, params["dimension_numbers"]):
-        entry = entries[access.position]
+    access = _accessor(operand.shape, places, updates.shape, params["dimension_numbers"])
+
+    def change(array: Value, index: Index) -> Value:
+        target, was_in_range = access(index)
+        entry = updates.at(index)
         if combine is not None:
-            entry = graph.apply(combine, memory.read(operand, access.flat_index), entry)
-        condition = graph.constant(True, BOOL) if clips else access.was_in_range
-        operand = memory.write(operand, access.flat_index, entry, condition)
-    return operand
+            entry = operand.memory.apply(combine, array.at(target), entry)
+        return write(array, target, entry, None if clips else was_in_range)
+
+    return _write_each(operand, updates.shape, [updates], change)

@@ -1,0 +1,118 @@
+"""Repeating a step on a CPU: the whole loop is one function, which LLVM compiles and XLA calls."""
+
+import ctypes
+import functools
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import llvmlite.binding as llvm
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+from jaxrl.kernels import elementary, llvm_program
+from jaxrl.kernels.graph import Table
+from jaxrl.kernels.program import Program, Repetition, Target, build
+from jaxrl.kernels.schedule import Load
+
+_INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+TARGET = Target({np.dtype(name) for name in ("bool", "float32", "float64", *_INTEGERS)}, elementary.FUNCTIONS)
+# The most runs that advance side by side.
+MAX_LANES = 16
+# With fewer runs than this, it is faster to take them one at a time.
+_MIN_RUNS_FOR_LANES = 4
+# A run with more entries than this is taken alone, so that its scratch tables are not held for every lane.
+_MAX_ENTRIES_FOR_LANES = 2**20
+_CACHE_LINE = 64
+
+
+@functools.cache
+def _features() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_features()
+
+
+def _lanes(program: Program) -> int:
+    """How many runs to advance side by side. A run's numbers are the same for any."""
+    if "LANES" in os.environ:
+        return int(os.environ["LANES"])
+    entries = sum(table.size for table in (*program.contents, *program.scratch) if table.per_run)
+    if program.runs < _MIN_RUNS_FOR_LANES or entries > _MAX_ENTRIES_FOR_LANES:
+        return 1
+    return MAX_LANES if _features().get("avx512f") else MAX_LANES // 2
+
+
+def _worth_interleaving(program: Program) -> list[Table]:
+    """The runs' tables that are better laid out [entry, lane]: the small ones, and those that lanes go through in step."""
+    varying = llvm_program.varying_nodes(program.statements)
+    tables = []
+    for access, depth in program.accesses:
+        table = access.table
+        index = access.node.args[1] if isinstance(access, Load) else access.flat_index
+        is_faster = table.size <= llvm_program.MAX_READ_BY_SELECTS or (depth > 1 and index not in varying)
+        if depth > 0 and is_faster and table.per_run and not table.is_scratch:
+            tables.append(table)
+    return list(dict.fromkeys(tables))
+
+
+class _Compiled:
+    """The machine code of a module's function `run`, which lasts as long as this object."""
+
+    def __init__(self, text: str, tables: int, lanes: int) -> None:
+        features = _features().flatten()
+        machine = llvm.Target.from_default_triple().create_target_machine(llvm.get_host_cpu_name(), features, opt=2)
+        self._context = llvm.create_context()
+        module = llvm.parse_assembly(text, self._context)
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = lanes == 1
+        options.loop_unrolling = lanes == 1
+        options.slp_vectorization = False
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        if "ASM" in os.environ:
+            open(os.environ["ASM"], "w").write(machine.emit_assembly(module))
+            open(os.environ["ASM"] + ".ll", "w").write(text)
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * tables)
+        self.run: Callable[..., None] = signature(self._engine.get_function_address("run"))
+
+
+def repeat(repetition: Repetition, lanes: int | None = None) -> Any:
+    """The whole loop as one compiled function."""
+    program = build(repetition, TARGET)
+    lanes = lanes or _lanes(program)
+    if lanes > 1:
+        program = program.working_on_copies(_worth_interleaving(program))
+    written = program.written
+    if not written:
+        return repetition.carry
+    given = [*written, *(table for table in program.contents if table not in written)]
+    tables = [*given, *program.scratch]
+    processor, *_ = llvm.get_process_triple().split("-")
+    compiled = _Compiled(llvm_program.module_text(program, tables, lanes, processor), len(tables), lanes)
+    sizes = [-(-table.size * table.dtype.itemsize * lanes // _CACHE_LINE) * _CACHE_LINE for table in program.scratch]
+    *scratch_offsets, scratch_bytes = itertools.accumulate(sizes, initial=0)
+    runs = program.runs
+
+    def call(_: Any, outputs: Sequence[Any], *inputs: Any) -> None:
+        scratch = _address(outputs[-1])
+        addresses = map(_address, (*outputs[:-1], *inputs[len(written) :]))
+        compiled.run(runs, *addresses, *(scratch + offset for offset in scratch_offsets))
+
+    arrays = [program.contents[table] for table in given]
+    outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays[: len(written)]]
+    outputs.append(jax.ShapeDtypeStruct((scratch_bytes + _CACHE_LINE,), np.uint8))
+    in_place = {number: number for number in range(len(written))}
+    *results, _ = buffer_callback(call, outputs, input_output_aliases=in_place)(*arrays)
+    return program.rebuild_carry(dict(zip(written, results, strict=True)))
+
+
+def _address(buffer: Any) -> int:
+    return np.asarray(buffer).ctypes.data

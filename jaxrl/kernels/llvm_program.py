@@ -1,0 +1,248 @@
+"""The lane program as one LLVM function, which advances a block of runs at a time.
+
+A value that differs between runs is a vector, with a lane for each run of the block. The lanes go round a loop
+together, until the last has finished; a mask keeps those that have finished from storing anything.
+
+A run's own table is [run, entry], as JAX has it. A scratch table is [entry, lane], so that an entry that all the lanes
+want is one vector.
+"""
+
+from collections.abc import Sequence
+
+from jaxrl.kernels import schedule
+from jaxrl.kernels.graph import BOOL, Node, Table
+from jaxrl.kernels.llvm_text import Function, Operand, Type, arithmetic, constant, vector
+from jaxrl.kernels.program import Program
+from jaxrl.kernels.schedule import For, Load, Statement, Store
+
+# Up to this size, to load all of a scratch table and select is faster than a gather.
+MAX_READ_BY_SELECTS = 16
+_POINTER = Type("ptr")
+_LONG = Type("i64")
+_VOID = Type("void")
+
+
+def varying_nodes(statements: Sequence[Statement]) -> set[Node]:
+    """The nodes that may differ between runs."""
+    flat = [statement for statement, _ in schedule.walk(statements)]
+    varying: set[Node] = set()
+    # A carried value may turn out to vary only at the end of its loop, so this goes on until nothing is added.
+    found = -1
+    while found < len(varying):
+        found = len(varying)
+        for statement in flat:
+            if isinstance(statement, Node) and not varying.isdisjoint(statement.args):
+                varying.add(statement)
+            elif isinstance(statement, Load) and (statement.table.per_run or statement.node.args[1] in varying):
+                varying.add(statement.node)
+            elif isinstance(statement, For):
+                running = statement.loop.running
+                for carried in statement.scalars:
+                    if carried.initial in varying or carried.next in varying:
+                        varying |= {carried.current, carried.final}
+                    elif running is not None and running.current in varying:
+                        varying.add(carried.final)
+    return varying
+
+
+def _stored_type(table: Table, lanes: int = 1) -> Type:
+    return Type("i8", lanes) if table.dtype == BOOL else Type.of(table.dtype, lanes)
+
+
+class _Writer(Function):
+    """Writes the statements for one block. `mask` flags the lanes that are active, or is None if all are."""
+
+    def __init__(self, program: Program, tables: Sequence[Table], lanes: int) -> None:
+        super().__init__()
+        self.lanes = lanes
+        self.varying = varying_nodes(program.statements) if lanes > 1 else set()
+        self.values: dict[Node, Operand] = {}
+        self.mask: Operand | None = None
+        self.lane_numbers = vector("i32", range(lanes))
+        # Spare lanes repeat the last run. They store what it stores, in the same places.
+        last_lane = self.binary("sub", Operand(Type("i32"), "%runs"), 1)
+        self.rows = self.lane_numbers
+        if lanes > 1:
+            self.rows = self.call(
+                self.rows.type, f"llvm.umin.{self.rows.type.suffix}", self.rows, self.splat(last_lane, lanes)
+            )
+        self.pointers = {table: Operand(_POINTER, f"%table{number}") for number, table in enumerate(tables)}
+
+    def lanes_of(self, node: Node) -> int:
+        return self.lanes if node in self.varying else 1
+
+    def value(self, node: Node, lanes: int) -> Operand:
+        return self.splat(self.values[node], lanes)
+
+    def write(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            if isinstance(statement, For):
+                self._loop(statement)
+            elif isinstance(statement, Load):
+                self.values[statement.node] = self._load(statement.table, statement.node.args[1])
+            elif isinstance(statement, Store):
+                self._store(*statement)
+            elif statement.is_constant:
+                self.values[statement] = constant(Type.of(statement.dtype), statement.detail)
+            else:
+                args = [self.value(arg, self.lanes_of(statement)) for arg in statement.args]
+                self.values[statement] = arithmetic(self, statement, args)
+
+    def _loop(self, statement: For) -> None:
+        loop, scalars, body = statement
+        outer_mask = self.mask
+        running = loop.running
+        is_masked = running is not None and running.current in self.varying
+        # A lane that has finished goes on computing, to no effect, and its results are kept apart as `final`.
+        initial = {loop.counter: constant(Type("i32"), 0)}
+        initial |= {each.current: self.value(each.initial, self.lanes_of(each.current)) for each in scalars}
+        if is_masked:
+            initial |= {each.final: self.value(each.initial, self.lanes) for each in scalars}
+        if running is not None and is_masked and outer_mask is not None:
+            initial[running.current] = self.binary("and", initial[running.current], outer_mask)
+
+        before = self.block
+        header, inside, after = (self.new_label(purpose) for purpose in ("header", "body", "after"))
+        self.jump(header)
+        self.begin(header)
+        phi_lines = {}
+        for node, first in initial.items():
+            self.values[node], phi_lines[node] = self.reserve(first.type)
+        goes_on = constant(Type("i1"), True)
+        if loop.count is not None:
+            goes_on = self.binary("icmp slt", self.values[loop.counter], self.values[loop.count])
+        if running is not None:
+            goes_on = self.binary("and", goes_on, self.any(self.values[running.current]))
+        self.branch(goes_on, inside, after)
+
+        self.begin(inside)
+        if running is not None and is_masked:
+            self.mask = self.values[running.current]
+        self.write(body)
+        following = {loop.counter: self.binary("add", self.values[loop.counter], 1)}
+        following |= {each.current: self.value(each.next, self.lanes_of(each.current)) for each in scalars}
+        if running is not None and is_masked:
+            active = self.values[running.current]
+            for each in scalars:
+                following[each.final] = self.select(active, self.value(each.next, self.lanes), self.values[each.final])
+            following[running.current] = self.binary("and", following[running.current], active)
+        for node, line in phi_lines.items():
+            sources = f"[{initial[node].name}, %{before}], [{following[node].name}, %{self.block}]"
+            self.lines[line] = f"{self.values[node].name} = phi {initial[node].type} {sources}"
+        self.jump(header)
+
+        self.begin(after)
+        self.mask = outer_mask
+        if not is_masked:
+            self.values |= {each.final: self.values[each.current] for each in scalars}
+
+    def _element(self, table: Table, base: Operand, offset: Operand) -> Operand:
+        kind = offset.type.holding("ptr")
+        return self.emit(kind, f"getelementptr {_stored_type(table)}, {base}, {offset}")
+
+    def _address(self, table: Table, index: Node) -> Operand:
+        """One address, if the lanes' entries are the same one or lie side by side. Otherwise an address for each."""
+        base = self.pointers[table]
+        stride = self.lanes if table.is_scratch else 1
+        if index.op == "add" and index.args[1].is_constant and index.args[0] in self.values:
+            # Then neighbouring entries differ only in the base, and share their vector of offsets.
+            index, distance = index.args
+            base = self._element(table, base, constant(_LONG, int(distance.detail) * stride))
+        offset = self.binary("mul", self.values[index], stride)
+        if self.lanes > 1 and table.is_scratch and offset.type.lanes > 1:
+            offset = self.binary("add", offset, self.lane_numbers)
+        elif self.lanes > 1 and table.per_run and not table.is_scratch:
+            offset = self.binary("add", self.splat(offset, self.lanes), self.binary("mul", self.rows, table.size))
+        return self._element(table, base, offset)
+
+    def _load(self, table: Table, index: Node) -> Operand:
+        alignment = table.dtype.itemsize
+        if table.is_scratch and index in self.varying and table.size <= MAX_READ_BY_SELECTS:
+            entry = self._select_entry(table, self.values[index])
+        elif (address := self._address(table, index)).type.lanes == 1:
+            kind = _stored_type(table, self.lanes if table.per_run else 1)
+            entry = self.emit(kind, f"load {kind}, {address}, align {alignment}")
+        else:
+            kind = _stored_type(table, self.lanes)
+            name = f"llvm.masked.gather.{kind.suffix}.{address.type.suffix}"
+            every_lane = constant(kind.holding("i1"), True)
+            entry = self.call(kind, name, address, constant(Type("i32"), alignment), every_lane, Operand(kind, "poison"))
+        return self.binary("icmp ne", entry, 0) if table.dtype == BOOL else entry
+
+    def _select_entry(self, table: Table, index: Operand) -> Operand:
+        """Each bit of the index halves the candidates."""
+        kind = _stored_type(table, self.lanes)
+        options = []
+        for position in range(table.size):
+            address = self._element(table, self.pointers[table], constant(_LONG, position * self.lanes))
+            options.append(self.emit(kind, f"load {kind}, {address}, align {table.dtype.itemsize}"))
+        for bit in range((table.size - 1).bit_length()):
+            is_set = self.binary("icmp ne", self.binary("and", index, 1 << bit), 0)
+            pairs = [options[first : first + 2] for first in range(0, len(options), 2)]
+            options = [self.select(is_set, pair[-1], pair[0]) for pair in pairs]
+        return options[0]
+
+    def _store(self, table: Table, index: Node, node: Node) -> None:
+        entry = self.cast("zext", self.value(node, self.lanes), _stored_type(table).scalar)
+        address = self._address(table, index)
+        alignment = constant(Type("i32"), table.dtype.itemsize)
+        if address.type.lanes == 1 and self.mask is None:
+            self.lines.append(f"store {entry}, {address}, align {alignment.name}")
+        else:
+            how = "store" if address.type.lanes == 1 else "scatter"
+            mask = self.mask or constant(entry.type.holding("i1"), True)
+            self.call(_VOID, f"llvm.masked.{how}.{entry.type.suffix}.{address.type.suffix}", entry, address, alignment, mask)
+
+
+def module_text(program: Program, tables: Sequence[Table], lanes: int, processor: str) -> str:
+    """A module whose function `run(runs, *addresses)` advances all the runs, given the address of each table."""
+    block = _Writer(program, tables, lanes)
+    block.write(program.statements)
+    parameters = ", ".join(f"ptr noalias {block.pointers[table].name}" for table in tables)
+
+    caller = Function()
+    restore = _flush_subnormals(caller, processor)
+    caller.jump("block")
+    caller.begin("block")
+    first_run = caller.emit(_LONG, "phi i64 [0, %entry], [%next, %block]")
+    arguments = [caller.cast("trunc", caller.binary("sub", Operand(_LONG, "%runs"), first_run), "i32")]
+    for table, pointer in block.pointers.items():
+        if table.per_run and not table.is_scratch:
+            offset = caller.binary("mul", first_run, table.size)
+            pointer = caller.emit(_POINTER, f"getelementptr {_stored_type(table)}, {pointer}, {offset}")
+        arguments.append(pointer)
+    caller.lines.append(f"call void @advance({', '.join(map(str, arguments))})")
+    caller.lines.append(f"%next = add {first_run}, {lanes}")
+    caller.branch(caller.binary("icmp slt", Operand(_LONG, "%next"), Operand(_LONG, "%runs")), "block", "done")
+    caller.begin("done")
+    caller.lines += restore
+
+    return "\n".join(
+        [
+            *block.declarations,
+            *caller.declarations,
+            f"define void @advance(i32 %runs, {parameters}) #0 {{",
+            *block.lines,
+            "ret void }",
+            f"define void @run(i64 %runs, {parameters}) {{",
+            *caller.lines,
+            "ret void }",
+            'attributes #0 = { noinline nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
+        ]
+    )
+
+
+def _flush_subnormals(function: Function, processor: str) -> list[str]:
+    """Have the processor take subnormal floats for 0, as XLA does, since they are slow. Gives the lines to undo that."""
+    if processor == "x86_64":
+        old, new = (function.emit(_POINTER, "alloca i32") for _ in range(2))
+        function.call(_VOID, "llvm.x86.sse.stmxcsr", old)
+        flushing = function.binary("or", function.emit(Type("i32"), f"load i32, {old}"), 1 << 15 | 1 << 6)
+        function.lines.append(f"store {flushing}, {new}")
+        function.call(_VOID, "llvm.x86.sse.ldmxcsr", new)
+        return [f"call void @llvm.x86.sse.ldmxcsr({old})"]
+    if processor in ("aarch64", "arm64"):
+        old = function.call(_LONG, "llvm.aarch64.get.fpcr")
+        function.call(_VOID, "llvm.aarch64.set.fpcr", function.binary("or", old, 1 << 24))
+        return [f"call void @llvm.aarch64.set.fpcr({old})"]
+    return []
