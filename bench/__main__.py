@@ -4,11 +4,14 @@ import argparse
 import functools
 from collections.abc import Callable, Iterator
 
-from bench import commands, deep, inverse, learning, limits, planning, small, studies
+from bench import commands, deep, inverse, learning, limits, planning, small, studies, tabular
 from bench.timing import Row, machine
 
 SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "q-learning": small.q_learning,
+    "numba-q-learning": tabular.q_learning,
+    "numba-td": tabular.td,
+    "numba-active-adp": tabular.active_adp,
     "cartpole": small.cartpole,
     "reinforce": small.reinforce,
     "ppo": functools.partial(deep.speed, "ppo"),
