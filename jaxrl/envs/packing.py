@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.mdp import MDP
@@ -23,6 +23,7 @@ MAX_ENTRIES = 50_000_000
 _SUM_TOLERANCE = 2.5e-3
 # A model of up to this size is not worth narrowing.
 _SMALL_MODEL_ENTRIES = 1_000_000
+_FEW_STARTS = 8
 # The dtype kinds of booleans, integers and floats.
 _NUMERIC_KINDS = "biuf"
 # How an error names a row, given its index.
@@ -99,16 +100,24 @@ class Starts(NamedTuple):
         return cls(states, np.cumsum(probabilities[states]))
 
     def sample(self, key: Array) -> Array:
-        """The first state whose running sum exceeds a uniform draw. By bisection, since there may be a million."""
+        """The first state whose running sum exceeds a uniform draw."""
         states = jnp.asarray(self.states)
-        cumulative = jnp.asarray(self.cumulative)
         draw = jax.random.uniform(key, dtype=jnp.float32)
+        if len(states) <= _FEW_STARTS:
+            return states[self._bisect(draw)]
+        # Starts are usually equally likely, and then the draw says where to look.
+        guess = jnp.clip((draw * len(states)).astype(jnp.int32), 1, len(states) - 1)
+        below, above = lax.dynamic_slice(jnp.asarray(self.cumulative), [guess - 1], [2], allow_negative_indices=False)
+        return states[lax.cond((below <= draw) & (draw < above), lambda _: guess, self._bisect, draw)]
+
+    def _bisect(self, draw: Array) -> Array:
+        cumulative = jnp.asarray(self.cumulative)
         index = jnp.zeros((), jnp.int32)
-        last_index = len(states) - 1
+        last_index = len(cumulative) - 1
         for bit in reversed(range(last_index.bit_length())):
             candidate = jnp.minimum(index + 2**bit, last_index)
             index = jnp.where(cumulative[candidate - 1] <= draw, candidate, index)
-        return states[index]
+        return index
 
 
 def pack(rows: Rows, states: Discrete, actions: Discrete, start: Any, place: Place) -> MDP:
