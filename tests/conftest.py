@@ -1,14 +1,16 @@
+import functools
 import os
 
 import jax
 import matplotlib
+import numpy as np
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
 from jaxrl.cli.app import main
 from jaxrl.engine import backends
-from jaxrl.kernels import xla
-from jaxrl.kernels.graph import Unsupported
+from jaxrl.kernels import cpu
+from jaxrl.kernels.cards import Card
 
 # The workers share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -16,14 +18,12 @@ matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 HAS_KERNELS = jax.__version_info__ >= (0, 11, 2)
-HAS_GPU = backends._device_obstacle() is None
-
-
-# Under XLA these run as written, since they change every entry of a table at each step.
-REWRITE_TABLES = {
-    "actor-critic", "reinforce table", "td traces", "direct", "all entries 4", "all entries 40", "all entries 100",
-    "all or none 40", "all or none 100",
-}  # fmt: skip
+HAS_GPU = HAS_KERNELS and jax.default_backend() == "gpu"
+HOPPER = Card(9.0, 227 * 1024)
+CARD = Card.of(jax.devices()[0]) if HAS_GPU else HOPPER
+needs_kernels = pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an Ampere or newer GPU")
+needs_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs the CPU to be JAX's device")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,35 +37,46 @@ def shared_programs(tmp_path_factory):
     compilation_cache.reset_cache()
 
 
-def lanes_of_any_size(*arguments):
-    return xla.repeat_lanes(*arguments, only_if_faster=False)
-
-
-def refused_as_lanes(*arguments):
-    with pytest.raises(Unsupported, match="whole tables"):
-        lanes_of_any_size(*arguments)
-    pytest.skip("under XLA, a step that rewrites whole tables runs as written")
+def on_cpu(repetition):
+    """Runs side by side, after checking that they give exactly what they give one at a time."""
+    side_by_side = cpu.repeat(repetition, lanes=16)
+    alone = cpu.repeat(repetition, lanes=1)
+    jax.debug.callback(functools.partial(jax.tree.map, np.testing.assert_array_equal), side_by_side, alone)
+    return side_by_side
 
 
 @pytest.fixture(
     params=[
-        "lanes",
-        pytest.param("emulated", marks=pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")),
-        pytest.param("gpu", marks=pytest.mark.skipif(not HAS_GPU, reason="needs a Hopper or newer GPU")),
+        pytest.param("cpu", marks=needs_cpu),
+        pytest.param("emulated", marks=needs_kernels),
+        pytest.param("gpu", marks=needs_gpu),
     ]
 )
 def repeat(request, monkeypatch):
     """Each way of running the lane program."""
-    if request.param == "lanes":
-        case = [str(value) for name, value in sorted(request.node.callspec.params.items()) if name != "repeat"]
-        return refused_as_lanes if " ".join(case) in REWRITE_TABLES else lanes_of_any_size
+    if request.param == "cpu":
+        return on_cpu
     import emulator
 
-    from jaxrl.kernels.fused import repeat_whole
+    from jaxrl.kernels import gpu
 
     if request.param == "emulated":
         emulator.install(monkeypatch)
-    return repeat_whole
+    return functools.partial(gpu.repeat_whole, CARD)
+
+
+@pytest.fixture
+def gpu_in_use(monkeypatch):
+    """The engine takes a GPU's kernels, which are emulated if there is none."""
+    if not HAS_GPU:
+        import emulator
+
+        emulator.install(monkeypatch)
+        ways = backends.gpu_ways(CARD)
+        monkeypatch.setattr(backends, "fused_ways", lambda device: ways)
+        monkeypatch.setattr(backends, "is_checked", lambda device: True)
+        # The emulator takes milliseconds over a step.
+        monkeypatch.setattr("jaxrl.engine.self_check._STEPS_BETWEEN", 16)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 from scipy import special
 
-from jaxrl.kernels import intrinsics
+from jaxrl.kernels import mosaic
 
 THREADS = 128
 TYPES = {"i1": np.bool_, "i32": np.int32, "i64": np.int64, "index": np.int64, "f32": np.float32}
@@ -29,12 +29,16 @@ def extended(wide, view):
     return lambda a, b: [a * b, (view(a).astype(wide) * view(b).astype(wide)) >> wide(32)]
 
 
-def to_integer(low, high):
-    def convert(x):
-        assert np.all((x.astype(float) > low - 1) & (x.astype(float) < high + 1)), "undefined conversion"
-        return x.astype(np.int64)
-
-    return convert
+def is_defined(name, args):
+    """A flag for each thread."""
+    if name in ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"):
+        return args[1] != 0
+    if name in ("arith.shli", "arith.shrsi", "arith.shrui"):
+        return unsigned(args[1]) < 8 * args[0].itemsize
+    if name in ("arith.fptosi", "arith.fptoui"):
+        limits = np.iinfo(np.int32 if name == "arith.fptosi" else np.uint32)
+        return (args[0].astype(float) > limits.min - 1) & (args[0].astype(float) < limits.max + 1)
+    return np.True_
 
 
 SAME = [
@@ -55,36 +59,38 @@ OPERATIONS = {
     "arith.divsi": lambda a, b: (a - np.fmod(a, b)) // b, "arith.minsi": np.minimum, "arith.maxsi": np.maximum,
     "arith.minui": on_unsigned(np.minimum), "arith.maxui": on_unsigned(np.maximum), "arith.minimumf": np.minimum,
     "arith.maximumf": np.maximum, "arith.divf": np.divide, "arith.negf": np.negative, "arith.select": np.where,
-    "arith.extui": unsigned, "arith.uitofp": unsigned, "arith.fptosi": to_integer(-(2**31), 2**31 - 1),
-    "arith.fptoui": to_integer(0, 2**32 - 1), "arith.mului_extended": extended(np.uint64, unsigned),
+    "arith.extui": unsigned, "arith.uitofp": unsigned, "arith.fptosi": np.int64,
+    "arith.fptoui": np.int64, "arith.mului_extended": extended(np.uint64, unsigned),
     "arith.mulsi_extended": extended(np.int64, np.asarray), "vector.insert": lambda x, _: x, "math.absf": np.abs,
     "math.absi": np.abs, "math.rsqrt": lambda x: 1 / np.sqrt(x), "math.powf": np.power, "math.erf": special.erf,
     "math.roundeven": np.round, "math.round": lambda x: np.trunc(x + np.copysign(0.5, x)), "math.atan": np.arctan,
     "math.asin": np.arcsin, "math.acos": np.arccos, "math.atan2": np.arctan2, "math.copysign": np.copysign,
-    "math.fma": lambda a, b, c: a.astype(float) * b + c,
+    "math.fma": lambda a, b, c: a.astype(float) * b + c, "math.ctpop": on_unsigned(np.bitwise_count),
+    "math.ctlz": lambda x: 32 - np.frexp(unsigned(x).astype(float))[1],
 }  # fmt: skip
 SIGNED = [np.less, np.less_equal, np.greater, np.greater_equal]
 INTEGER_TESTS = [np.equal, np.not_equal, *SIGNED, *map(on_unsigned, SIGNED)]
+ORDERED_TESTS = [np.equal, np.greater, np.greater_equal, np.less, np.less_equal, lambda a, b: (a < b) | (a > b)]
 FLOAT_TESTS = {
-    1: np.equal,
-    2: np.greater,
-    3: np.greater_equal,
-    4: np.less,
-    5: np.less_equal,
-    13: np.not_equal,
+    **dict(enumerate(ORDERED_TESTS, 1)),
+    7: lambda a, b: ~np.isnan(a) & ~np.isnan(b),
+    **{
+        code: lambda a, b, test=test: test(a, b) | np.isnan(a) | np.isnan(b)
+        for code, test in enumerate(ORDERED_TESTS, 8)
+    },
+    14: lambda a, b: np.isnan(a) | np.isnan(b),
 }
-FLOAT_TESTS[6] = lambda a, b: (a < b) | (a > b)
-ASSEMBLY = {"max.NaN.f32": np.maximum, "min.NaN.f32": np.minimum, "abs.f32": np.abs, "div.rn.f32": np.divide}
+ASSEMBLY = {"div.rn.f32": np.divide}
 SHUFFLES = {"shfl.sync.bfly.b32": np.bitwise_xor, "shfl.sync.idx.b32": lambda thread, source: thread & ~31 | source}
-IGNORED = {"gpu.barrier", "gpu.terminator", "scf.yield", "gpu.dynamic_shared_memory"}
+IGNORED = {"gpu.barrier", "gpu.terminator", "scf.yield", "scf.condition", "gpu.dynamic_shared_memory"}
 
 
 def dtype_of(value):
     return TYPES.get(str(getattr(value.type, "element_type", value.type)))
 
 
-def checked(memory, indices):
-    indices = tuple(np.broadcast_to(index, THREADS) for index in indices)
+def checked(memory, indices, active):
+    indices = tuple(np.broadcast_to(index, THREADS)[active] for index in indices)
     assert all(np.all((index >= 0) & (index < size)) for index, size in zip(indices, memory.shape, strict=True))
     return indices
 
@@ -96,12 +102,34 @@ def subview(op, memory, *dynamic):
     return view.reshape(op.result.type.shape, copy=False)
 
 
+def require_whole_warps(active):
+    by_warp = active.reshape(-1, 32)
+    assert np.array_equal(by_warp.any(axis=1), by_warp.all(axis=1)), "some threads of a warp would wait for ever"
+
+
+def run_loop(op, carried, values, block):
+    """Each thread leaves when its own condition fails, and keeps the values that it then had."""
+    test, body = (region.blocks[0] for region in op.regions)
+    outside = active = values["active"]
+    results = None
+    while True:
+        values.update(zip(test.arguments, carried, strict=True))
+        run(test, values, block)
+        goes_on, *passed = (values[operand] for operand in list(test.operations)[-1].operands)
+        results = [np.where(active, new, old) for new, old in zip(passed, results or passed, strict=True)]
+        active = values["active"] = active & goes_on
+        if not active.any():
+            values["active"] = outside
+            return results
+        values.update(zip(body.arguments, passed, strict=True))
+        run(body, values, block)
+        carried = [values[operand] for operand in list(body.operations)[-1].operands]
+
+
 def evaluate(op, args, values, block):
     name = op.name
-    if name in ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"):
-        assert np.all(args[1] != 0), "undefined division"
-    if name in ("arith.shli", "arith.shrsi", "arith.shrui"):
-        assert np.all(unsigned(args[1]) < 8 * args[0].itemsize), "undefined shift"
+    active = values["active"]
+    assert np.all(is_defined(name, args) | ~active), f"undefined {name}"
     if name in OPERATIONS:
         return OPERATIONS[name](*args)
     if name in ("arith.constant", "llvm.mlir.constant"):
@@ -118,27 +146,28 @@ def evaluate(op, args, values, block):
         return args[0].view(dtype_of(op.result))
     if name in ("llvm.mlir.undef", "ub.poison"):
         return 0
+    if name == "llvm.inline_asm" and op.attributes["asm_string"].value.startswith("bar.warp.sync"):
+        require_whole_warps(active)
+        return []
     if name == "llvm.inline_asm" and args:
         instruction, *operands = op.attributes["asm_string"].value.replace(",", "").split()
         if instruction in SHUFFLES:
+            require_whole_warps(active)
             return np.broadcast_to(args[0], THREADS)[SHUFFLES[instruction](np.arange(THREADS), int(operands[2]))]
         return ASSEMBLY[instruction](*args)
     if name in ("memref.load", "vector.load"):
-        return args[0][checked(args[0], args[1:])]
+        loaded = np.zeros(THREADS, args[0].dtype)
+        loaded[active] = args[0][checked(args[0], args[1:], active)]
+        return loaded
     if name in ("memref.store", "vector.store"):
-        args[1][checked(args[1], args[2:])] = args[0]
+        args[1][checked(args[1], args[2:], active)] = np.broadcast_to(args[0], THREADS)[active]
         return []
     if name == "memref.subview":
         return subview(op, *args)
     if name in ("memref.collapse_shape", "memref.cast"):
         return args[0].reshape(op.result.type.shape, copy=False)
-    if name == "scf.for":
-        body, carried = op.regions[0].blocks[0], args[3:]
-        for index in range(*(int(np.ravel(bound)[0]) for bound in args[:3])):
-            values.update(zip(body.arguments, [np.array(index, np.int32), *carried], strict=True))
-            run(body, values, block)
-            carried = [values[operand] for operand in list(body.operations)[-1].operands]
-        return list(carried)
+    if name == "scf.while":
+        return run_loop(op, args, values, block)
     assert op.results or name in IGNORED, f"the emulator lacks {name}"
     return None
 
@@ -163,7 +192,7 @@ def run(body, values, block):
                     values[result] = value if is_memory else np.asarray(value).astype(dtype_of(result))
         else:
             # Set-up that the kernel never reads may be skipped, but not a loop or a store.
-            assert op.name != "scf.for" and (op.results or op.name == "func.return"), f"cannot run {op}"
+            assert op.name != "scf.while" and (op.results or op.name == "func.return"), f"cannot run {op}"
 
 
 def install(monkeypatch):
@@ -186,16 +215,15 @@ def install(monkeypatch):
             traced = jax.jit(pure, keep_unused=True).trace(*inputs)
             main = traced.lower(lowering_platforms=("cuda",)).compiler_ir().body.operations[0]
             emulate = emulation(main, modules.pop())
-            result, *contents = jax.pure_callback(emulate, jax.eval_shape(pure, *inputs), *inputs)
+            contents = jax.pure_callback(emulate, jax.eval_shape(pure, *inputs), *inputs)
             for ref, content in zip(closed.consts, contents, strict=True):
                 ref[...] = content
-            return result
 
         return launch
 
     monkeypatch.setattr(mosaic_core, "_run_serde_pass", keep)
     monkeypatch.setattr(plgpu, "kernel", kernel)
-    monkeypatch.setattr(intrinsics, "_hide_from_alias_analysis", lambda table: table)
+    monkeypatch.setattr(mosaic, "_hide_from_alias_analysis", lambda table: table)
 
 
 def emulation(main, module):
@@ -219,7 +247,7 @@ def emulation(main, module):
             given[shares[at]] if at in shares else np.full(shape, -1, np.int32) for at, shape in enumerate(shapes)
         ]
         with np.errstate(all="ignore"), module.context:
-            run(function.body.blocks[0], {"buffers": given + results}, 0)
+            run(function.body.blocks[0], {"buffers": given + results, "active": np.ones(THREADS, bool)}, 0)
         return tuple([*arrays, *results][position] for position in sources)
 
     return emulate

@@ -5,7 +5,7 @@ GPU kernels in the emulator.
 """
 
 import collections
-import math
+import functools
 import random
 import sys
 
@@ -17,18 +17,20 @@ from jax import lax
 from jaxrl.core import keys, resources
 from jaxrl.kernels import xla
 from jaxrl.kernels.graph import Unsupported
+from jaxrl.kernels.program import Repetition
 
 RUNS, STEPS = 32, 3
 WIDE_TYPES = ["bool", "int32", "uint32", "float32"]
 ALL_TYPES = [*WIDE_TYPES, "int32", "float32", "int8", "uint8", "int16"]
 SHAPES = [(), (), (1,), (2,), (3,), (5,), (0,), (2, 3), (3, 1), (2, 0), (2, 2, 2)]
-TABLES = [(20,), (9, 3), (80,), (30, 4)]
+TABLES = [(12,), (20,), (9, 3), (80,), (30, 4), (3, 40), (300,)]
 
 
 class Writer:
     """Writes one step. Floats stay small multiples of a quarter, or not finite, so that no order of sums rounds."""
 
-    def __init__(self, seed, types, values, key):
+    def __init__(self, seed, types, values, key, depth=0):
+        self.depth = depth
         self.rng, self.types, self.values, self.key = random.Random(seed), types, list(values), key
         self.pick = self.rng.choice
 
@@ -40,15 +42,18 @@ class Writer:
         return self.pick(fitting[-4:] if self.rng.random() < 0.5 else fitting)
 
     def small(self, least_ndim=0, filled=False):
+        """Or, at times, large enough to need a loop."""
         value = self.array(least_ndim, filled)
-        return value[self.rng.randrange(3) :: 7] if value.size > 24 else value
+        if value.size <= 24 or (value.size <= 300 and self.rng.random() < 0.5):
+            return value
+        return value[self.rng.randrange(min(3, len(value))) :: 7][:8, ...]
 
     def shaped(self, shape, dtype):
         """Of any origin: a constant, a broadcast scalar, or other values rearranged."""
         kind = self.rng.random()
         if kind < 0.15:
             return jnp.asarray(self.constant(shape, dtype))
-        if kind < 0.4 or math.prod(shape) > 24:
+        if kind < 0.4:
             return jnp.broadcast_to(cast(self.entry(), dtype), shape)
         return jnp.resize(cast(self.small(filled=True), dtype), shape)
 
@@ -61,13 +66,16 @@ class Writer:
 
     def index(self, shape=()):
         """Often out of range, or negative."""
-        index = self.shaped(shape, self.pick([each for each in self.types if "int" in each]))
+        types = [each for each in self.types if "int" in each]
+        # JAX cannot index an axis with a type too narrow for its length.
+        longest = max(length for value in self.values for length in (0, *value.shape))
+        index = self.shaped(shape, self.pick([each for each in types if np.iinfo(each).max >= longest]))
         return self.pick([index, index % 3, index % 7 - 3, jnp.clip(index, 0, 1)])
 
     def place(self, value):
         parts = [lambda: self.index(), lambda: self.index((2,)), lambda: 0, lambda: slice(1, 3), lambda: -1]
-        if self.rng.random() < 0.1:
-            return self.index((0,))
+        if self.rng.random() < 0.2:
+            return self.index((self.pick([0, 40 if value.size <= 8 * len(value) else 2]),))
         return tuple(self.pick(parts)() for _ in range(self.rng.randint(1, value.ndim)))
 
     def arithmetic(self):
@@ -142,13 +150,16 @@ class Writer:
         options = self.pick([{}, {"mode": "clip"}, {"mode": "fill", "fill_value": True}])
         return value.at[self.place(value)].get(**options)
 
-    def write(self, value=None):
+    def write(self, value=None, exact=False):
+        """With `exact`, no float is rounded however often the write is repeated."""
         value = self.array(1, filled=True) if value is None else value
         if self.rng.random() < 0.2:
             update = self.shaped(tuple(self.rng.randint(0, min(length, 2)) for length in value.shape), value.dtype)
             return lax.dynamic_update_slice(value, update, list(self.index((value.ndim,))))
         place = self.place(value)
         method = self.pick(["set", "set", "min", "max", *["add", "multiply"] * (value.dtype != bool)])
+        if value.dtype == "float32" and method == "multiply" and (exact or not isinstance(place, tuple)):
+            method = "add"
         # Which of two different values is set at one place is left open by JAX.
         shape = () if method == "set" else jax.eval_shape(lambda: value[place]).shape
         return getattr(value.at[place], method)(self.shaped(shape, value.dtype), mode=self.pick([None, "clip", "drop"]))
@@ -165,6 +176,68 @@ class Writer:
             return lax.fori_loop(0, len(second), lambda at, found: jnp.minimum(found, second[at]), value)
         scanned = lax.scan(lambda last, x: (last + x, last), second[0], second, reverse=self.pick([False, True]))
         return self.pick(scanned)
+
+    def body(self, carry):
+        """From a counter and such a carry to the next carry. It is the same function however often it is traced."""
+        seed, outside = self.rng.getrandbits(32), list(self.values)
+
+        def body(counter, carry):
+            key = jax.random.fold_in(self.key, counter)
+            inner = Writer(seed, self.types, [*outside, counter, *carry], key, self.depth + 1)
+            for _ in range(inner.rng.randint(0, 3)):
+                inner.grow()
+            return [inner.changed(value, carry) for value in carry]
+
+        return body
+
+    def changed(self, value, others):
+        alike = [
+            each
+            for each in (*others, *self.values[-3:])
+            if jax.typeof(each).str_short() == jax.typeof(value).str_short()
+        ]
+        options = [lambda: self.like(value), lambda: self.pick(alike)]
+        options += [lambda: tamed(jnp.maximum(value, self.like(value)) * self.pick(alike))]
+        if value.ndim and value.size:
+            options += [lambda: self.write(value, exact=True)] * 3 + [lambda: jnp.flip(value)]
+        return cast_exactly(self.pick(options)(), value)
+
+    def loop(self):
+        """It carries a table, and may read it as it was before. Some runs do not go round at all."""
+        if self.depth > 1:
+            return self.array()
+        carry = [self.pick([each for each in self.values if each.size > 8]), self.array(), self.array()]
+        carry = [cast_exactly(each, each) for each in carry]
+        body, count = self.body(carry), self.shaped((), "int32") % 4
+        kind = self.rng.randrange(5)
+        if kind == 0:
+            carry = lax.fori_loop(0, count, body, carry)
+        elif kind == 1:
+            place = self.shaped((), "int32")
+
+            def goes_on(state):
+                counter, (table, *_) = state
+                return (counter < 3) & ((counter < count) | (table.ravel()[place + counter] != 0))
+
+            _, carry = lax.while_loop(goes_on, lambda state: (state[0] + 1, body(*state)), (jnp.int32(0), carry))
+        elif kind == 2:
+            times = jnp.arange(self.pick([2, 35]))
+            reverse = self.pick([False, True])
+            carry, rows = lax.scan(lambda carry, time: (body(time, carry), carry[1]), carry, times, reverse=reverse)
+            carry = [*carry, rows[self.shaped((), "int32")]]
+        elif kind == 3:
+            other = self.pick([lambda _, carry: carry, self.body(carry)])
+            carry = lax.cond(
+                self.shaped((), "bool"), lambda: lax.fori_loop(0, count, body, carry), lambda: other(count, carry)
+            )
+        else:
+            # Under `vmap`, each copy of a loop ends by itself.
+            counts = self.shaped((2,), "int32") % 3
+            carry = jax.vmap(lambda count: lax.fori_loop(0, count, body, carry))(counts)
+            carry = [each[self.shaped((), "int32")] for each in carry]
+        table, *others = carry
+        self.values += map(tamed, others)
+        return table
 
     def randomness(self):
         key = self.key
@@ -194,11 +267,17 @@ class Writer:
     def grow(self):
         kinds = [self.arithmetic] * 4 + [self.read, self.write, self.reduction] * 2
         kinds += [self.conversion, self.selection, self.product, self.rearrangement, self.control, self.randomness]
+        kinds += [self.loop] * (1 if self.depth else 2)
         self.values.append(tamed(self.pick(kinds)()))
 
 
 def cast(value, dtype):
     return tamed(value.astype(dtype))
+
+
+def cast_exactly(value, like):
+    """With no weak type, which a loop would not carry."""
+    return lax.convert_element_type(value, np.dtype(like.dtype))
 
 
 def tamed(value):
@@ -232,9 +311,9 @@ def problem(seed, types):
         writer = Writer(seed, types, [*params, *state], key)
         for _ in range(writer.rng.randint(4, 12)):
             writer.grow()
-        table = writer.write(state[3])
+        table = writer.write(writer.changed(state[3], [state[3]]))
         table = jnp.where(writer.shaped((), "bool"), table, writer.pick([table, state[3], writer.write(table)]))
-        results = [each for each in writer.values[len(params) + len(state) :] if each.size <= 24]
+        results = [each for each in writer.values[len(params) + len(state) :] if each.size <= 300]
         return [*map(writer.like, state[:3]), writer.pick([table] * 7 + [tamed(table)])], results
 
     def step(params, carry):
@@ -252,36 +331,32 @@ def agrees(seed, repeat, types):
     """True, or False if the step cannot run as lanes. Raises if it runs and gives something else."""
     step, params, per_run, carry = problem(seed, types)
 
-    def run(way, options=None):
-        advance = jax.jit(
-            lambda params, carry, count: way(step, params, per_run, carry, count), compiler_options=options
+    def run(way):
+        return jax.jit(lambda params, carry, count: way(Repetition(step, params, per_run, carry, count)))(
+            params, carry, STEPS
         )
-        return advance(params, carry, STEPS)
 
     try:
-        # With the options that the engine compiles it with.
-        actual = run(repeat, xla.CPU_OPTIONS if jax.default_backend() == "cpu" else None)
+        actual = run(repeat)
     except Unsupported:
         return False
     jax.tree.map(np.testing.assert_array_equal, actual, run(xla.repeat))
     return True
 
 
-def lanes(*arguments):
-    return xla.repeat_lanes(*arguments, only_if_faster=False)
-
-
 if __name__ == "__main__":
+    import conftest
+
     first, count, *emulated = sys.argv[1:]
-    way = lanes, ALL_TYPES
+    way = conftest.on_cpu, ALL_TYPES
     if emulated:
         import emulator
         import pytest
 
-        from jaxrl.kernels.fused import repeat_whole
+        from jaxrl.kernels import gpu
 
         emulator.install(pytest.MonkeyPatch())
-        way = repeat_whole, WIDE_TYPES
+        way = functools.partial(gpu.repeat_whole, conftest.CARD), WIDE_TYPES
     outcomes = collections.Counter()
     for seed in range(int(first), int(first) + int(count)):
         resources.make_room_for_programs()

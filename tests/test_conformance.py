@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import HAS_KERNELS
+from conftest import CARD, needs_kernels
 from toys import Bandit, Counter, Forever, UpperConfidence
 
 import jaxrl as rl
@@ -44,9 +44,10 @@ CASES = {
     ),
     "pegasus": (rl.agent("pegasus", directions=2, scenarios=2, horizon=30), rl.env("hover")),
     "random": (rl.agent("random"), rl.env("cartpole")),
+    "a partial program": (rl.agent("q-learning"), rl.env("rooms-program")),
     "the user's own": (UpperConfidence(), Bandit()),
 }
-FUSED = [name for name in CASES if name not in ("active-adp", "bayes", "reinforce mlp", "dqn", "ppo", "pegasus")]
+FUSED = [name for name in CASES if name not in ("dqn", "ppo")]
 BOOTSTRAPPING = {
     "td": rl.agent("td", policy="random"),
     "td traces": rl.agent("td", policy="random", trace_decay=0.7),
@@ -90,27 +91,32 @@ def test_the_table_covers_everything():
     assert {type(agent) for agent, _ in CASES.values()} >= {type(rl.agent(name)) for name in rl.agents.NAMES}
 
 
+def updates(name):
+    """About 30 steps."""
+    return max(30 // experiment_of(*CASES[name]).agent.collection.steps_per_update, 2)
+
+
 @functools.cache
 def under_vmap(name):
-    return jax.jit(backends.advancing(xla.repeat))(*batch(name, 131), 30)
+    return jax.jit(backends.advancing(xla.repeat))(*batch(name, 131), updates(name))
 
 
 @pytest.mark.parametrize("name", FUSED)
 def test_back_ends_agree(repeat, name):
-    actual = jax.jit(backends.advancing(repeat))(*batch(name, 131), 30)
+    actual = jax.jit(backends.advancing(repeat))(*batch(name, 131), updates(name))
     same = [
         np.isclose(first, second, rtol=1e-3, atol=1e-4).reshape(131, -1).all(axis=1)
         for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(under_vmap(name)), strict=True)
     ]
     # A different rounding can break a tie differently, after which that run goes its own way.
     assert np.all(same, axis=0).mean() > 0.95
-    assert np.all(actual.clock.low == 30)
+    assert np.all(actual.clock.low == updates(name))
 
 
-@pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
+@needs_kernels
 def test_a_million_runs_lower_in_chunks_that_fit_4_gb():
     from jaxrl.engine import devices
-    from jaxrl.kernels.fused import repeat_whole
+    from jaxrl.kernels import gpu
 
     shapes = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(
@@ -118,7 +124,11 @@ def test_a_million_runs_lower_in_chunks_that_fit_4_gb():
         ),
         batch("q-learning", 1),
     )
-    lowered = jax.jit(backends.advancing(repeat_whole)).trace(*shapes, 1).lower(lowering_platforms=("cuda",))
+    lowered = (
+        jax.jit(backends.advancing(functools.partial(gpu.repeat_whole, CARD)))
+        .trace(*shapes, 1)
+        .lower(lowering_platforms=("cuda",))
+    )
     assert lowered.as_text().count("stablehlo.custom_call @mosaic_gpu") == 1
     # Arguments, their transposes, results and theirs.
     assert 4 * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes)) < 2**30

@@ -2,13 +2,12 @@
 
 import functools
 import itertools
-import types
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import HAS_GPU, HAS_KERNELS
+from conftest import CARD, HAS_GPU, needs_gpu, needs_kernels
 from test_conformance import batch_of
 
 import jaxrl as rl
@@ -16,12 +15,12 @@ from jaxrl.engine import backends
 from jaxrl.kernels import parts, perceptrons, xla
 from jaxrl.kernels.graph import Unsupported
 
-pytestmark = pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
+pytestmark = needs_kernels
 
 
 @pytest.fixture
 def kernels(monkeypatch):
-    if HAS_GPU:
+    if HAS_GPU and CARD.has_wgmma:
         return
     if jax.__version_info__ < (0, 12):
         pytest.skip("Pallas interprets products from registers from jax 0.12")
@@ -88,22 +87,19 @@ def test_the_inputs_gradient_lowers():
     assert lowered.as_text().count("custom_call @mosaic_gpu") == 1
 
 
-@pytest.mark.parametrize(("capability", "kernels"), [("9.0", 7), ("10.0", 1), ("12.0", 1)])
-def test_only_hopper_is_offered_the_tensor_core_kernels(capability, kernels, monkeypatch):
-    def lowered(repeat, setups, carry, device):
-        return jax.jit(backends.advancing(repeat)).trace(setups, carry, 1).lower(lowering_platforms=("cuda",))
-
-    monkeypatch.setattr(backends, "_device_obstacle", lambda: None)
-    monkeypatch.setattr(backends, "_compiled", lowered)
-    device = types.SimpleNamespace(compute_capability=capability)
-    chosen = backends.choose("fused", *batch_of(rl.agent("ppo"), rl.env("cartpole"), 3), device)
-    assert chosen.advance.as_text().count("custom_call @mosaic_gpu") == kernels
+@pytest.mark.parametrize(("capability", "kernels"), [(8.0, 1), (8.9, 1), (9.0, 7), (10.0, 1), (12.0, 1)])
+def test_only_hopper_is_offered_the_tensor_core_kernels(capability, kernels):
+    _, best_for_parts, *_ = backends.gpu_ways(CARD._replace(capability=capability))
+    traced = jax.jit(backends.advancing(best_for_parts.repeat)).trace(
+        *batch_of(rl.agent("ppo"), rl.env("cartpole"), 3), 1
+    )
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == kernels
 
 
 def in_parts():
-    from jaxrl.kernels.fused import repeat_in_parts
+    from jaxrl.kernels import gpu
 
-    return jax.jit(backends.advancing(repeat_in_parts))
+    return jax.jit(backends.advancing(functools.partial(gpu.repeat_in_parts, CARD)))
 
 
 @pytest.mark.parametrize(("name", "kernels"), [("ppo", 7), ("dqn", 4)])
@@ -138,7 +134,7 @@ def test_a_rollout_in_a_kernel_agrees_with_vmap(fields, env, monkeypatch):
         np.testing.assert_allclose(first, second, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.skipif(not HAS_GPU, reason="needs a Hopper or newer GPU")
+@needs_gpu
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
 def test_learning_curves_match_the_float32_path(name):
     sweep = functools.partial(rl.sweep, name, "cartpole", seeds=512, steps=102_400, reports=10)
@@ -148,4 +144,6 @@ def test_learning_curves_match_the_float32_path(name):
 
 
 def test_this_jax_knows_the_gpus_options():
-    assert jax.jit(jnp.negative).lower(1.0).compile(xla.GPU_OPTIONS)(1.0) == -1
+    from jaxrl.kernels import gpu
+
+    assert jax.jit(jnp.negative).lower(1.0).compile(gpu.OPTIONS)(1.0) == -1

@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import random_steps
-from conftest import lanes_of_any_size
+from conftest import on_cpu
 from jax import lax
 
 from jaxrl.core import keys
-from jaxrl.kernels import parts, xla
+from jaxrl.kernels import cpu, parts, schedule, xla
 from jaxrl.kernels.graph import Unsupported
-from jaxrl.kernels.program import build, topological_order
+from jaxrl.kernels.program import Repetition, build
 
 RUNS = 131
 LOOKUP = np.arange(300, dtype=np.float32) ** 0.5
@@ -97,10 +97,16 @@ def inputs(rows=40):
     return p, x, rng.integers(-rows - 5, rows + 5, RUNS).astype(np.int32), table
 
 
-def agree(repeat, step, p, carry, count):
+def one_at_a_time(repetition):
+    """Under `vmap`, a loop inside another runs even for the runs that have left the outer one."""
+    step, params, _, carry, steps, _ = repetition
+    return lax.map(lambda run: lax.fori_loop(0, steps, lambda _, carry: step(run[0], carry), run[1]), (params, carry))
+
+
+def agree(repeat, step, p, carry, count, reference=xla.repeat, is_done=None):
     actual, expected = (
-        jax.jit(lambda p, carry, way=way: way(step, p, (True,), carry, jnp.int32(count)))(p, carry)
-        for way in (repeat, xla.repeat)
+        jax.jit(lambda p, carry, way=way: way(Repetition(step, p, (True,), carry, count, is_done)))(p, carry)
+        for way in (repeat, reference)
     )
     for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5)
@@ -110,15 +116,9 @@ def agree(repeat, step, p, carry, count):
 @pytest.mark.parametrize("function", [arithmetic, integers, shapes, reads, control, randomness])
 def test_operations_agree_with_vmap(repeat, function):
     p, *state = inputs()
-    shape = jax.eval_shape(jax.vmap(function), p, *state)
-
-    def in_pieces(array):
-        """Small enough for registers. A larger result would be a table that is rewritten whole."""
-        return jnp.array_split(array.ravel(), 1 + array.size // 64)
-
-    carry = state, jax.vmap(in_pieces)(jnp.zeros(shape.shape, shape.dtype))
-    _, results = agree(repeat, lambda p, carry: (carry[0], in_pieces(function(p, *carry[0]))), p, carry, 1)
-    assert np.unique(np.concatenate(results, axis=1)).size > 20
+    carry = state, jnp.zeros_like(jax.eval_shape(jax.vmap(function), p, *state))
+    _, results = agree(repeat, lambda p, carry: (carry[0], function(p, *carry[0])), p, carry, 1)
+    assert np.unique(results).size > 20
 
 
 @pytest.mark.parametrize("rows", [4, 40, 100], ids=["small", "on chip", "in global memory"])
@@ -132,35 +132,169 @@ def test_writes_agree_with_vmap(repeat, name, rows):
     assert not np.array_equal(agree(repeat, step, p, tuple(carry), 3)[2], carry[2])
 
 
-def test_a_step_on_a_table_does_not_grow_with_it():
-    def operations(rows):
-        p, *carry = inputs(rows)
-        program = build(lambda p, c: (c[0], c[1], WRITES["either of two"](p, *c)), p, (True,), tuple(carry))
-        assert not program.rewrites
-        return len(topological_order(program.roots))
+def chase(p, x, i, t):
+    """Follows the table's own entries until they fall below a bound, marking its way."""
 
-    assert operations(30) == operations(3000)
+    def follow(state):
+        row, t = state
+        return (row + jnp.argmax(t[row]) + 1) % len(t), t.at[row, 0].add(-1.0)
+
+    return lax.while_loop(lambda state: state[1][state[0], 0] > -p, follow, (i % len(t), t))[1]
+
+
+def nested(p, x, i, t):
+    def outer(row, t):
+        return lax.fori_loop(0, row % 3, lambda column, t: t.at[row + i, column].add(t[row, 0] * p), t)
+
+    return lax.fori_loop(0, i % 5, outer, t)
+
+
+def sweeps(p, x, i, t):
+    successors = (7 * np.arange(t.size).reshape(t.shape) + 1) % len(t)
+    return lax.fori_loop(0, i % 4, lambda _, t: x[0] + p * t.max(axis=1)[successors], t)
+
+
+def counted(p, x, i, t):
+    return lax.fori_loop(0, i % 4, lambda row, t: t.at[row, 1].add(p), t)
+
+
+def scanned(p, x, i, t):
+    _, rows = lax.scan(lambda total, row: (p * total + row, total), x[:3], t, reverse=True)
+    return rows
+
+
+LOOPS = {
+    "while": chase,
+    "nested": nested,
+    "whole sweeps": sweeps,
+    "a long scan": scanned,
+    "a branch": lambda p, x, i, t: lax.cond(x[0] > 0, lambda: counted(p, x, i, t), lambda: t.at[i, 0].set(p)),
+    "the table as it was": lambda p, x, i, t: (new := counted(p, x, i, t)).at[0, 0].set(t[new[1, 1].astype(int), 1]),
+    "reductions": lambda p, x, i, t: (t / jnp.abs(t).sum() + t.max(0)[None]).at[jnp.argmin(t[:, 0]), 1].set(t.std()),
+    "running sums": lambda p, x, i, t: jnp.cumsum(t, 0) / len(t) + lax.cummax(t, 1)[::-1],
+    "products": lambda p, x, i, t: t + jnp.outer(t @ x[:3], t[:, 0] @ t) / t.size,
+}
+
+
+@pytest.mark.parametrize("rows", [4, 100], ids=["small", "large"])
+@pytest.mark.parametrize("name", LOOPS)
+def test_loops_agree_with_each_run_alone(repeat, name, rows):
+    def step(p, carry):
+        x, i, table = carry
+        return jnp.roll(x, 1), i - 1, LOOPS[name](p, x, i, table)
+
+    p, *carry = (array[:19] for array in inputs(rows))
+    assert not np.array_equal(agree(repeat, step, p, tuple(carry), 2, one_at_a_time)[2], carry[2])
+
+
+def test_an_endless_loop_does_not_run_where_it_is_not_reached(repeat):
+    def doubled(start):
+        return lax.while_loop(lambda y: y < 100, lambda y: 2 * y, start)
+
+    def step(_, carry):
+        start, _, _ = carry
+        in_loop = lax.fori_loop(0, start, lambda _, total: total + doubled(start), 0)
+        return start, in_loop, lax.cond(start > 0, doubled, lambda _: -1, start)
+
+    starts = jnp.array([0, 1, 0, 3])
+    _, in_loop, in_branch = jax.jit(lambda carry: repeat(Repetition(step, (), (), carry, 1)))((starts,) * 3)
+    assert (in_loop.tolist(), in_branch.tolist()) == ([0, 128, 0, 576], [-1, 128, -1, 192])
+
+
+def test_a_run_that_is_done_stands_still(repeat):
+    def step(p, carry):
+        x, i, table = carry
+        return x, i + 1, counted(p, x, i, table)
+
+    p, *carry = inputs(12)
+    _, i, _ = agree(repeat, step, p, tuple(carry), 9, is_done=lambda p, carry: carry[1] >= 3)
+    np.testing.assert_array_equal(i, np.clip(3, carry[1], carry[1] + 9))
+
+
+def fading(p, x, i, t, z):
+    z = z.at[i * i, 1].add(x[1])
+    return (t + x[2] * z).at[i, 0].add(p), jnp.where(x[0] > 1.5, 0, p * 1e-8) * z
+
+
+SPARSE = {
+    "fading": fading,
+    "an infinite factor": lambda p, x, i, t, z: fading(p, x.at[2].set(jnp.where(i == 7, jnp.inf, x[2])), i, t, z),
+    "read at once": lambda p, x, i, t, z: (t - z * t[i, 0], z.at[i + 1].set(x[:3] * z[i, 0] + 1) * p),
+    "by a mask": lambda p, x, i, t, z: (t + z, z * p + jnp.where(jnp.arange(z.size) == 9 * i, p, 0).reshape(z.shape)),
+}
+
+
+@pytest.mark.parametrize("name", SPARSE)
+def test_a_pass_over_live_entries_gives_exactly_what_a_full_one_gives(repeat, name, monkeypatch):
+    def step(p, carry):
+        x, i, *tables = carry
+        return jnp.roll(x, 1), i - 1, *SPARSE[name](p, x, i, *tables)
+
+    p, x, i, table = (array[:17] for array in inputs(30))
+    repetition = Repetition(step, p, (True,), (x, i, table, np.where(table > 1, table, 0)), 14)
+    results = []
+    for least in 100, 90:
+        monkeypatch.setattr("jaxrl.kernels.sparsity.MIN_ENTRIES", least)
+        loops = [each.loop for each, depth in schedule.walk(build(repetition, cpu.TARGET).statements)
+                 if depth and isinstance(each, schedule.For)]  # fmt: skip
+        assert any(loop.count.equals(30) for loop in loops) == (least == 100)
+        results.append(jax.jit(lambda: repeat(repetition))())
+    jax.tree.map(np.testing.assert_array_equal, *results)
+
+
+def test_a_long_sum_keeps_its_accuracy():
+    total, _ = cpu.repeat(
+        Repetition(lambda p, c: (c[1].sum(), c[1]), (), (), (jnp.zeros(1), jnp.full((1, 10**6), 0.1)), 1)
+    )
+    # Added one by one, these come to 100,958.
+    assert total[0] == pytest.approx(10**5, rel=2e-5)
+
+
+@pytest.mark.parametrize("name", ["exp", "tanh", "log", "log1p", "sin", "cos"])
+def test_the_cpus_elementary_functions_are_within_3_units_in_the_last_place(name):
+    rng = np.random.default_rng(0)
+    special = [0, 1, np.inf, np.nan, 88.7, 88.8, 87.3, 1e5, 1e30, 3e38, *(np.pi / 2 * np.arange(1, 50))]
+    x = np.concatenate([np.exp(rng.uniform(-30, 15, 20_000)), rng.uniform(0, 8, 20_000), special])
+    x = np.concatenate([x, -x]).astype(np.float32)
+    actual = cpu.repeat(Repetition(lambda p, x: getattr(jnp, name)(x), (), (), jnp.asarray(x), 1))
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(float)).astype(np.float32)
+    is_normal = np.isfinite(expected) & (np.abs(expected) > 1e-37)
+    np.testing.assert_array_max_ulp(actual[is_normal], expected[is_normal], 3)
+    np.testing.assert_allclose(actual[~is_normal], expected[~is_normal], atol=2e-37)
+
+
+def statements(function, rows):
+    p, *carry = inputs(rows)
+    repetition = Repetition(lambda p, c: (c[0], c[1], function(p, *c)), p, (True,), tuple(carry), 1)
+    return [statement for statement, _ in schedule.walk(build(repetition, cpu.TARGET).statements)]
+
+
+@pytest.mark.parametrize("function", [WRITES["either of two"], chase, nested, LOOPS["a branch"]])
+def test_a_step_on_some_entries_neither_copies_nor_goes_through_the_table(function):
+    found = statements(function, 3000)
+    assert len(found) == len(statements(function, 30))
+    assert not any(each.table.is_scratch for each in found if isinstance(each, schedule.Store))
 
 
 @pytest.mark.parametrize(
     ("step", "named"),
     [
         (lambda p, x: jnp.sort(x), "'sort'"),
-        (lambda p, x: lax.while_loop(lambda x: x[0] < 1, lambda x: x + 1, x), "'while'"),
-        (lambda p, x: x / x.sum(), "1,000 values"),
+        (lambda p, x: (x.reshape(100, 10) @ jnp.ones((10, 100)))[:10].ravel(), "100,000 terms"),
+        (lambda p, x: x.astype(jnp.bfloat16).astype(x.dtype), "bfloat16"),
         (lambda p, x: x + jax.random.uniform(jax.random.key(0)), "random key"),
     ],
 )
 def test_what_cannot_run_as_lanes_is_named(step, named):
     with pytest.raises(Unsupported, match=named):
-        build(step, jnp.ones(2), (True,), jnp.ones((2, 1000)))
+        build(Repetition(step, jnp.ones(2), (True,), jnp.ones((2, 1000)), 1), cpu.TARGET)
 
 
-# The one left out rewrites a whole table, which lanes under XLA do not do.
-@pytest.mark.parametrize("seed", sorted(set(range(31)) - {22}))
+@pytest.mark.parametrize("seed", range(30))
 @pytest.mark.slow
 def test_random_steps_agree_with_vmap(repeat, seed):
-    types = random_steps.ALL_TYPES if repeat is lanes_of_any_size else random_steps.WIDE_TYPES
+    types = random_steps.ALL_TYPES if repeat is on_cpu else random_steps.WIDE_TYPES
     assert random_steps.agrees(seed, repeat, types)
 
 

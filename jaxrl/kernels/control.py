@@ -10,10 +10,25 @@ from jax.extend.core import JaxprEqn
 from jaxrl.kernels import elementwise, indexing, indices, loops, rearranging, reductions, tables
 from jaxrl.kernels.graph import Loop, Node, topological_order
 from jaxrl.kernels.indices import Position, Shape
-from jaxrl.kernels.values import MAX_UNROLLED, Computed, Memory, Stored, Value, base_and_writes, choose, undefined
+from jaxrl.kernels.values import (
+    MAX_UNROLLED,
+    Computed,
+    Filled,
+    Memory,
+    Scalars,
+    Stored,
+    Value,
+    base_and_writes,
+    choose,
+    from_entries,
+    undefined,
+)
 
 # A scan is written out step by step if that makes no more equations than this.
 _MAX_UNROLLED_EQUATIONS = 128
+# The branches of a `cond` are short if they cost no more than this many simple operations, about a mispredicted jump.
+_MAX_SHORT_COST = 100
+_COSTS = {"constant": 0, "load": 10, "loop": _MAX_SHORT_COST}
 
 
 def jaxpr_and_constants(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
@@ -38,8 +53,8 @@ def _is_made_from(result: Value, operand: Value) -> bool:
     return version is operand.version
 
 
-def _needs_a_loop(results: Sequence[Value], since: Node) -> bool:
-    """Whether to compute the results takes a loop, beyond any that came before the node `since`."""
+def _is_long(results: Sequence[Value], since: Node) -> bool:
+    """Whether to compute the results takes a loop or many operations, beyond those before the node `since`."""
     nodes = []
     for value in results:
         base, writes = base_and_writes(value)
@@ -51,7 +66,15 @@ def _needs_a_loop(results: Sequence[Value], since: Node) -> bool:
         else:
             nodes += base.nodes()
     ancestors = topological_order(nodes, lambda node: node.args if node.number > since.number else ())
-    return any(node.op == "loop" and node.number > since.number for node in ancestors)
+    return sum(_COSTS.get(node.op, 1) for node in ancestors if node.number > since.number) > _MAX_SHORT_COST
+
+
+def _within(branch: Loop, value: Value) -> Value:
+    """The same array, made to depend on the branch, so that work on it is done only there."""
+    if type(value) not in (Filled, Scalars) or value.invariant is not None or value.size > MAX_UNROLLED:
+        return value
+    entries = [entry if entry.is_constant else branch.carry(entry).current for entry in value.nodes()]
+    return from_entries(value.memory, value.shape, value.dtype, entries)
 
 
 @dataclasses.dataclass
@@ -156,7 +179,7 @@ class Control:
         selected = by_branch[0]
         for taken, results in zip(is_taken[1:], by_branch[1:], strict=True):
             selected = [choose(taken, new, old) for new, old in zip(results, selected, strict=True)]
-        if not _needs_a_loop(selected, since=marker):
+        if not _is_long(selected, since=marker):
             return selected
 
         # Each result starts as the operand that it is made from, if any, so that a table can change in place.
@@ -173,5 +196,5 @@ class Control:
             arrays = loops.ArrayLoop(self.memory, loop, state)
             current = dict(zip(sources, arrays.current, strict=True))
             with self.inside(loop):
-                state = arrays.close(self.run(branch, [current.get(arg, arg) for arg in args]))
+                state = arrays.close(self.run(branch, [current.get(arg) or _within(loop, arg) for arg in args]))
         return state

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,17 +13,20 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from jaxrl.kernels import elementary, llvm_program
 from jaxrl.kernels.graph import Table
-from jaxrl.kernels.program import Program, Repetition, Target, build
-from jaxrl.kernels.schedule import Load
+from jaxrl.kernels.program import Program, Repetition, build
+from jaxrl.kernels.schedule import For, Load, walk
+from jaxrl.kernels.values import Target
 
 _INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
-TARGET = Target({np.dtype(name) for name in ("bool", "float32", "float64", *_INTEGERS)}, elementary.FUNCTIONS)
-# The most runs that advance side by side.
-MAX_LANES = 16
+TARGET = Target(
+    dtypes={np.dtype(name) for name in ("bool", "float32", "float64", *_INTEGERS)},
+    expansions=elementary.FUNCTIONS,
+    most_product_terms=2**14,
+)
 # With fewer runs than this, it is faster to take them one at a time.
 _MIN_RUNS_FOR_LANES = 4
-# A run with more entries than this is taken alone, so that its scratch tables are not held for every lane.
-_MAX_ENTRIES_FOR_LANES = 2**20
+# A run with more entries in its tables is taken alone, since its scratch would be held for every lane.
+_MAX_ENTRIES_FOR_LANES = 2**22
 _CACHE_LINE = 64
 
 
@@ -37,22 +39,26 @@ def _features() -> Any:
 
 def _lanes(program: Program) -> int:
     """How many runs to advance side by side. A run's numbers are the same for any."""
-    if "LANES" in os.environ:
-        return int(os.environ["LANES"])
+    inner_loops = [each.loop for each, depth in walk(program.statements) if isinstance(each, For) and depth > 0]
     entries = sum(table.size for table in (*program.contents, *program.scratch) if table.per_run)
-    if program.runs < _MIN_RUNS_FOR_LANES or entries > _MAX_ENTRIES_FOR_LANES:
+    # One run's live entries fill vectors by themselves, and lanes would wait for the run that has most.
+    passes_over_live_entries = any(loop.count is not None and not loop.count.is_constant for loop in inner_loops)
+    if program.runs < _MIN_RUNS_FOR_LANES or entries > _MAX_ENTRIES_FOR_LANES or passes_over_live_entries:
         return 1
-    return MAX_LANES if _features().get("avx512f") else MAX_LANES // 2
+    vector = 16 if _features().get("avx512f") else 8
+    # A step with no loops mostly waits for its own results, and a second vector of runs can use that time.
+    fills_two = -program.runs % (2 * vector) < vector
+    return 2 * vector if fills_two and all(loop.is_branch for loop in inner_loops) else vector
 
 
 def _worth_interleaving(program: Program) -> list[Table]:
-    """The runs' tables that are better laid out [entry, lane]: the small ones, and those that lanes go through in step."""
+    """The tables that are better laid out [entry, lane]: the small ones, and those that lanes go through in step."""
     varying = llvm_program.varying_nodes(program.statements)
     tables = []
     for access, depth in program.accesses:
         table = access.table
         index = access.node.args[1] if isinstance(access, Load) else access.flat_index
-        is_faster = table.size <= llvm_program.MAX_READ_BY_SELECTS or (depth > 1 and index not in varying)
+        is_faster = table.size <= llvm_program.MAX_READ_BY_SELECTS or index not in varying
         if depth > 0 and is_faster and table.per_run and not table.is_scratch:
             tables.append(table)
     return list(dict.fromkeys(tables))
@@ -72,12 +78,10 @@ class _Compiled:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = lanes == 1
         options.loop_unrolling = lanes == 1
+        options.loop_interleaving = False
         options.slp_vectorization = False
         passes = llvm.create_pass_builder(machine, options)
         passes.getModulePassManager().run(module, passes)
-        if "ASM" in os.environ:
-            open(os.environ["ASM"], "w").write(machine.emit_assembly(module))
-            open(os.environ["ASM"] + ".ll", "w").write(text)
         self._engine = llvm.create_mcjit_compiler(module, machine)
         self._engine.finalize_object()
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * tables)

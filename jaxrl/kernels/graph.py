@@ -104,11 +104,10 @@ class Carried:
 
 
 class Loop:
-    """Goes round at most `count` times, and for each run only while `running` holds. Either may be None.
+    """Goes round at most `count` times, and only while `running` holds. Either may be None.
 
     Its body is whatever depends on `counter` or on a `current` value. The rest is computed once, before the loop.
-    `count` is the same for all runs. The loop stays inside those that are `enclosing`, even if it needs nothing of
-    theirs.
+    The loop stays inside those that are `enclosing`, even if it needs nothing of theirs.
     """
 
     def __init__(self, count: Node | None, running: Node | None = None, enclosing: Sequence["Loop"] = ()) -> None:
@@ -118,6 +117,11 @@ class Loop:
         self.node = Node("loop", tuple(loop.counter for loop in enclosing), BOOL, self)
         self.carried: list[Carried] = []
         self.running = None if running is None else self.carry(running)
+
+    @property
+    def is_branch(self) -> bool:
+        """Whether it goes round at most once."""
+        return self.count is not None and self.count.equals(1)
 
     def carry(self, initial: Node) -> Carried:
         self.carried.append(Carried(self, initial))

@@ -19,7 +19,7 @@ def as_position(node: Node) -> Position:
     return int(node.detail) if node.is_constant else node
 
 
-def _split_constant(position: Position) -> tuple[Node | None, int]:
+def split_constant(position: Position) -> tuple[Node | None, int]:
     """The part that depends on data, and the constant that is added to it."""
     if not isinstance(position, Node):
         return None, position
@@ -32,7 +32,7 @@ def weighted_sum(graph: Graph, positions: Sequence[Position], weights: Sequence[
     """Σ weight · position + offset. The constant is added last, so that neighbouring entries share the rest."""
     total = None
     for position, weight in zip(positions, weights, strict=True):
-        variable, constant = _split_constant(position)
+        variable, constant = split_constant(position)
         offset += weight * constant
         if variable is not None:
             term = graph.apply("mul", variable, weight)

@@ -1,7 +1,7 @@
 """Evaluates the jaxpr of one run's step on `Value`s, which builds the graph of scalar operations."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -106,11 +106,10 @@ def _suits_xla(equation: JaxprEqn, args: Sequence[Value]) -> bool:
 
 
 class Interpreter:
-    """Evaluates jaxprs, adding their operations to `memory`. `dtypes` are the types that the target computes with."""
+    """Evaluates jaxprs, adding their operations to `memory`."""
 
-    def __init__(self, memory: Memory, dtypes: Collection[np.dtype[Any]], rules: Rules) -> None:
+    def __init__(self, memory: Memory, rules: Rules) -> None:
         self.memory = memory
-        self.dtypes = dtypes
         self.rules = rules
         self.control = Control(memory, self.run)
 
@@ -170,7 +169,9 @@ class Interpreter:
             results = None
         if results is None:
             forms = [_shape_and_dtype(variable.aval) for variable in equation.outvars]
-            return [values.from_invariant(self.memory, each, *form) for each, form in zip(invariants, forms, strict=True)]
+            return [
+                values.from_invariant(self.memory, each, *form) for each, form in zip(invariants, forms, strict=True)
+            ]
         for result, invariant in zip(results, invariants, strict=True):
             result.invariant = result.invariant or invariant
         return results
@@ -179,7 +180,7 @@ class Interpreter:
         name = equation.primitive.name
         outputs = [_shape_and_dtype(variable.aval) for variable in equation.outvars]
         for dtype in (*(arg.dtype for arg in args), *(dtype for _, dtype in outputs)):
-            if dtype not in self.dtypes:
+            if dtype not in self.memory.target.dtypes:
                 raise Unsupported(f"the operation {name!r} on {dtype}")
         if all(0 in shape for shape, _ in outputs):
             return [values.undefined(self.memory, *output) for output in outputs]

@@ -7,19 +7,26 @@ A run's own table is [run, entry], as JAX has it. A scratch table is [entry, lan
 want is one vector.
 """
 
+import collections
 from collections.abc import Sequence
 
 from jaxrl.kernels import schedule
-from jaxrl.kernels.graph import BOOL, Node, Table
+from jaxrl.kernels.graph import BOOL, Loop, Node, Table
+from jaxrl.kernels.indices import split_constant
 from jaxrl.kernels.llvm_text import Function, Operand, Type, arithmetic, constant, vector
 from jaxrl.kernels.program import Program
 from jaxrl.kernels.schedule import For, Load, Statement, Store
 
 # Up to this size, to load all of a scratch table and select is faster than a gather.
 MAX_READ_BY_SELECTS = 16
+_ROW_ENTRIES = 4
 _POINTER = Type("ptr")
 _LONG = Type("i64")
 _VOID = Type("void")
+
+
+def _ends_by_lane(loop: Loop, varying: set[Node]) -> bool:
+    return loop.count in varying or (loop.running is not None and loop.running.current in varying)
 
 
 def varying_nodes(statements: Sequence[Statement]) -> set[Node]:
@@ -36,11 +43,10 @@ def varying_nodes(statements: Sequence[Statement]) -> set[Node]:
             elif isinstance(statement, Load) and (statement.table.per_run or statement.node.args[1] in varying):
                 varying.add(statement.node)
             elif isinstance(statement, For):
-                running = statement.loop.running
                 for carried in statement.scalars:
                     if carried.initial in varying or carried.next in varying:
                         varying |= {carried.current, carried.final}
-                    elif running is not None and running.current in varying:
+                    elif _ends_by_lane(statement.loop, varying):
                         varying.add(carried.final)
     return varying
 
@@ -75,9 +81,13 @@ class _Writer(Function):
         return self.splat(self.values[node], lanes)
 
     def write(self, statements: Sequence[Statement]) -> None:
+        rows = self._rows(statements)
         for statement in statements:
             if isinstance(statement, For):
                 self._loop(statement)
+            elif isinstance(statement, Load) and statement.node in rows:
+                if statement.node not in self.values:
+                    self._load_row(statement.table, rows[statement.node])
             elif isinstance(statement, Load):
                 self.values[statement.node] = self._load(statement.table, statement.node.args[1])
             elif isinstance(statement, Store):
@@ -88,18 +98,55 @@ class _Writer(Function):
                 args = [self.value(arg, self.lanes_of(statement)) for arg in statement.args]
                 self.values[statement] = arithmetic(self, statement, args)
 
+    def _rows(self, statements: Sequence[Statement]) -> dict[Node, dict[int, Node]]:
+        """For each load that would be a gather, its row: the loads at known distances from the same index."""
+        by_start: dict[tuple[Node, Node | None], dict[int, Node]] = collections.defaultdict(dict)
+        for statement in statements:
+            if isinstance(statement, Load) and statement.node in self.varying and not statement.table.is_scratch:
+                version, index = statement.node.args
+                start, distance = split_constant(index)
+                if start is not None:
+                    by_start[version, start][distance] = statement.node
+        return {node: row for row in by_start.values() for node in row.values() if len(row) > 1}
+
+    def _load_row(self, table: Table, row: dict[int, Node]) -> None:
+        """Each lane loads a few entries at once, which are then transposed. That is faster than a gather each."""
+        start, _ = split_constant(next(iter(row.values())).args[1])
+        assert start is not None
+        by_lane = self._offset(table, start)
+        offsets = [self.extract(by_lane, lane) for lane in range(self.lanes)]
+        last = max(row)
+        width = min(_ROW_ENTRIES, 1 << ((last - min(row) + 1).bit_length() - 1))
+        kind = _stored_type(table, width)
+        for distance in sorted(row):
+            if row[distance] in self.values:
+                continue
+            # The last piece overlaps the one before, so that nothing past the row is read.
+            first = min(distance, last + 1 - width)
+            base = self._element(table, self.pointers[table], constant(_LONG, first))
+            addresses = [self._element(table, base, offset) for offset in offsets]
+            pieces = [self.emit(kind, f"load {kind}, {address}, align {table.dtype.itemsize}") for address in addresses]
+            while len(pieces) > 1:
+                pairs = zip(pieces[::2], pieces[1::2], strict=True)
+                pieces = [self.shuffle(left, right, range(2 * left.type.lanes)) for left, right in pairs]
+            for column in range(distance - first, width):
+                if first + column in row:
+                    entry = self.shuffle(pieces[0], pieces[0], range(column, width * self.lanes, width))
+                    self.values[row[first + column]] = self._from_stored(table, entry)
+
+    def _from_stored(self, table: Table, entry: Operand) -> Operand:
+        return self.binary("icmp ne", entry, 0) if table.dtype == BOOL else entry
+
     def _loop(self, statement: For) -> None:
         loop, scalars, body = statement
         outer_mask = self.mask
         running = loop.running
-        is_masked = running is not None and running.current in self.varying
+        is_masked = _ends_by_lane(loop, self.varying)
         # A lane that has finished goes on computing, to no effect, and its results are kept apart as `final`.
         initial = {loop.counter: constant(Type("i32"), 0)}
         initial |= {each.current: self.value(each.initial, self.lanes_of(each.current)) for each in scalars}
         if is_masked:
             initial |= {each.final: self.value(each.initial, self.lanes) for each in scalars}
-        if running is not None and is_masked and outer_mask is not None:
-            initial[running.current] = self.binary("and", initial[running.current], outer_mask)
 
         before = self.block
         header, inside, after = (self.new_label(purpose) for purpose in ("header", "body", "after"))
@@ -108,23 +155,24 @@ class _Writer(Function):
         phi_lines = {}
         for node, first in initial.items():
             self.values[node], phi_lines[node] = self.reserve(first.type)
-        goes_on = constant(Type("i1"), True)
+        lanes = self.lanes if is_masked else 1
+        active = outer_mask if is_masked and outer_mask is not None else constant(Type("i1", lanes), True)
         if loop.count is not None:
-            goes_on = self.binary("icmp slt", self.values[loop.counter], self.values[loop.count])
+            has_more = self.binary("icmp slt", self.value(loop.counter, lanes), self.value(loop.count, lanes))
+            active = self.binary("and", active, has_more)
         if running is not None:
-            goes_on = self.binary("and", goes_on, self.any(self.values[running.current]))
-        self.branch(goes_on, inside, after)
+            active = self.binary("and", active, self.value(running.current, lanes))
+        self.branch(self.any(active), inside, after)
 
         self.begin(inside)
-        if running is not None and is_masked:
-            self.mask = self.values[running.current]
+        self.mask = active if is_masked else outer_mask
         self.write(body)
         following = {loop.counter: self.binary("add", self.values[loop.counter], 1)}
         following |= {each.current: self.value(each.next, self.lanes_of(each.current)) for each in scalars}
-        if running is not None and is_masked:
-            active = self.values[running.current]
+        if is_masked:
             for each in scalars:
                 following[each.final] = self.select(active, self.value(each.next, self.lanes), self.values[each.final])
+        if running is not None and running.current in self.varying:
             following[running.current] = self.binary("and", following[running.current], active)
         for node, line in phi_lines.items():
             sources = f"[{initial[node].name}, %{before}], [{following[node].name}, %{self.block}]"
@@ -140,34 +188,37 @@ class _Writer(Function):
         kind = offset.type.holding("ptr")
         return self.emit(kind, f"getelementptr {_stored_type(table)}, {base}, {offset}")
 
-    def _address(self, table: Table, index: Node) -> Operand:
-        """One address, if the lanes' entries are the same one or lie side by side. Otherwise an address for each."""
-        base = self.pointers[table]
-        stride = self.lanes if table.is_scratch else 1
-        if index.op == "add" and index.args[1].is_constant and index.args[0] in self.values:
-            # Then neighbouring entries differ only in the base, and share their vector of offsets.
-            index, distance = index.args
-            base = self._element(table, base, constant(_LONG, int(distance.detail) * stride))
-        offset = self.binary("mul", self.values[index], stride)
+    def _offset(self, table: Table, index: Node) -> Operand:
+        """One offset, if the lanes' entries are the same one or lie side by side. Otherwise an offset for each."""
+        offset = self.binary("mul", self.values[index], self.lanes if table.is_scratch else 1)
         if self.lanes > 1 and table.is_scratch and offset.type.lanes > 1:
-            offset = self.binary("add", offset, self.lane_numbers)
-        elif self.lanes > 1 and table.per_run and not table.is_scratch:
-            offset = self.binary("add", self.splat(offset, self.lanes), self.binary("mul", self.rows, table.size))
-        return self._element(table, base, offset)
+            return self.binary("add", offset, self.lane_numbers)
+        if self.lanes > 1 and table.per_run and not table.is_scratch:
+            return self.binary("add", self.splat(offset, self.lanes), self.binary("mul", self.rows, table.size))
+        return offset
+
+    def _base_and_offset(self, table: Table, index: Node) -> tuple[Operand, Operand]:
+        """Neighbouring entries differ only in the base, so they share their offsets."""
+        start, distance = split_constant(index)
+        stride = self.lanes if table.is_scratch else 1
+        base = self._element(table, self.pointers[table], constant(_LONG, distance * stride))
+        return base, self._offset(table, start or index)
 
     def _load(self, table: Table, index: Node) -> Operand:
         alignment = table.dtype.itemsize
         if table.is_scratch and index in self.varying and table.size <= MAX_READ_BY_SELECTS:
             entry = self._select_entry(table, self.values[index])
-        elif (address := self._address(table, index)).type.lanes == 1:
+        elif (address := self._element(table, *self._base_and_offset(table, index))).type.lanes == 1:
             kind = _stored_type(table, self.lanes if table.per_run else 1)
             entry = self.emit(kind, f"load {kind}, {address}, align {alignment}")
         else:
             kind = _stored_type(table, self.lanes)
             name = f"llvm.masked.gather.{kind.suffix}.{address.type.suffix}"
             every_lane = constant(kind.holding("i1"), True)
-            entry = self.call(kind, name, address, constant(Type("i32"), alignment), every_lane, Operand(kind, "poison"))
-        return self.binary("icmp ne", entry, 0) if table.dtype == BOOL else entry
+            entry = self.call(
+                kind, name, address, constant(Type("i32"), alignment), every_lane, Operand(kind, "poison")
+            )
+        return self._from_stored(table, entry)
 
     def _select_entry(self, table: Table, index: Operand) -> Operand:
         """Each bit of the index halves the candidates."""
@@ -184,14 +235,16 @@ class _Writer(Function):
 
     def _store(self, table: Table, index: Node, node: Node) -> None:
         entry = self.cast("zext", self.value(node, self.lanes), _stored_type(table).scalar)
-        address = self._address(table, index)
+        address = self._element(table, *self._base_and_offset(table, index))
         alignment = constant(Type("i32"), table.dtype.itemsize)
         if address.type.lanes == 1 and self.mask is None:
             self.lines.append(f"store {entry}, {address}, align {alignment.name}")
         else:
             how = "store" if address.type.lanes == 1 else "scatter"
             mask = self.mask or constant(entry.type.holding("i1"), True)
-            self.call(_VOID, f"llvm.masked.{how}.{entry.type.suffix}.{address.type.suffix}", entry, address, alignment, mask)
+            self.call(
+                _VOID, f"llvm.masked.{how}.{entry.type.suffix}.{address.type.suffix}", entry, address, alignment, mask
+            )
 
 
 def module_text(program: Program, tables: Sequence[Table], lanes: int, processor: str) -> str:
@@ -233,7 +286,7 @@ def module_text(program: Program, tables: Sequence[Table], lanes: int, processor
 
 
 def _flush_subnormals(function: Function, processor: str) -> list[str]:
-    """Have the processor take subnormal floats for 0, as XLA does, since they are slow. Gives the lines to undo that."""
+    """Have the processor take subnormal floats for 0, as XLA does, since they are slow. Gives lines to undo that."""
     if processor == "x86_64":
         old, new = (function.emit(_POINTER, "alloca i32") for _ in range(2))
         function.call(_VOID, "llvm.x86.sse.stmxcsr", old)

@@ -172,6 +172,7 @@ def arithmetic(function: Function, node: Node, args: Sequence[Operand]) -> Opera
         case "min" | "max" if prefix == "f":
             # This gives the second if either is NaN, in one instruction. LLVM's own takes several, over signed zeros.
             extreme = function.select(function.binary("fcmp olt" if op == "min" else "fcmp ogt", *args), *args)
+            extreme = function.call(kind, f"llvm.arithmetic.fence.{kind.suffix}", extreme)
             return function.select(function.binary("fcmp uno", first, first), first, extreme)
         case "min" | "max":
             return function.call(kind, f"llvm.{prefix}{op}.{kind.suffix}", *args)
@@ -182,7 +183,9 @@ def arithmetic(function: Function, node: Node, args: Sequence[Operand]) -> Opera
         case "mulhi":
             bits = 8 * source.itemsize
             left, right = (function.cast("sext" if prefix == "s" else "zext", arg, f"i{2 * bits}") for arg in args)
-            return function.cast("trunc", function.binary("lshr", function.binary("mul", left, right), bits), kind.scalar)
+            return function.cast(
+                "trunc", function.binary("lshr", function.binary("mul", left, right), bits), kind.scalar
+            )
         case "select_n":
             condition, if_false, if_true = args
             return function.select(condition, if_true, if_false)

@@ -1,29 +1,30 @@
-"""The lane program: one run's whole loop as statements on scalars and tables. A target runs it in a lane for each run."""
+"""The lane program: one run's whole loop as statements on scalars and tables. Each run takes it in its own lane."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl.core import keys
 from jaxrl.core.structs import with_leaves
-from jaxrl.kernels import invariants, schedule, tables, values
+from jaxrl.kernels import invariants, live_entries, schedule, tables, values
 from jaxrl.kernels.graph import INDEX, Node, Table, Unsupported
 from jaxrl.kernels.indices import Position
 from jaxrl.kernels.interpreter import Interpreter, Rules
 from jaxrl.kernels.invariants import Invariant
 from jaxrl.kernels.schedule import Load, Statement, Store
-from jaxrl.kernels.values import Memory, Stored, Value
+from jaxrl.kernels.values import Memory, Stored, Target, Value
 
 
 class Repetition(NamedTuple):
-    """`carry = step(params, carry)`, `count` times for every run. Both are pytrees.
+    """`carry = step(params, carry)`, `times` times for every run. Both are pytrees.
 
     Each leaf of `carry` has a leading run axis. So has each leaf of `params` whose flag in `per_run` is set; the
     others are shared.
@@ -36,7 +37,7 @@ class Repetition(NamedTuple):
     params: Any
     per_run: tuple[bool, ...]
     carry: Any
-    count: Array
+    times: ArrayLike
     is_done: Callable[[Any, Any], Array] | None = None
 
     @property
@@ -49,21 +50,10 @@ class Repeat(Protocol):
         """The last carry. Raises `Unsupported` if the step does not suit this way of repeating it."""
 
 
-class Target(NamedTuple):
-    """What the processor that is to run a program can do.
-
-    Attributes:
-        dtypes: the types that it computes with.
-        expansions: the operations to be written in terms of others, as `Graph` takes them.
-    """
-
-    dtypes: Collection[np.dtype[Any]]
-    expansions: Mapping[str, Callable[..., Node]]
-
-
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """
+    """The statements for one run, and the arrays of all the runs.
+
     Attributes:
         contents: the first contents of every table but the scratch ones: [run, ...], or [...] if shared.
         rebuild_carry: the last carry, from the last contents of the tables that are `written`, in any shape.
@@ -102,13 +92,13 @@ class Program:
 
 def build(repetition: Repetition, target: Target, rules: Rules | None = None) -> Program:
     """Raises `Unsupported` if the step cannot run as lanes."""
-    step, params, per_run, carry, count, is_done = repetition
+    step, params, per_run, carry, times, is_done = repetition
     param_leaves = jax.tree.leaves(params)
     carry_leaves = jax.tree.leaves(carry)
     if any(keys.is_key(leaf) for leaf in (*carry_leaves, *param_leaves)):
         raise Unsupported("a random key kept between steps")
-    memory = Memory(target.expansions)
-    interpreter = Interpreter(memory, target.dtypes, rules or {})
+    memory = Memory(target)
+    interpreter = Interpreter(memory, rules or {})
     parameters = [
         values.from_invariant(memory, Invariant.given(leaf, flag), leaf.shape[flag:], leaf.dtype)
         for leaf, flag in zip(param_leaves, per_run, strict=True)
@@ -124,12 +114,12 @@ def build(repetition: Repetition, target: Target, rules: Rules | None = None) ->
         return interpreter.run(step_jaxpr, [*parameters, *carry])
 
     def goes_on(carry: list[Value]) -> Node:
-        (flag,) = interpreter.run(test_jaxpr, [*parameters, *carry])
+        assert is_done is not None
+        (flag,) = interpreter.run(jax.make_jaxpr(is_done)(*shapes), [*parameters, *carry])
         return memory.logical_not(flag.item())
 
-    test_jaxpr = None if is_done is None else jax.make_jaxpr(is_done)(*shapes)
-    steps = values.from_invariant(memory, Invariant.given(jnp.asarray(count, INDEX)), (), INDEX).item()
-    last = interpreter.control.repeat(advance, first, steps, None if is_done is None else goes_on)
+    steps = values.from_invariant(memory, Invariant.given(jnp.asarray(times, INDEX)), (), INDEX).item()
+    last = live_entries.repeat(interpreter.control, advance, first, steps, None if is_done is None else goes_on)
 
     versions = [value.version for value in first]
     statements = schedule.schedule(dict(zip(versions, tables.store(last, versions), strict=True)))

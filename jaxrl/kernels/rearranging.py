@@ -24,7 +24,9 @@ def view(operand: Value, shape: Shape, source: Callable[[Index], Iterable[Positi
 
 
 def iota(memory: Memory, shape: Shape, dtype: DTypeLike, axis: int) -> Value:
-    return from_function(memory, shape, dtype, lambda index: memory.convert(indices.as_node(memory, index[axis]), dtype))
+    return from_function(
+        memory, shape, dtype, lambda index: memory.convert(indices.as_node(memory, index[axis]), dtype)
+    )
 
 
 def reshape(operand: Value, shape: Shape) -> Value:

@@ -1,4 +1,4 @@
-"""The primitives that combine the entries along some axes, always from first to last."""
+"""The primitives that combine the entries along some axes. The order depends on the shape alone."""
 
 import functools
 import math
@@ -27,8 +27,6 @@ _LONGEST_PLAIN_SUM = 256
 _MAX_UNROLLED_TERMS = 256
 # Terms that take more work than this are kept, since they are likely to be read again.
 _MAX_REPEATED_WORK = 32
-# In a product of two matrices with more terms than this, XLA's blocked multiplication is far faster.
-_MAX_PRODUCT_TERMS = 2**16
 
 
 def _identity_element(op: str, dtype: np.dtype[Any]) -> float:
@@ -67,6 +65,13 @@ class _Accumulator:
 
 
 def _combined(memory: Memory, op: str, dtype: DTypeLike, shape: Shape, term: Callable[[Index], Node]) -> Node:
+    if 0 < math.prod(shape) <= MAX_UNROLLED:
+        # In pairs, so that the result waits for few operations.
+        terms = [term(index) for index in np.ndindex(shape)]
+        while len(terms) > 1:
+            pairs = (terms[first : first + 2] for first in range(0, len(terms), 2))
+            terms = [functools.reduce(functools.partial(memory.apply, op), pair) for pair in pairs]
+        return terms[0]
     accumulator = _Accumulator(memory, op, dtype, math.prod(shape))
 
     def add(index: Index, state: list[Value]) -> list[Value]:
@@ -171,7 +176,9 @@ def cumulative(op: str, operand: Value, axis: int, reverse: bool) -> Value:
     return result
 
 
-def dot_general(left: Value, right: Value, dimensions: lax.DotDimensionNumbers, shape: Shape, dtype: DTypeLike) -> Value:
+def dot_general(
+    left: Value, right: Value, dimensions: lax.DotDimensionNumbers, shape: Shape, dtype: DTypeLike
+) -> Value:
     """As `lax.dot_general`. The result's axes are those of the batch, the left's free ones and the right's."""
     memory = left.memory
     (left_contracting, right_contracting), (left_batch, right_batch) = dimensions
@@ -181,8 +188,9 @@ def dot_general(left: Value, right: Value, dimensions: lax.DotDimensionNumbers, 
     rows = math.prod(left.shape[axis] for axis in left_free)
     columns = math.prod(right.shape[axis] for axis in right_free)
     terms = math.prod(shape) * math.prod(lengths)
-    if min(rows, columns, math.prod(lengths)) > 1 and terms > _MAX_PRODUCT_TERMS:
-        raise Unsupported(f"a product of matrices with {terms:,} terms (the limit is {_MAX_PRODUCT_TERMS:,})")
+    most_terms = memory.target.most_product_terms
+    if min(rows, columns, math.prod(lengths)) > 1 and terms > most_terms:
+        raise Unsupported(f"a product of matrices with {terms:,} terms (the limit is {most_terms:,})")
     tables.compute_once([operand for operand, reads in ((left, columns), (right, rows)) if reads > 1])
     times, plus = ("and", "or") if dtype == BOOL else ("mul", "add")
 

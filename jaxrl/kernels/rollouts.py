@@ -1,4 +1,4 @@
-"""Several copies of a process, advanced together under the same parameters. `fused` has a kernel for it."""
+"""Several copies of a process, advanced together under the same parameters. `gpu` has a kernel for it."""
 
 from collections.abc import Callable
 from typing import Any

@@ -127,9 +127,9 @@ class _Scheduler:
         return self._bodies[loop]
 
     def _private_loops(self, branch: Loop, nodes: list[Node]) -> set[Node]:
-        """If the loop is only a branch, the loops among `nodes` that nothing else needs. They can be skipped with it."""
+        """If the loop is only a branch, the loops among `nodes` that nothing else needs, which are skipped with it."""
         loops = {node for node in nodes if node.op == "loop"}
-        if not loops or branch.count is None or not branch.count.equals(1):
+        if not (loops and branch.is_branch):
             return set()
 
         def needs_outside(node: Node) -> Sequence[Node]:
@@ -190,7 +190,9 @@ class _Block:
                 self.places[each.current] = self.places[each.final] = place
         results = [(each.next, self.places[each.current]) for each in tables]
         block = _Block(self.scheduler, body.nodes, [each.current for each in tables], results)
-        self.statements.append(For(loop, [each for each in body.carried if not each.initial.is_table], block.statements))
+        self.statements.append(
+            For(loop, [each for each in body.carried if not each.initial.is_table], block.statements)
+        )
 
     def _places_to_change(self, node: Node, versions: list[Node]) -> list[Table]:
         """For each version, a table that holds it and that `node` may overwrite."""

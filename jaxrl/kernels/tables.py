@@ -72,7 +72,7 @@ def _fill(targets: Sequence[_Target], outer: Index = ()) -> list[Node]:
     by_length: dict[int | None, list[int]] = collections.defaultdict(list)
     for number, target in enumerate(targets):
         by_length[None if _is_unrolled(target.value, axis) else target.value.shape[axis]].append(number)
-    tables = {}
+    tables: dict[int, Node] = {}
     for length, numbers in by_length.items():
         group = [targets[number] for number in numbers]
         filled = _fill_block(group, outer) if length is None else _fill_axis(group, outer, length)

@@ -23,9 +23,11 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from jaxrl.kernels.graph import Unsupported
-from jaxrl.kernels.intrinsics import Ref
+from jaxrl.kernels.indices import Shape
 from jaxrl.kernels.perceptrons import Layers
-from jaxrl.kernels.values import Shape
+
+# A Pallas reference to memory. Pallas has several classes for these, with no common type.
+Ref = Any
 
 BLOCK_ROWS = 128
 HIDDEN = 64

@@ -6,7 +6,7 @@ touches one row of a table does not grow with the table.
 
 import abc
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +23,26 @@ MAX_UNROLLED = 32
 _MAX_READ_BY_SELECTS = 4
 
 
-class Memory(Graph):
-    """A graph that also knows what is in its read-only tables."""
+class Target(NamedTuple):
+    """What the processor that is to run a program can do.
 
-    def __init__(self, expansions: Mapping[str, Callable[..., Node]]) -> None:
-        super().__init__(expansions)
+    Attributes:
+        dtypes: the types that it computes with.
+        expansions: the operations to be written in terms of others, as `Graph` takes them.
+        most_product_terms: in a product of two matrices with more terms than this, XLA is far faster.
+    """
+
+    dtypes: Collection[np.dtype[Any]]
+    expansions: Mapping[str, Callable[..., Node]]
+    most_product_terms: int
+
+
+class Memory(Graph):
+    """A graph that also knows its target, and what is in its read-only tables."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target.expansions)
+        self.target = target
         self.contents: dict[Table, Invariant] = {}
         self._tables: dict[Any, Node] = {}
 
@@ -134,9 +149,11 @@ class Scalars(Value):
         return options[0]
 
     def table(self) -> Node | None:
-        if all(entry.is_constant for entry in self.entries):
+        if self.entries and all(entry.is_constant for entry in self.entries):
             return self.memory.constant_table(np.array([entry.detail for entry in self.entries], self.dtype))
-        return None if self.invariant is None else self.memory.read_only(self.invariant, self.size, self.dtype)
+        if self.entries and self.invariant is not None:
+            return self.memory.read_only(self.invariant, self.size, self.dtype)
+        return None
 
 
 class Stored(Value):

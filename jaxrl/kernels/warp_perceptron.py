@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
 
 from jaxrl.kernels.graph import INDEX, Node, Range, Unsupported
 from jaxrl.kernels.interpreter import Interpreter
+from jaxrl.kernels.invariants import Invariant
 from jaxrl.kernels.perceptrons import ACTIVATIONS, Layers
-from jaxrl.kernels.values import Invariant, Value
+from jaxrl.kernels.values import Value, from_entries, from_invariant
 
 WARP_SIZE = 32
 _MAX_INPUTS = 64
@@ -49,7 +49,7 @@ class _Layer(NamedTuple):
     biases_start: int
 
 
-def _layout(parameters: Sequence[Invariant]) -> list[_Layer]:
+def _layout(parameters: Sequence[Value]) -> list[_Layer]:
     """The layers, when their weights and biases are flattened and laid end to end."""
     layers = []
     start = 0
@@ -61,50 +61,52 @@ def _layout(parameters: Sequence[Invariant]) -> list[_Layer]:
     return layers
 
 
-def expand(copies: int, interpreter: Interpreter, inputs: Value, *operands: Value, activation: str) -> np.ndarray:
-    """The interpreter's rule for `PERCEPTRON`: its outputs as graph nodes, [output].
+def expand(
+    runs: int, copies: int, interpreter: Interpreter, inputs: Value, *parameters: Value, activation: str
+) -> Value:
+    """The interpreter's rule for `PERCEPTRON`, [output].
 
     Each `copies` consecutive lanes belong to one run. They have the same parameters, which are stored once.
     """
-    parameters = [operand for operand in operands if isinstance(operand, Invariant) and operand.per_run]
-    if len(parameters) < len(operands):
+    arrays = tuple(each.invariant for each in parameters if each.invariant is not None and each.invariant.per_run)
+    if len(arrays) < len(parameters):
         raise Unsupported("a network whose weights are not the run's own")
-    memory = interpreter.memory
-    graph = interpreter.graph
+    graph = interpreter.memory
     add = functools.partial(graph.apply, "add")
     multiply = functools.partial(graph.apply, "mul")
-
-    lanes = len(parameters[0].array)
-    runs = lanes // copies
-    by_run = jnp.concatenate([parameter.array[::copies].reshape(runs, -1) for parameter in parameters], axis=1)
-    if by_run.size >= 2**31:
+    dtype = parameters[0].dtype
+    size = sum(parameter.size for parameter in parameters)
+    if runs * size >= 2**31:
         raise Unsupported("more weights than an int32 can number")
-    dtype = by_run.dtype
+
+    def end_to_end(*arrays: Array) -> Array:
+        return jnp.concatenate([array[::copies].reshape(runs, -1) for array in arrays], axis=1)
+
     # One flat table holds the parameters of all runs, and each lane knows where those of its run begin.
-    all_parameters = memory.lazy(Invariant(by_run.ravel(), per_run=False))
-    run_starts = jnp.arange(lanes, dtype=INDEX) // copies * by_run.shape[1]
-    run_start = memory.nodes(Invariant(run_starts, per_run=True)).item()
+    all_parameters = graph.read_only(Invariant(end_to_end, arrays), runs * size, dtype)
+    run_starts = Invariant.given(jnp.arange(runs * copies, dtype=INDEX) // copies * size, per_run=True)
+    run_start = from_invariant(graph, run_starts, (), INDEX).item()
     thread = graph.node("thread_in_warp", (), INDEX, bounds=Range(0, WARP_SIZE - 1))
 
     def address(dynamic_offset: Node | int, static_offset: int) -> Node:
         return add(add(run_start, dynamic_offset), static_offset)
 
     def load(dynamic_offset: Node | int, static_offset: int) -> Node:
-        return memory.read(all_parameters, address(dynamic_offset, static_offset))
+        return graph.load(all_parameters, address(dynamic_offset, static_offset))
 
     def activate(sums: list[Node]) -> list[Node]:
         jaxpr = jax.make_jaxpr(ACTIVATIONS[activation])(jax.ShapeDtypeStruct((len(sums),), dtype))
-        (activations,) = interpreter.run(jaxpr, [np.array(sums, object)])
-        return list(memory.nodes(activations))
+        (activations,) = interpreter.run(jaxpr, [from_entries(graph, (len(sums),), dtype, sums)])
+        return activations.nodes()
 
     def first_layer_sum(layer: _Layer, first_unit: int) -> Node:
         """Σᵢ xᵢ · W[i, first_unit + thread]. Every thread has all the inputs."""
         if inputs.shape == ():
             # A scalar input stands for a one-hot vector, so it picks a row of the weights.
-            hot_row = graph.clamp(graph.convert(memory.nodes(inputs).item(), INDEX), 0, layer.inputs - 1)
+            hot_row = graph.clamp(graph.convert(inputs.item(), INDEX), 0, layer.inputs - 1)
             return load(add(thread, multiply(hot_row, layer.units)), layer.weights_start + first_unit)
         terms = []
-        for row, value in enumerate(memory.nodes(inputs)):
+        for row, value in enumerate(inputs.nodes()):
             weight = load(thread, layer.weights_start + row * layer.units + first_unit)
             terms.append(multiply(graph.convert(value, dtype), weight))
         return functools.reduce(add, terms)
@@ -112,7 +114,7 @@ def expand(copies: int, interpreter: Interpreter, inputs: Value, *operands: Valu
     def middle_layer_sum(layer: _Layer, first_unit: int, hidden: list[Node]) -> Node:
         """Σᵢ hᵢ · W[i, first_unit + thread], where each hᵢ is fetched from the thread that computed it."""
         column_start = address(thread, layer.weights_start + first_unit)
-        return graph.node("warp_dot", (column_start, *hidden), dtype, (all_parameters.base, layer.units))
+        return graph.node("warp_dot", (all_parameters, column_start, *hidden), dtype, layer.units)
 
     def output_unit(layer: _Layer, unit: int, hidden: list[Node]) -> Node:
         """Σᵢ hᵢ · W[i, unit] + b[unit]. Each thread sums over its hidden units, and the warp adds those sums."""
@@ -133,4 +135,5 @@ def expand(copies: int, interpreter: Interpreter, inputs: Value, *operands: Valu
             total = first_layer_sum(layer, first_unit) if depth == 0 else middle_layer_sum(layer, first_unit, hidden)
             sums.append(add(total, load(thread, layer.biases_start + first_unit)))
         hidden = activate(sums)
-    return np.array([output_unit(output_layer, unit, hidden) for unit in range(output_layer.units)], object)
+    outputs = [output_unit(output_layer, unit, hidden) for unit in range(output_layer.units)]
+    return from_entries(graph, (len(outputs),), dtype, outputs)

@@ -1,8 +1,4 @@
-"""Repeating a step in GPU kernels.
-
-Each public function applies `carry = step(params, carry)` `count` times to a batch of runs. `per_run` says which leaves
-of `params` have a run axis. If a step does not suit it, it raises `Unsupported`, and the caller tries another way.
-"""
+"""Repeating a step in GPU kernels. With its card given, each public function is a `program.Repeat`."""
 
 import functools
 from collections.abc import Mapping
@@ -14,41 +10,48 @@ from jax import Array
 
 from jaxrl.core.structs import with_leaves
 from jaxrl.kernels import mosaic, parts, tensor_cores, warp_perceptron, xla
+from jaxrl.kernels.cards import TARGET, Card
 from jaxrl.kernels.graph import Unsupported
 from jaxrl.kernels.perceptrons import perceptron
-from jaxrl.kernels.program import Step, build
+from jaxrl.kernels.program import Repetition, build
 from jaxrl.kernels.rollouts import RolloutStep, rollout
 
+# For XLA's compiler. A whole loop becomes one CUDA graph, whose independent kernels overlap and whose condition the
+# host never has to read.
+OPTIONS: dict[str, Any] = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE,DYNAMIC_SLICE_FUSION",
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    "xla_gpu_graph_min_graph_size": 1,
+}
 # A shorter rollout would not repay the copying of its weights.
 _SHORTEST_ROLLOUT = 4
 
 
-def repeat_whole(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
+def repeat_whole(card: Card, repetition: Repetition) -> Any:
     """The whole loop as one kernel."""
-    return mosaic.run(build(step, params, per_run, carry), count)
+    return mosaic.run(build(repetition, TARGET), card)
 
 
-def repeat_in_parts(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
+def repeat_in_parts(card: Card, repetition: Repetition) -> Any:
     """`vmap` over the step, with a kernel for each rollout and for each batch's pass through a perceptron."""
-    replacements: dict[parts.Function, parts.Function] = {perceptron: tensor_cores.perceptron, rollout: _rollout}
-    return _repeat_with(replacements, step, params, per_run, carry, count)
+    return _repeat_with({perceptron: tensor_cores.perceptron, rollout: functools.partial(_rollout, card)}, repetition)
 
 
-def repeat_with_rollouts(step: Step, params: Any, per_run: tuple[bool, ...], carry: Any, count: Array) -> Any:
+def repeat_with_rollouts(card: Card, repetition: Repetition) -> Any:
     """`vmap` over the step, with a kernel for each rollout. It needs no tensor cores."""
-    return _repeat_with({rollout: _rollout}, step, params, per_run, carry, count)
+    return _repeat_with({rollout: functools.partial(_rollout, card)}, repetition)
 
 
-def _repeat_with(replacements: Mapping[parts.Function, parts.Function], *arguments: Any) -> Any:
-    """`xla.repeat_vmapped(*arguments)` with kernels in place of some parts, of which at least one must be used."""
+def _repeat_with(replacements: Mapping[parts.Function, parts.Function], repetition: Repetition) -> Any:
+    """`xla.repeat` with kernels in place of some parts, of which at least one must be used."""
     with parts.replacing(replacements) as used:
-        result = xla.repeat_vmapped(*arguments)
+        result = xla.repeat(repetition)
     if not used:
         raise Unsupported("no rollout or network that a kernel takes")
     return result
 
 
-def _rollout(step: RolloutStep, params: Any, states: Any, length: int) -> tuple[Any, Any]:
+def _rollout(card: Card, step: RolloutStep, params: Any, states: Any, length: int) -> tuple[Any, Any]:
     """Replaces `rollouts.rollout`. Under the `vmap` over runs, the rollouts of all runs become one kernel."""
     if length < _SHORTEST_ROLLOUT:
         raise Unsupported("a short rollout")
@@ -61,7 +64,7 @@ def _rollout(step: RolloutStep, params: Any, states: Any, length: int) -> tuple[
     @of_one_run.def_vmap
     def of_all_runs(runs: int, is_batched: list[Any], params: Any, states: Any) -> tuple[Any, Any]:
         params_are_batched, _ = is_batched
-        result = _rollout_kernel(step, params, tuple(jax.tree.leaves(params_are_batched)), states, length)
+        result = _rollout_kernel(card, step, params, tuple(jax.tree.leaves(params_are_batched)), states, length)
         return result, jax.tree.map(lambda _: True, result)
 
     return of_one_run(params, states)
@@ -77,7 +80,7 @@ class _RolloutCarry(NamedTuple):
 
 
 def _rollout_kernel(
-    step: RolloutStep, params: Any, per_run: tuple[bool, ...], states: Any, length: int
+    card: Card, step: RolloutStep, params: Any, per_run: tuple[bool, ...], states: Any, length: int
 ) -> tuple[Any, Any]:
     """The rollouts of all runs as one kernel, with a lane for each environment of each run.
 
@@ -101,11 +104,11 @@ def _rollout_kernel(
         return _RolloutCarry(state, carry.time + 1, carry.call_number + environments, records)
 
     with parts.replacing({perceptron: warp_perceptron.perceptron}) as used:
-        lowerings = {warp_perceptron.PERCEPTRON: functools.partial(warp_perceptron.expand, environments)}
+        lowerings = {warp_perceptron.PERCEPTRON: functools.partial(warp_perceptron.expand, runs, environments)}
         first = _RolloutCarry(lane_states, jnp.zeros_like(call_numbers), call_numbers, empty_records)
-        program = build(step_and_record, lane_params, per_run, first, lowerings)
+        program = build(Repetition(step_and_record, lane_params, per_run, first, length), TARGET, lowerings)
     threads_per_lane = warp_perceptron.WARP_SIZE if used else 1
-    last = mosaic.run(program, jnp.int32(length), threads_per_lane)
+    last = mosaic.run(program, card, threads_per_lane)
 
     def split_lanes(leaf: Array) -> Array:
         return leaf.reshape(runs, environments, *leaf.shape[1:])
