@@ -13,7 +13,7 @@ from bench.timing import ON_CPU, Row, rate, sweep_rate
 from jaxrl.core.batches import Batch
 from jaxrl.engine import backends, chunks
 from jaxrl.engine.experiment import Experiment
-from jaxrl.kernels.xla import repeat_vmapped
+from jaxrl.kernels import xla
 from jaxrl.registry.names import AgentArgument, EnvironmentArgument
 
 _BASELINE_STEPS = 5000
@@ -120,7 +120,7 @@ def reinforce() -> Iterator[Row]:
     experiments = Batch.of([Experiment(agent, env)]).take(np.zeros(runs, int))
     words, _ = chunks.run_words(np.arange(runs, dtype=np.uint32))
     setups = jax.device_put(chunks.training_setups(experiments, words, None))
-    advance = jax.jit(backends.advancing(repeat_vmapped))
+    advance = jax.jit(backends.advancing(xla.repeat))
     start = chunks.start(setups)
     theirs, carry = rate(lambda: advance(setups, start, _BASELINE_STEPS), runs * _BASELINE_STEPS)
     ours, study = sweep_rate(agent, env, runs, _steps(runs, 50_000))

@@ -230,7 +230,7 @@ def sweep(
         seeds: how many, or which.
         steps: each run's budget, unless `episodes` is.
         reports: the points on each curve. By default 20, or one for each episode up to 500.
-        backend: "xla", "fused" (one GPU kernel), or "auto" for fused wherever it can run.
+        backend: "xla" (plain vmap), "fused" (one compiled function or kernel), or "auto" for fused where it can run.
         evaluation_env: the one that scores the policies, or a list of them. By default each run's own. The axis
             `evaluation_env.FIELD` changes a field for the scoring alone.
         evaluation_episodes: those on which each final policy is scored, where its return is not computed exactly.

@@ -67,7 +67,7 @@ def test_a_dqn_run_needs_little_beyond_its_buffer_and_networks(quota):
         alike = Batch.of([Experiment(rl.agent("dqn", capacity=capacity), rl.env("cartpole"))]).take(np.zeros(4, int))
         setups = chunks.training_setups(alike, np.zeros((4, 2), np.uint32), quota)
         carry = chunks.start(setups)
-        analysis = backends.choose("xla", jax.device_put(setups), carry, jax.devices()[0]).advance.memory_analysis()
+        analysis = backends.compiled(backends.PLAIN, jax.device_put(setups), carry, jax.devices()[0]).memory_analysis()
         assert analysis.alias_size_in_bytes >= sum(leaf.nbytes for leaf in jax.tree.leaves(carry.learned))
         return analysis.temp_size_in_bytes, analysis.alias_size_in_bytes
 

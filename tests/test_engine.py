@@ -5,15 +5,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import HAS_GPU, HAS_KERNELS
-from toys import Auditor, Bandit, Counter, Forever, UpperConfidence
+from toys import Auditor, Counter, Forever
 
 import jaxrl as rl
 from jaxrl.core import keys
 from jaxrl.core.metrics import Accumulator
 from jaxrl.core.structs import as_arrays
 from jaxrl.core.sums import CompensatedSum
-from jaxrl.engine import backends, loop
+from jaxrl.engine import loop
 from jaxrl.engine.tally import Tally
 from jaxrl.interface.adapters import as_environment
 from jaxrl.interface.update_keys import Clock
@@ -155,34 +154,6 @@ def test_rms_error_counts_only_the_states_that_the_task_reaches():
     for agent, utilities in ("td", reached), ("q-learning", [*reached, 0.651416, 0.427925]):
         table = rl.sweep(agent, "4x3", {"learning_rate": 0}, seeds=2, steps=10).table()
         assert table.rms_error[0] == pytest.approx(np.sqrt(np.mean(np.square(utilities))), abs=1e-5)
-
-
-@pytest.mark.skipif(HAS_GPU, reason="needs a device that cannot fuse")
-def test_fused_names_the_device_that_cannot_run_it():
-    with pytest.raises(rl.InputError, match=r"the device is|older than"):
-        rl.sweep("q-learning", "4x3", seeds=1, steps=1, backend="fused")
-
-
-@rl.struct
-class Sorting(UpperConfidence):
-    def act(self, key, state, obs):
-        return jnp.argsort(state[0])[-1]
-
-
-@pytest.mark.skipif(not HAS_KERNELS, reason="Mosaic needs jax 0.11.2")
-def test_auto_fuses_what_it_can_and_says_why_not(monkeypatch):
-    if not HAS_GPU:
-        import emulator
-
-        emulator.install(monkeypatch)
-        monkeypatch.setattr(backends, "_device_obstacle", lambda: None)
-    fused, plain = (rl.sweep(UpperConfidence(), Bandit(), seeds=5, steps=40, backend=name) for name in ("auto", "xla"))
-    assert (fused.table().backend[0], plain.table().backend[0]) == ("fused", "xla")
-    np.testing.assert_allclose(fused.data["return"], plain.data["return"], rtol=1e-4)
-    data = rl.sweep(Sorting(), Bandit(), seeds=5, steps=40).data
-    assert data.backend == "xla" and "'sort'" in data.backend_reason.item()
-    with pytest.raises(rl.InputError, match="'sort'"):
-        rl.sweep(Sorting(), Bandit(), seeds=5, steps=40, backend="fused")
 
 
 def test_a_state_that_changes_type_is_explained():

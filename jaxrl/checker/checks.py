@@ -24,8 +24,9 @@ from jaxrl.interface.adapters import original
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.episodes import Actor, Played, begin_with, next_memory, observe, play
-from jaxrl.kernels import program
+from jaxrl.kernels import cards, program
 from jaxrl.kernels.graph import Unsupported
+from jaxrl.kernels.values import Target
 from jaxrl.planning.solution import model_of
 
 _STEPS = 2000
@@ -49,16 +50,27 @@ def _check_fields(tree: Any) -> None:
 
 
 def _fusion_verdict(agent: Agent[Any], env: Environment) -> str:
-    def build(setups: Batch) -> int:
-        return program.build(loop.step, setups.tree, setups.stacked, setups.map(loop.start)).runs
+    from jaxrl.kernels import cpu
 
-    try:
-        jax.eval_shape(
-            build, chunks.training_setups(Batch.of([Experiment(agent, env)]), np.zeros((1, 2), np.uint32), None)
-        )
-    except Unsupported as cause:
-        return f"It passes. It cannot run as one GPU kernel, since the step uses {cause}."
-    return "It passes, and can run as one GPU kernel."
+    setups = chunks.training_setups(Batch.of([Experiment(agent, env)]), np.zeros((1, 2), np.uint32), None)
+
+    def obstacle_on(target: Target) -> str | None:
+        def build(setups: Batch) -> int:
+            repetition = program.Repetition(loop.step, setups.tree, setups.stacked, setups.map(loop.start), 1)
+            return program.build(repetition, target).runs
+
+        try:
+            jax.eval_shape(build, setups)
+        except Unsupported as cause:
+            return f"the step uses {cause}"
+        return None
+
+    on_gpu = obstacle_on(cards.TARGET)
+    if on_gpu is None:
+        return "It passes, and can run as one GPU kernel, or as one compiled function on a CPU."
+    if obstacle_on(cpu.TARGET) is None:
+        return f"It passes, and is fused on a CPU. It cannot run as one GPU kernel, since {on_gpu}."
+    return f"It passes, and runs under XLA. It cannot run as one GPU kernel, since {on_gpu}."
 
 
 def _play_at_random(env: Environment) -> Played:

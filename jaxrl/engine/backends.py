@@ -3,30 +3,28 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+import warnings
+import weakref
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
+from jaxrl.approximators.networks import has_network
 from jaxrl.core.batches import Batch
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.resources import cleared_with_programs, make_room_for_programs
-from jaxrl.engine import loop
+from jaxrl.engine import loop, self_check
 from jaxrl.engine.loop import Carry
-from jaxrl.interface.collection import Rollouts, Scenarios
+from jaxrl.engine.self_check import Advance, Example
+from jaxrl.interface.collection import SingleSteps
 from jaxrl.kernels import xla
+from jaxrl.kernels.cards import Card
 from jaxrl.kernels.graph import Unsupported
 from jaxrl.kernels.program import Repeat, Repetition
 
 NAMES = ("auto", "xla", "fused")
-_OLDEST_JAX = 0, 11, 2
-_OLDEST_GPU = 9.0
-_WHOLE_LOOP = "the whole loop is one kernel"
-_PARTS = "rollouts, or networks with bfloat16 operands, run in kernels"
-_ROLLOUTS = "rollouts run in a kernel"
-Advance = Callable[[Batch, Carry, Any], Carry]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,57 +36,130 @@ class Backend:
     advance: Advance
 
 
+@dataclasses.dataclass(frozen=True)
+class Way:
+    """A way to repeat a step.
+
+    Attributes:
+        options: for XLA's compiler.
+        tolerance: how far it may be from plain XLA, as `self_check` measures that.
+    """
+
+    description: str
+    repeat: Repeat
+    options: tuple[tuple[str, Any], ...] = ()
+    tolerance: float = self_check.EXACT
+
+
+class Failed(Exception):
+    """A way that should suit the step did not work on this device. The message says how."""
+
+
+PLAIN = Way("asked for", xla.repeat)
+# Each loop runs on a core of its own, so XLA should not share it out. XLA hands a sum to a library only above some
+# size, which would make a run's rounding depend on the size of its batch.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+_ON_ONE_CORE = Way("the step as written", xla.repeat, tuple(_CPU_OPTIONS.items()))
+# What is wrong with each executable that has been checked, or None.
+_faults: weakref.WeakKeyDictionary[Advance, str | None] = weakref.WeakKeyDictionary()
+
+
+@functools.cache
+def fused_ways(device: Any) -> list[Way]:
+    """Best first. Raises `Unsupported` if the device has none."""
+    if device.platform == "cpu":
+        from jaxrl.kernels import cpu
+
+        return [Way("the whole loop is one compiled function", cpu.repeat)]
+    return gpu_ways(Card.of(device))
+
+
+def gpu_ways(card: Card) -> list[Way]:
+    from jaxrl.kernels import gpu
+
+    options = tuple(gpu.OPTIONS.items())
+    whole = Way("the whole loop is one kernel", functools.partial(gpu.repeat_whole, card), options)
+    with_networks = Way(
+        "rollouts, or networks with bfloat16 operands, run in kernels",
+        functools.partial(gpu.repeat_in_parts, card),
+        options,
+        self_check.WITH_BFLOAT16,
+    )
+    # XLA's own products on a GPU round their operands too.
+    rollouts = dataclasses.replace(
+        with_networks, description="rollouts run in a kernel", repeat=functools.partial(gpu.repeat_with_rollouts, card)
+    )
+    return [whole, with_networks, rollouts] if card.has_wgmma else [whole, rollouts]
+
+
 def check_name(name: str) -> None:
     """Refuse what can be refused before any tracing."""
     if name not in NAMES:
         raise unknown("backend", name, NAMES)
-    if name == "fused" and (obstacle := _device_obstacle()):
-        raise InputError(f"The fused back end cannot run here: {obstacle}. Use backend xla or auto.")
-
-
-def choose(name: str, setups: Batch, carry: Any, device: Any) -> Backend:
-    """The back end for runs of these shapes, compiled."""
-    make_room_for_programs()
-    reason = "asked for" if name == "xla" else _device_obstacle()
-    if reason is None:
-        from jaxrl.kernels import fused
-
-        obstacles = []
-        in_parts = (fused.repeat_in_parts, _PARTS) if _has_wgmma(device) else (fused.repeat_with_rollouts, _ROLLOUTS)
-        for repeat, how in (fused.repeat_whole, _WHOLE_LOOP), in_parts:
-            try:
-                return Backend("fused", how, _compiled(repeat, setups, carry, device))
-            except Unsupported as cause:
-                obstacles.append(f"the step uses {cause}")
-            except InputError:
-                raise
-            except Exception as cause:  # Pallas and the driver raise many types. A fault in the step recurs below.
-                obstacles.append(f"the kernel did not compile ({type(cause).__name__}: {str(cause)[:300]})")
-        reason = ", and ".join(obstacles)
-        if name == "fused":
-            raise InputError(f"The fused back end cannot run this: {reason}. Use backend xla or auto.")
-    if name != "xla" and jax.default_backend() == "cpu":
-        from jaxrl.kernels import cpu
+    if name == "fused":
         try:
-            return Backend("fused", _WHOLE_LOOP, _compiled(cpu.repeat, setups, carry, device))
+            fused_ways(jax.local_devices()[0])
         except Unsupported as cause:
-            reason = str(cause)
-    return Backend("xla", reason, _compiled(xla.repeat, setups, carry, device))
+            raise InputError(f"The fused back end cannot run here: {cause}. Use backend xla or auto.") from None
 
 
-def _device_obstacle() -> str | None:
-    """Why kernels cannot run here, or None if they can."""
-    device = jax.local_devices()[0]
-    if "cuda" not in device.client.platform_version.lower() or float(device.compute_capability) < _OLDEST_GPU:
-        return f"the device is {device.device_kind}, not an NVIDIA GPU of compute capability {_OLDEST_GPU} or more"
-    if jax.__version_info__ < _OLDEST_JAX:
-        return f"jax {jax.__version__} is older than {'.'.join(map(str, _OLDEST_JAX))}"
-    return None
+def ways_for(setups: Batch, carry: Carry, device: Any) -> tuple[list[Way], list[str]]:
+    """The fused ways that are worth trying, and if there are none, why."""
+    takes_batches = not isinstance(setups.tree.agent.collection, SingleSteps)
+    if device.platform == "cpu" and takes_batches and has_network((setups.tree.agent, carry.learned)):
+        return [], ["the step takes batches through a network, which XLA multiplies faster"]
+    try:
+        return fused_ways(device), []
+    except Unsupported as cause:
+        return [], [str(cause)]
 
 
-def _has_wgmma(device: Any) -> bool:
-    """The tensor cores' instruction that the network kernels use. Hopper has it, and no GPU before or since."""
-    return str(getattr(device, "compute_capability", "")).startswith("9.")
+def choose(name: str, setups: Batch, carry: Any, device: Any, example: Example) -> Backend:
+    """The back end for runs of these shapes, compiled. `example` gives such runs, on which to check a GPU's kernels."""
+    make_room_for_programs()
+    if name == "xla":
+        return Backend("xla", PLAIN.description, compiled(PLAIN, setups, carry, device))
+    ways, obstacles = ways_for(setups, carry, device)
+    failures = []
+    backend = None
+    for way in ways:
+        try:
+            advance = compiled(way, setups, carry, device)
+            if is_checked(device):
+                require_agreement(way, advance, example, len(carry.clock.low))
+        except Unsupported as cause:
+            obstacles.append(f"the step uses {cause}")
+        except Failed as cause:
+            failures.append(str(cause))
+        else:
+            backend = Backend("fused", ", since ".join([way.description, *failures[:1]]), advance)
+            break
+    reason = ", and ".join(dict.fromkeys([*failures, *obstacles]))
+    if backend is None and name == "fused":
+        # A fault in the step itself deserves its own message.
+        jax.eval_shape(advancing(xla.repeat), setups, carry, 0)
+        raise InputError(f"The fused back end cannot run this: {reason}. Use backend xla or auto.")
+    backend = backend or Backend("xla", reason, _unfused(setups, carry, device))
+    if failures:
+        warnings.warn(f"Taking a slower way, since {failures[0]}. `jaxrl doctor` checks this device.", stacklevel=2)
+    return backend
+
+
+def _unfused(setups: Batch, carry: Carry, device: Any) -> Advance:
+    if device.platform == "cpu":
+        # A later JAX may not know the options.
+        with contextlib.suppress(Failed):
+            return compiled(_ON_ONE_CORE, setups, carry, device)
+    return compiled(PLAIN, setups, carry, device)
+
+
+def is_checked(device: Any) -> bool:
+    """Few cards have been tried, and a GPU's compiler has been seen to drop writes. The CPU's is tested everywhere."""
+    return bool(device.platform != "cpu")
 
 
 def advancing(repeat: Repeat) -> Advance:
@@ -99,26 +170,44 @@ def advancing(repeat: Repeat) -> Advance:
     return advance
 
 
-def _compiled(repeat: Any, setups: Batch, carry: Any, device: Any) -> Advance:
+def _brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error)[:300]}"
+
+
+def compiled(way: Way, setups: Batch, carry: Any, device: Any) -> Advance:
+    """Raises `Unsupported` if the step does not suit this way, and `Failed` if it should but does not compile."""
     leaves, structure = jax.tree.flatten((setups, carry))
     # Newer JAX deprecates SingleDeviceSharding, so the sharding is read off an array.
     sharding = jax.device_put(0, device).sharding
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding) for leaf in leaves)
-    program_or_obstacle = _compile(repeat, structure, shapes, jax.config.read("jax_enable_x64"))
-    if isinstance(program_or_obstacle, str):
-        raise Unsupported(program_or_obstacle)
-    return program_or_obstacle
+    program_or_error = _compile(way, structure, shapes, jax.config.read("jax_enable_x64"))
+    if isinstance(program_or_error, Exception):
+        raise type(program_or_error)(str(program_or_error))
+    return program_or_error
 
 
 @cleared_with_programs
 @functools.lru_cache(maxsize=256)
-def _compile(repeat: Repeat, structure: Any, shapes: tuple[Any, ...], x64: bool) -> Advance | str:
-    """The executable, or why there is none. The reason is returned and not raised, so that the cache keeps it."""
-    options = None
+def _compile(way: Way, structure: Any, shapes: tuple[Any, ...], x64: bool) -> Advance | Exception:
+    """The executable, or why there is none. The error is returned and not raised, so that the cache keeps it."""
+    arguments = *jax.tree.unflatten(structure, shapes), np.int32(0)
     try:
-        lowered = jax.jit(advancing(repeat), donate_argnums=1).lower(
-            *jax.tree.unflatten(structure, shapes), np.int32(0)
-        )
+        return jax.jit(advancing(way.repeat), donate_argnums=1).lower(*arguments).compile(dict(way.options) or None)
     except Unsupported as cause:
-        return str(cause)
-    return lowered.compile(options)
+        return Unsupported(str(cause))
+    except Exception as cause:  # The compilers raise many types. A fault in the step recurs under plain XLA.
+        if way is PLAIN or isinstance(cause, InputError):
+            raise
+        return Failed(f"the kernel did not compile ({_brief(cause)})")
+
+
+def require_agreement(way: Way, advance: Advance, example: Example, width: int) -> None:
+    """Raises `Failed` unless this executable agrees with plain XLA. Each is checked once."""
+    if advance not in _faults:
+        try:
+            found = self_check.disagreement(advance, jax.jit(advancing(xla.repeat)), example, width, way.tolerance)
+            _faults[advance] = found and f"the kernel disagreed with plain XLA ({found})"
+        except jax.errors.JaxRuntimeError as error:
+            _faults[advance] = f"the kernel failed to run ({_brief(error)})"
+    if _faults[advance] is not None:
+        raise Failed(_faults[advance])

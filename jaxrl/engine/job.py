@@ -28,6 +28,7 @@ from jaxrl.planning.horizon import LONG_LIMIT
 
 # Roughly what learning from one collected step keeps alive, beyond its observations.
 _BYTES_FOR_A_STEP = 1024
+_NO_QUOTA = np.int32(2**31 - 1)
 
 
 def _once(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -144,10 +145,27 @@ class Job:
     def _example_chunk(self, width: int) -> Batch:
         return self.experiments_of_runs(np.zeros(width, int), np.zeros((width, 2), np.uint32))
 
+    def training_example(self, seeds: np.ndarray) -> Batch:
+        """The setups of the first configuration's runs with these seeds."""
+        words, _ = chunks.run_words(seeds.astype(np.uint32))
+        quota = np.full(len(seeds), _NO_QUOTA) if self.run_options.budget.unit == "episode" else None
+        return chunks.training_setups(self.experiments_of_runs(np.zeros(len(seeds), int), words), words, quota)
+
+    def _evaluation_setups(self, training: Batch, carry: Carry) -> Batch:
+        words = training.tree.run
+        quota = np.full(len(words), _NO_QUOTA)
+        learned = without_training_parts(carry.learned)
+        episodes = self.run_options.evaluation_episodes
+        return chunks.evaluation_setups(self._example_chunk(len(words)), learned, episodes, words, quota)
+
+    def _evaluation_example(self, seeds: np.ndarray) -> Batch:
+        """Of policies that have learned nothing yet."""
+        training = self.training_example(seeds)
+        return self._evaluation_setups(training, chunks.start(training))
+
     def shapes(self, width: int) -> tuple[Batch, Carry]:
         """Of the setups and the carry of a chunk."""
-        quota = np.zeros(width, np.int32) if self.run_options.budget.unit == "episode" else None
-        setups = shapes_of(chunks.training_setups(self._example_chunk(width), np.zeros((width, 2), np.uint32), quota))
+        setups = shapes_of(self.training_example(np.zeros(width, int)))
         return setups, chunks.start.eval_shape(setups)
 
     @property
@@ -177,20 +195,15 @@ class Job:
 
     @_once
     def trainer(self, device: Any) -> SegmentTimer:
-        return SegmentTimer(backends.choose(self.run_options.backend, *self.shapes(self.width), device))
+        name = self.run_options.backend
+        return SegmentTimer(backends.choose(name, *self.shapes(self.width), device, self.training_example))
 
     @_once
     def evaluator(self, device: Any) -> SegmentTimer:
-        training, carry = self.shapes(self.width)
-        setups = chunks.evaluation_setups(
-            shapes_of(self._example_chunk(self.width)),
-            without_training_parts(carry.learned),
-            self.run_options.evaluation_episodes,
-            training.tree.run,
-            jax.ShapeDtypeStruct((self.width,), np.int32),
-        )
-        backend = "xla" if self.run_options.backend == "xla" else "auto"
-        return SegmentTimer(backends.choose(backend, setups, chunks.start.eval_shape(setups), device))
+        setups = shapes_of(self._evaluation_setups(*self.shapes(self.width)))
+        name = "xla" if self.run_options.backend == "xla" else "auto"
+        carry = chunks.start.eval_shape(setups)
+        return SegmentTimer(backends.choose(name, setups, carry, device, self._evaluation_example))
 
     def scorer(self, experiments: Batch) -> ExactScorer:
         """For the policies of a chunk."""
