@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from jaxrl.cli.app import main
+
 
 def test_solve(jaxrl):
     (row,) = json.loads(jaxrl("solve 4x3 --json"))
@@ -58,3 +60,18 @@ def test_bad_input_exits_with_status_2(jaxrl, command, message):
 def test_help_does_not_import_jax():
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "jaxrl", "--help"], capture_output=True, text=True)
     assert "sweep" in done.stdout and "typer" in done.stderr and "numpy" not in done.stderr
+
+
+def test_doctor_tells_what_fused_from_what_did_not_and_what_failed(jaxrl, monkeypatch):
+    from jaxrl.checker import doctor
+    from jaxrl.engine import backends
+
+    monkeypatch.setattr(doctor, "CASES", doctor.CASES[:1] + doctor.CASES[-1:])
+    monkeypatch.setattr(doctor, "_SECONDS_TIMED", 0.01)
+    tables, networks = json.loads(jaxrl("doctor --json"))
+    assert tables["fused"] and tables["speed_up"] == tables["speed"] / tables["xla_speed"] and tables["jax"]
+    assert not networks["failed"] and networks["detail"]
+    monkeypatch.setattr(backends, "fused_ways", lambda device: [backends.Way("idle", lambda given: given.carry)])
+    monkeypatch.setattr("sys.argv", ["jaxrl", "doctor"])
+    with pytest.raises(SystemExit, match="1"):
+        main()

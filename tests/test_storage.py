@@ -241,9 +241,7 @@ def test_two_processes(unbroken, one_dies, tmp_path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_agent_lowers_for_tpu(name):
-    lowered = (
-        jax.jit(backends.advancing(xla.repeat)).trace(*batch(name, 2), 1).lower(lowering_platforms=("tpu",))
-    )
+    lowered = jax.jit(backends.advancing(xla.repeat)).trace(*batch(name, 2), 1).lower(lowering_platforms=("tpu",))
     assert "stablehlo.while" in lowered.as_text() and "callback" not in lowered.as_text()
 
 

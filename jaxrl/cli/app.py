@@ -107,7 +107,7 @@ def sweep(
     seeds: Annotated[float | None, _count("Runs of each configuration.  [default: 16]")] = None,
     steps: Annotated[float | None, _count("Environment steps for each run.")] = None,
     episodes: Annotated[float | None, _count("Episodes for each run, in place of --steps.")] = None,
-    backend: Annotated[str | None, typer.Option(metavar="auto|xla|fused", help="fused uses GPU kernels.")] = None,
+    backend: Annotated[str | None, typer.Option(metavar="auto|xla|fused", help="xla is the plain way.")] = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Save here. The same command resumes.")] = None,
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Join the other processes of a cluster job.")
@@ -209,6 +209,17 @@ def irl(
     from jaxrl.cli import output, parsing
 
     output.show_apprentices(api.irl(env, demos, parsing.space(settings), method=method, seeds=seeds), as_json)
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Check each kind of kernel on this device against plain XLA, and time both."""
+    from jaxrl.checker import doctor
+    from jaxrl.cli import output
+
+    findings = output.show_findings(doctor.versions(), doctor.findings(), as_json)
+    if any(finding.failed for finding in findings):
+        raise typer.Exit(1)
 
 
 def main() -> None:

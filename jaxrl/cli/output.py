@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich import box
@@ -22,6 +22,9 @@ from jaxrl.study.overview import held_out_returns, overview
 from jaxrl.study.run import Run
 from jaxrl.study.space import SearchSpace
 from jaxrl.study.study import Study
+
+if TYPE_CHECKING:
+    from jaxrl.checker.doctor import Finding
 
 Columns = Mapping[str, Sequence[Any]]
 _UNLIMITED_WIDTH = 10_000
@@ -171,3 +174,29 @@ def show_apprentices(study: Study, as_json: bool) -> None:
                 show({label_title: list(by_label), value_title: list(by_label.values())}, as_json, wrap=False)
                 print()
     show(scores, as_json, wrap=False)
+
+
+def show_findings(versions: Mapping[str, str], findings: Iterable["Finding"], as_json: bool) -> list["Finding"]:
+    """Each is printed as it comes, so that those before a crash are not lost. Gives them all."""
+    if not as_json:
+        print(", ".join(f"{name.replace('_', ' ')} {version}" for name, version in versions.items()), end="\n\n")
+    shown = []
+    for finding in findings:
+        shown.append(finding)
+        if not as_json:
+            print(f"{f'{finding.kind} ({finding.work})':<56}{_verdict(finding)}", flush=True)
+    if as_json:
+        rows = [{**versions, **each._asdict(), "speed_up": each.speed / each.xla_speed} for each in shown]
+        print(json.dumps(_as_json_types(rows)))
+    elif any(finding.failed for finding in shown):
+        print("\nA kernel failed. Where one does, use backend xla.")
+    elif any(finding.fused for finding in shown):
+        print("\nEverything that fused agrees with plain XLA.")
+    return shown
+
+
+def _verdict(finding: "Finding") -> str:
+    if not finding.fused:
+        return f"{'FAILED' if finding.failed else 'not fused'}: {finding.detail}"
+    speed_up = finding.speed / finding.xla_speed
+    return f"fused: {finding.speed:,.1f} M steps/s, {speed_up:.1f} times plain XLA; {finding.detail}"
