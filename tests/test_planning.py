@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -200,7 +202,8 @@ def test_float64_reaches_the_host_from_a_tpu_with_no_bitcast():
         tpu = switch.params["branches"][switch.params["branches_platforms"].index(("tpu",))]
         assert "callback" in str(tpu) and "bitcast" not in str(tpu)
         floats = jnp.column_stack([chain.weights, chain.leak, chain.reward])
-        found = sparse._solve_via_float32_pairs(chains.closed_loop_utility, chain.successors.astype(np.int32), floats)
+        solver = functools.partial(sparse._utilities, chains.closed_loop_utility)
+        found = sparse._solve_via_float32_pairs(solver, chain.successors.astype(np.int32), floats)
         np.testing.assert_allclose(found, chains.utilities(chain), rtol=1e-12)
 
 

@@ -1,5 +1,6 @@
 """Passive adaptive dynamic programming."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -31,5 +32,5 @@ class ADP(PassiveAgent[Model]):
         return model.add(step._replace(action=jnp.zeros((), jnp.int32)))
 
     def utility(self, model: Model, obs: Observation) -> Array:
-        only_action = jnp.zeros(len(model.counts), jnp.int32)
-        return chains.utilities(model.backups().under_policy(only_action))[obs.value]
+        only_action = jax.tree.map(lambda array: array[:, 0], model)
+        return chains.utilities(only_action.backups())[obs.value]

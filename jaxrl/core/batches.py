@@ -86,6 +86,22 @@ def distinct(trees: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
     return list(by_identity.values()), np.array([indices[id(tree)] for tree in trees])
 
 
+def distinct_rows(arrays: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of arrays [count, ...] read side by side: the first row of each content, and each row's index among those."""
+    rows = [np.ascontiguousarray(array).reshape(count, -1) for array in arrays]
+    # Hashing is slow, and a row whose checksum no other has needs none.
+    checksums = np.zeros(count, np.uint32)
+    for array in rows:
+        checksums += array.view(np.uint8 if array.itemsize % 4 else np.uint32).sum(axis=1, dtype=np.uint32)
+    _, checksum_of_row, sharers = np.unique(checksums, return_inverse=True, return_counts=True)
+    first_equal_row = np.arange(count)
+    first_row_with: dict[bytes, int] = {}
+    for row in np.flatnonzero(sharers[checksum_of_row] > 1).tolist():
+        content = b"".join(array[row].tobytes() for array in rows)
+        first_equal_row[row] = first_row_with.setdefault(content, row)
+    return np.unique(first_equal_row, return_inverse=True)
+
+
 def group(trees: Sequence[Any]) -> list[list[int]]:
     """The positions of trees with equal static values and shapes."""
     groups: dict[Hashable, list[int]] = {}
@@ -179,14 +195,9 @@ def map_exactly_in_turn(function: Callable[[Any], Any], batch: Batch, count: int
     batch = jax.device_get(batch)
     leaves = jax.tree.leaves(batch.tree)
     stacked_leaves = [leaf for leaf, is_stacked in zip(leaves, batch.stacked, strict=True) if is_stacked]
-    first_row_with: dict[bytes, int] = {}
-    first_equal_rows = []
-    for row in range(count):
-        content = b"".join(leaf[row].tobytes() for leaf in stacked_leaves)
-        first_equal_rows.append(first_row_with.setdefault(content, row))
-    distinct_rows, result_of_row = np.unique(first_equal_rows, return_inverse=True)
+    rows, result_of_row = distinct_rows(stacked_leaves, count)
     # Padded, so that the compiled program does not depend on how many trees are distinct.
-    padded_rows = np.resize(distinct_rows, count)
+    padded_rows = np.resize(rows, count)
     with in_float64(batch) as batch:
-        results = jax.device_get(_map_sequentially(function, batch, padded_rows, np.int32(len(distinct_rows))))
+        results = jax.device_get(_map_sequentially(function, batch, padded_rows, np.int32(len(rows))))
     return jax.tree.map(lambda array: array[result_of_row], results)

@@ -54,11 +54,14 @@ class Backups:
         return weighted_sum(self.weights, _values_at(values, self.successors))
 
     def unrolled_discounted_next(self) -> Callable[[Array], Array]:
-        """A faster `discounted_next`, for finite values only. Make it once, outside the loop that calls it."""
-        if self.weights.shape[-1] > MAX_UNROLLED_TERMS:
+        """A faster `discounted_next` of a chain, for finite values only. Make it once, outside the loop that calls it.
+
+        With few enough outcomes to unroll, the weights and the values may have a last axis over problems.
+        """
+        if self.weights.shape[1] > MAX_UNROLLED_TERMS:
             return self.discounted_next
         # With an array for each outcome, a call is one vectorised pass with no inner loop.
-        outcomes = list(zip(jnp.unstack(self.weights, axis=-1), jnp.unstack(self.successors, axis=-1), strict=True))
+        outcomes = list(zip(jnp.unstack(self.weights, axis=1), jnp.unstack(self.successors, axis=1), strict=True))
 
         def discounted_next(values: Array) -> Array:
             terms = (weights * _values_at(values, successors) for weights, successors in outcomes)
@@ -237,10 +240,15 @@ class _Visits(NamedTuple):
 def occupancy(chain: Backups, start: Array) -> Array:
     """The discounted visits to each state, d = start + Wᵀ d, counting from t = 0.
 
-    The sum must converge: the chain must be discounted, or sure to end.
+    The sum must converge: the chain must be discounted, or sure to end. A large chain is solved by sparse LU where that
+    pays, and otherwise followed step by step.
     """
     if len(start) <= MAX_DENSE_STATES:
         return _dense_occupancy(chain.successors, chain.weights, start)
+    from jaxrl.planning.sparse import occupancy_on_cpu
+
+    solved = occupancy_on_cpu(chain.successors, chain.weights, chain.leak, start)
+    is_solved = jnp.all(jnp.isfinite(solved))
 
     def unfinished(visits: _Visits) -> Array:
         return visits.current.sum() > _NEGLIGIBLE_MASS
@@ -251,4 +259,5 @@ def occupancy(chain: Backups, start: Array) -> Array:
         arrivals = zeros.at[chain.successors].add(flows, mode="promise_in_bounds")
         return _Visits(arrivals, visits.total + visits.current)
 
-    return lax.while_loop(unfinished, advance, _Visits(start, jnp.zeros_like(start))).total
+    first = _Visits(current=jnp.where(is_solved, 0, start), total=jnp.where(is_solved, solved, 0))
+    return lax.while_loop(unfinished, advance, first).total
