@@ -141,7 +141,9 @@ class FeatureMatching(InverseAgent[State]):
 
     def update(self, key: Array, state: State, step: object) -> Update[State]:
         is_done = state.converged | (state.iteration >= self.iterations)
-        return with_metrics(lax.cond(is_done, lambda: state, lambda: self._add_policy(key, state)))
+        # Under `vmap`, `cond` would copy the model for each run, and go on planning when all runs are done.
+        rounds = jnp.where(is_done, 0, 1)
+        return with_metrics(lax.fori_loop(0, rounds, lambda _, state: self._add_policy(key, state), state))
 
     def _add_policy(self, key: Array, state: State) -> State:
         new = state.iteration

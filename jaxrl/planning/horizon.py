@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxrl.core.mdp import MDP
 from jaxrl.planning import chains
 from jaxrl.planning.chains import Backups
-from jaxrl.planning.iteration import bellman_operator
+from jaxrl.planning.iteration import bellman_operator, choices
 
 # Relative to the largest return.
 _TOLERANCE = 1e-10
@@ -113,7 +113,7 @@ def return_bounds(mdp: MDP, limit: Array) -> Array:
     def bound(sign: Array) -> Array:
         """The upper bound for a sign of 1, and the lower for −1, by value iteration on sign · reward."""
         signed_mdp = dataclasses.replace(mdp, rewards=sign * mdp.rewards)
-        operator = bellman_operator(signed_mdp, Backups.of(signed_mdp, 1.0))
+        operator = bellman_operator(choices(signed_mdp, 1.0))
 
         def sweep(last: _Progress) -> _Progress:
             totals = operator(last.totals)

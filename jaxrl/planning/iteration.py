@@ -1,11 +1,14 @@
 """Value iteration, policy iteration and policy evaluation, as pure functions of one MDP."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxrl.core.arrays import max_over_last_axis
@@ -15,6 +18,9 @@ from jaxrl.planning.chains import MAX_DENSE_STATES, MAX_UNROLLED_TERMS, Backups,
 _MAX_IMPROVEMENTS = 1000
 # `_improve_by_backups` stops after this many sweeps without a change of action.
 _PATIENCE = 4
+# On a CPU, the problems in one vector, and the transitions of all the problems that are swept together.
+_LANES = 16
+_ENTRIES_IN_CACHE = 200_000
 
 
 class Answer(NamedTuple):
@@ -26,26 +32,113 @@ class Answer(NamedTuple):
     settled: Array  # whether the planner finished, even if some values are infinite
 
 
-def bellman_operator(mdp: MDP, backups: Backups) -> Callable[[Array], Array]:
-    """U ↦ maxₐ Q, for finite U."""
-    _, actions, outcomes = backups.weights.shape
-    rewards = jnp.where(mdp.available | mdp.terminal[:, None], backups.reward, -jnp.inf)
-    if actions * outcomes > MAX_UNROLLED_TERMS:
-        return lambda values: jnp.max(rewards + backups.discounted_next(values), axis=1)
+def choices(mdp: MDP, discount: float | None = None) -> Backups:
+    """The backups to take the maximum of, in which an unavailable action pays −∞ unless its state is terminal."""
+    backups = Backups.of(mdp, discount)
+    return dataclasses.replace(
+        backups, reward=jnp.where(mdp.available | mdp.terminal[:, None], backups.reward, -jnp.inf)
+    )
+
+
+def bellman_operator(backups: Backups) -> Callable[[Array], Array]:
+    """U ↦ maxₐ Q, for finite U. If it is unrolled, all but the successors may have a last axis over problems."""
+    if not _is_unrolled(backups):
+        return lambda values: jnp.max(backups(values), axis=1)
 
     def backup_of(action: int) -> Callable[[Array], Array]:
         """U ↦ Q(·, action)"""
-        reward = rewards[:, action]
-        discounted_next = jax.tree.map(lambda array: array[:, action], backups).unrolled_discounted_next()
-        return lambda values: reward + discounted_next(values)
+        chain = jax.tree.map(lambda array: array[:, action], backups)
+        discounted_next = chain.unrolled_discounted_next()
+        return lambda values: chain.reward + discounted_next(values)
 
-    by_action = [backup_of(action) for action in range(actions)]
+    by_action = [backup_of(action) for action in range(backups.successors.shape[1])]
     return lambda values: functools.reduce(jnp.maximum, (backup(values) for backup in by_action))
+
+
+def _is_unrolled(backups: Backups) -> bool:
+    actions, outcomes = backups.successors.shape[-2:]
+    return actions * outcomes <= MAX_UNROLLED_TERMS
 
 
 def _action_values(mdp: MDP, backups: Backups, values: Array) -> Array:
     """Q, [state, action], from U, [state]. An unavailable action has −∞."""
     return jnp.where(mdp.available, backups(values), -jnp.inf)
+
+
+class _StoppingRule(NamedTuple):
+    tolerance: Array
+    horizon: Array  # the error left is at most this many times a sweep's radius
+    is_centred_on_zero: Array
+
+
+class _Sweep(NamedTuple):
+    values: Array
+    # This sweep changed every value by centre ± radius.
+    centre: Array
+    radius: Array
+
+
+def _sweep_to_tolerance(backups: Backups, rule: _StoppingRule) -> _Sweep:
+    """The last sweep of value iteration. All arrays but the successors may have a last axis over problems."""
+    operator = bellman_operator(backups)
+    max_sweeps = min(max(200, 4 * len(backups.reward)), 10_000)
+
+    def is_short_of_tolerance(sweep: _Sweep) -> Array:
+        # At γ = 1 there is no bound, so the size of the change itself is used.
+        return sweep.radius * jnp.where(jnp.isinf(rule.horizon), 1, rule.horizon) > rule.tolerance
+
+    def unfinished(numbered: tuple[Array, _Sweep]) -> Array:
+        number, sweep = numbered
+        return (number == 0) | ((number < max_sweeps) & jnp.any(is_short_of_tolerance(sweep)))
+
+    def advance(numbered: tuple[Array, _Sweep]) -> tuple[Array, _Sweep]:
+        number, last = numbered
+        # A problem that has finished stands still, so that it does not depend on the others.
+        goes_on = (number == 0) | is_short_of_tolerance(last)
+        values = jnp.where(goes_on[None], operator(last.values), last.values)
+        low = jnp.min(values - last.values, axis=0)
+        high = jnp.max(values - last.values, axis=0)
+        centre = jnp.where(rule.is_centred_on_zero, 0, (low + high) / 2)
+        radius = jnp.maximum(high - centre, centre - low)
+        sweep = _Sweep(values, jnp.where(goes_on, centre, last.centre), jnp.where(goes_on, radius, last.radius))
+        return number + 1, sweep
+
+    zeros = jnp.zeros_like(backups.reward[:, 0])
+    _, last = lax.while_loop(unfinished, advance, (jnp.zeros((), jnp.int32), _Sweep(zeros, zeros[0], zeros[0])))
+    return last
+
+
+_sweep_any_batch = jax.custom_batching.custom_vmap(_sweep_to_tolerance)
+
+
+@_sweep_any_batch.def_vmap
+def _sweep_in_blocks(size: int, is_batched: list[Any], backups: Backups, rule: _StoppingRule) -> tuple[_Sweep, _Sweep]:
+    """Under `vmap` on a CPU, problems with the same successors are swept in blocks that fit the cache.
+
+    Within a block they are the last axis, so that reading a successor's value is one vector load for many problems.
+    """
+    all_batched = _Sweep._make([True] * len(_Sweep._fields))
+    if jax.default_backend() != "cpu" or is_batched[0].successors or not _is_unrolled(backups):
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(is_batched))
+        return jax.vmap(_sweep_to_tolerance, axes, axis_size=size)(backups, rule), all_batched
+    successors = backups.successors
+    blocks = math.ceil(size / max(_LANES, _ENTRIES_IN_CACHE // successors.size // _LANES * _LANES))
+    width = size if size < _LANES else _LANES * math.ceil(size / blocks / _LANES)
+    # The last problem is repeated to fill the last block.
+    problems = np.minimum(np.arange(blocks * width), size - 1).reshape(blocks, width)
+
+    def sweep_block(problems: Array) -> _Sweep:
+        def batch_last(array: Array, has_batch_axis: bool) -> Array:
+            block = array[problems] if has_batch_axis else jnp.broadcast_to(array, (width, *array.shape))
+            return jnp.moveaxis(block, 0, -1)
+
+        block_backups, block_rule = jax.tree.map(batch_last, [backups, rule], list(is_batched))
+        return _sweep_to_tolerance(dataclasses.replace(block_backups, successors=successors), block_rule)
+
+    def batch_first(array: Array) -> Array:
+        return lax.collapse(jnp.moveaxis(array, -1, 1), 0, 2)[:size]
+
+    return jax.tree.map(batch_first, lax.map(sweep_block, problems)), all_batched
 
 
 def value_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
@@ -54,40 +147,13 @@ def value_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
     If a sweep changes U by between `low` and `high`, the error left lies between γ / (1 − γ) times those
     (MacQueen, 1966). That proves nothing at γ = 1 and takes long near it, so there policy iteration finishes the work.
     """
-    backups = Backups.of(mdp)
-    operator = bellman_operator(mdp, backups)
-    dtype = backups.reward.dtype
-    max_sweeps = min(max(200, 4 * len(mdp.start)), 10_000)
+    backups = choices(mdp)
     # γ / (1 − γ), with more for any steps that take no time, of which `mdp.depth` can come in a row.
-    horizon = (mdp.depth + mdp.discount) / (1 - jnp.asarray(mdp.discount, dtype))
+    horizon = (mdp.depth + mdp.discount) / (1 - jnp.asarray(mdp.discount, backups.reward.dtype))
     # The end of an episode acts as one more state, whose value no sweep changes, so the error's bounds must be centred
     # on 0. The same holds if some steps take no time.
     is_centred_on_zero = (mdp.depth > 0) | jnp.any(mdp.terminal) | jnp.any(mdp.terminated & (mdp.probabilities > 0))
-
-    class Sweep(NamedTuple):
-        number: Array
-        values: Array
-        # This sweep changed every value by centre ± radius.
-        centre: Array
-        radius: Array
-
-    def unfinished(sweep: Sweep) -> Array:
-        is_first = sweep.number == 0
-        has_sweeps_left = sweep.number < max_sweeps
-        # At γ = 1 there is no bound, so the size of the change itself is used.
-        error = sweep.radius * jnp.where(jnp.isinf(horizon), 1, horizon)
-        return is_first | (has_sweeps_left & (error > tolerance))
-
-    def advance(sweep: Sweep) -> Sweep:
-        values = operator(sweep.values)
-        low = jnp.min(values - sweep.values)
-        high = jnp.max(values - sweep.values)
-        centre = jnp.where(is_centred_on_zero, 0, (low + high) / 2)
-        return Sweep(sweep.number + 1, values, centre, jnp.maximum(high - centre, centre - low))
-
-    zero = jnp.zeros((), dtype)
-    first = Sweep(jnp.zeros((), jnp.int32), jnp.zeros(len(mdp.start), dtype), zero, zero)
-    last = lax.while_loop(unfinished, advance, first)
+    last = _sweep_any_batch(backups, _StoppingRule(jnp.asarray(tolerance), horizon, is_centred_on_zero))
     within_tolerance = last.radius * horizon <= tolerance
     values = last.values + jnp.where(within_tolerance, last.centre * horizon, 0)
     q = _action_values(mdp, backups, values)
