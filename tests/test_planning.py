@@ -8,7 +8,7 @@ from toys import Model
 
 import jaxrl as rl
 from jaxrl.core import batches
-from jaxrl.planning import chains, sparse
+from jaxrl.planning import chains, iteration, sparse
 from jaxrl.planning.solution import model_of
 
 STATES = ["(1,1)", "(2,1)", "(3,1)", "(4,1)", "(1,2)", "(3,2)", "(1,3)", "(2,3)", "(3,3)"]
@@ -141,6 +141,66 @@ def test_utilities_of_chains_that_never_end(states):
             jnp.array(successors[:, None]), jnp.ones((states, 1)), jnp.zeros(states), jnp.array(rewards)
         )
         np.testing.assert_array_equal(chains.utilities(chain)[:6], [-np.inf, -np.inf, np.nan, np.nan, -np.inf, 0])
+
+
+def banded_chains(bandwidths, states=200):
+    """A chain for each bandwidth, and its I − W. Every third state pays nothing and ends the episode."""
+    rng, shape = np.random.default_rng(0), (len(bandwidths), states, 2)
+    spans = np.rint(rng.uniform(-1, 1, shape) * np.reshape(bandwidths, (-1, 1, 1))).astype(int)
+    successors = np.clip(np.arange(states)[:, None] + spans, 0, states - 1)
+    is_visited = np.arange(states) % 3 > 0
+    weights = 0.9 * rng.dirichlet([1, 1], shape[:2]) * is_visited[:, None]
+    matrices = np.tile(np.eye(states), (len(bandwidths), 1, 1))
+    np.subtract.at(matrices, (*np.indices(shape)[:2], successors), weights)
+    return chains.Backups(successors, weights, 1 - weights.sum(-1), rng.normal(size=shape[:2]) * is_visited), matrices
+
+
+def test_a_large_chain_does_not_depend_on_those_solved_with_it():
+    batch, matrices = banded_chains([3, 60, 199, 3, 3])
+    batch.reward[3, 1] = np.nan
+    batch.weights[4], batch.reward[4] = 0, 0
+    with jax.enable_x64(True):
+        solve = jax.jit(jax.vmap(chains.utilities))
+        together = np.asarray(solve(batch))
+        for at in range(3):
+            copies = jax.tree.map(lambda array, at=at: array[[at] * 5], batch)
+            np.testing.assert_array_equal(together[at], solve(copies)[0])
+            np.testing.assert_allclose(matrices[at] @ together[at], batch.reward[at], atol=1e-13)
+    assert np.isnan(together[3]).all() and not together[4].any()
+
+
+def test_visits_solve_their_equations_at_any_bandwidth():
+    batch, matrices = banded_chains([3, 60, 199])
+    start = np.full(200, 1 / 200)
+    visits = jax.jit(jax.vmap(chains.occupancy, (0, None)))(batch, start)
+    residuals = np.abs(np.einsum("cs,cst->ct", visits, matrices) - start).sum(axis=1)
+    # The widest is followed step by step, until a probability of 1e-5 remains.
+    np.testing.assert_array_less(residuals, [1e-6, 1e-6, 1.1e-5])
+
+
+def test_value_iteration_in_blocks_stops_each_problem_at_its_own_sweep(monkeypatch):
+    monkeypatch.setattr(iteration, "_ENTRIES_IN_CACHE", 1)
+    mdp = jax.tree.map(jnp.asarray, random_mdp(1, 7, 0.9, 1))
+
+    def last_sweep(discount):
+        rule = iteration._StoppingRule(jnp.array(0.01), discount / (1 - discount), jnp.array(True))
+        return iteration._sweep_any_batch(iteration.choices(mdp, discount), rule).values
+
+    discounts = jnp.linspace(0.1, 0.9, 19)
+    np.testing.assert_allclose(jax.jit(jax.vmap(last_sweep))(discounts), jax.lax.map(last_sweep, discounts), rtol=1e-5)
+
+
+def test_squaring_keeps_its_accuracy_over_a_billion_steps():
+    # The chain is in state 0 for 7/16 of the time, and starting there adds (9/16) / 1.6 visits.
+    with jax.enable_x64(True):
+        chain = jnp.array([[0, 1], [0, 1]]), jnp.array([[0.1, 0.9], [0.7, 0.3]]), jnp.zeros(2), jnp.array([1.0, 0])
+        totals = jax.vmap(functools.partial(chains.dense_returns, *chain))(jnp.array([1, 2, 10**9]))[:, 0]
+    np.testing.assert_allclose(totals, [1, 1.1, 7e9 / 16 + 9 / 16 / 1.6], rtol=1e-13)
+
+
+def test_rows_with_equal_checksums_are_told_apart():
+    rows, row_of_each = batches.distinct_rows([np.array([[1, 2], [2, 1], [1, 2], [5, 5]]), np.ones(4, bool)], 4)
+    assert (rows.tolist(), row_of_each.tolist()) == ([0, 1, 3], [0, 1, 0, 2])
 
 
 def test_a_large_grid_at_discount_one():

@@ -18,7 +18,7 @@ from jaxrl.interface.adapters import EnvironmentLike, as_environment
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Offline
 from jaxrl.interface.environment import Environment
-from jaxrl.planning import chains, iteration
+from jaxrl.planning import iteration
 from jaxrl.planning.solution import Solution
 
 State = TypeVar("State")
@@ -103,6 +103,4 @@ def with_metrics(state: Any) -> Update[Any]:
 
 def optimal_policy(env: Environment) -> Array:
     """Actions, [state]."""
-    model = env.mdp()
-    planner = iteration.policy_iteration if len(model.start) <= chains.MAX_DENSE_STATES else iteration.value_iteration
-    return planner(model, _PLANNING_ERROR / (1 - env.discount)).policy
+    return iteration.faster_planner(env.mdp(), _PLANNING_ERROR / (1 - env.discount)).policy

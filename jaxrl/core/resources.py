@@ -22,6 +22,8 @@ _SECONDS_BETWEEN_COUNTS = 1.0
 _tracing_caches: list[Any] = []
 _count_lock = threading.Lock()
 _next_count_time = 0.0
+# Held for an import from SciPy off the main thread. Its packages import each other, so two at once could deadlock.
+scipy_import_lock = threading.Lock()
 
 
 def memory_limit() -> int:

@@ -17,7 +17,7 @@ from jaxrl.interface.agent import Agent, policy_table
 from jaxrl.interface.environment import Environment, state_observations
 from jaxrl.planning import chains, horizon
 from jaxrl.planning.chains import Backups
-from jaxrl.planning.iteration import policy_evaluation, value_iteration
+from jaxrl.planning.iteration import faster_planner, policy_evaluation, value_iteration
 from jaxrl.planning.solution import TOLERANCE, Solution, model_shape, model_size, plan_stacked, solve
 
 MAX_EXACT_STATES = 10_000
@@ -25,7 +25,8 @@ MAX_EXACT_ENTRIES = 1_000_000
 # An optimal policy can come out this far above the optimum, as a share of it.
 _ROUNDING = 1e-7
 
-AgentInEnvironment = tuple[Agent[Any], Environment]
+# Only a passive agent has a bearing on the reference, so None may stand for any other.
+AgentInEnvironment = tuple[Agent[Any] | None, Environment]
 PolicyInEnvironment = tuple[Environment, Array]
 
 
@@ -72,11 +73,16 @@ def references(experiments: Sequence[Experiment]) -> References:
     """For experiments with equal static fields, stacked. An environment that several share is solved once."""
 
     def reference_in(environment_of: Callable[[Experiment], Environment]) -> Reference:
-        pairs = [(experiment.agent, environment_of(experiment)) for experiment in experiments]
-        envs, places = distinct([env for _, env in pairs])
+        envs, places = distinct(list(map(environment_of, experiments)))
+        size = model_size(envs[0])
+        if not experiments[0].agent.is_passive:
+            by_env = map_exactly(_solve_for_reference, Batch.of([(None, env) for env in envs]), len(envs), size)
+            return jax.tree.map(lambda array: array[places], by_env)
+        # The optimal policy that a passive agent follows came from value iteration, which is compiled already.
         optimal = plan_stacked(value_iteration, [(env, TOLERANCE) for env in envs])[places]
-        problems = Batch.arranged(lambda *both: both, Batch.of(pairs), Batch.whole(optimal))
-        return map_exactly(_reference, problems, len(pairs), model_size(envs[0]))
+        pairs = Batch.of([(experiment.agent, environment_of(experiment)) for experiment in experiments])
+        problems = Batch.arranged(lambda *both: both, pairs, Batch.whole(optimal))
+        return map_exactly(_reference, problems, len(experiments), size)
 
     return _references(experiments[0], reference_in)
 
@@ -91,6 +97,16 @@ def references_by_run(experiments: Batch, runs: int) -> References:
     return _references(experiments.take(0).tree, reference_in)
 
 
+def blank_reference(example: Experiment, runs: int) -> Reference | None:
+    """Zeros in the form of `References.training`, for so many runs."""
+
+    def reference_in(environment_of: Callable[[Experiment], Environment]) -> Reference:
+        shape = runs, environment_of(example).observation_space.size
+        return Reference(np.zeros(runs), np.zeros(shape), np.zeros(shape, bool))
+
+    return _references(example, reference_in).training
+
+
 def _references(example: Experiment, reference_in: Callable[..., Reference]) -> References:
     if example.agent.has_memory:
         return References(None, None)
@@ -103,7 +119,7 @@ def _references(example: Experiment, reference_in: Callable[..., Reference]) -> 
 
 def _solve_for_reference(pair: AgentInEnvironment) -> Reference:
     _, env = pair
-    return _reference((pair, solve(env)))
+    return _reference((pair, solve(env, faster_planner)))
 
 
 def _reference(problem: tuple[AgentInEnvironment, Solution]) -> Reference:
@@ -112,7 +128,7 @@ def _reference(problem: tuple[AgentInEnvironment, Solution]) -> Reference:
     states = env.observation_space.size
     transitions = Backups.of(mdp, 1.0)
     utilities = jnp.where(optimal.settled, optimal.values, jnp.nan)
-    if agent.is_passive:
+    if agent is not None and agent.is_passive:
         policy = policy_table(agent, None, env)
         transitions = transitions.under_policy(policy)
         utilities = policy_evaluation(mdp, policy).values[:states]
@@ -120,7 +136,7 @@ def _reference(problem: tuple[AgentInEnvironment, Solution]) -> Reference:
     settled = optimal.settled
     if mdp.scores is not None:
         # At discount 1, shaping can change which policy is best if the best one never ends.
-        unshaped = value_iteration(mdp.unshaped, TOLERANCE)
+        unshaped = faster_planner(mdp.unshaped, TOLERANCE)
         optimum = mdp.start_value(unshaped.values)
         settled = unshaped.settled
     reachable = chains.reachable(transitions, mdp.start > 0)[:states] & ~optimal.terminal
@@ -147,17 +163,19 @@ def rms_error(agent: Agent[Any], learned: Any, env: Environment, reference: Refe
 
 
 def _replace_illegal_actions(mdp: MDP, policy: Array) -> tuple[Array, Array]:
-    """The policy with an available action wherever it had none; and those states, but for terminal ones, [state]."""
+    """The policy with action 0 wherever it had no available one; and those states, but for terminal ones, [state].
+
+    Action 0 need not be available either. It then ends the episode, which matters only to a policy that is illegal.
+    """
     available = mdp.available[: len(policy)]
-    actions = jnp.arange(available.shape[1])[None]
-    first_available = jnp.argmax(available, axis=1)
+    actions = np.arange(available.shape[1])[None]
     if policy.ndim == 1:
         is_legal = jnp.any(available & (policy[:, None] == actions), axis=1)
-        replaced = jnp.where(is_legal, policy, first_available)
+        replaced = jnp.where(is_legal, policy, 0)
     else:
         is_probability = (policy > 0) & (policy < jnp.inf)
         is_legal = jnp.all((policy == 0) | (available & is_probability), axis=1) & policy.any(axis=1)
-        replaced = jnp.where(is_legal[:, None], policy, first_available[:, None] == actions)
+        replaced = jnp.where(is_legal[:, None], policy, actions == 0)
     return replaced, ~is_legal & available.any(axis=1)
 
 
@@ -225,7 +243,14 @@ class ExactScorer:
 
     def compile_returns(self, policies: Any, device: Any) -> None:
         """For policies of this shape and type."""
-        self._returns(self._problems(jax.device_put(np.ones(policies.shape, policies.dtype), device)), len(policies))
+        self._returns(self._made_up_problems(policies, device), len(policies))
+
+    def compile_losses(self, policies: Any, device: Any) -> None:
+        """For policies of this shape and type."""
+        map_exactly(_start_value, self._made_up_problems(policies, device), len(policies), self.model_size)
+
+    def _made_up_problems(self, policies: Any, device: Any) -> Batch:
+        return self._problems(jax.device_put(np.ones(policies.shape, policies.dtype), device))
 
     def _problems(self, policies: Array) -> Batch:
         return Batch.arranged(lambda env, policy: (env, policy), self.envs, Batch.whole(policies))

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from jaxrl.core.arrays import sum_over_last_axis, weighted_sum
 from jaxrl.core.mdp import MDP
+from jaxrl.core.resources import scipy_import_lock
 from jaxrl.core.structs import struct
 
 # A chain of up to this many states is solved as a dense matrix, on the device.
@@ -114,7 +115,8 @@ def utilities(chain: Backups) -> Array:
     """The solution of U = r + W U, [state]: by elimination on the device if small, else by sparse LU on the host."""
     if len(chain.reward) <= MAX_DENSE_STATES:
         return _dense_utilities(chain.successors, chain.weights, chain.leak, chain.reward)
-    from jaxrl.planning.sparse import utilities_on_host
+    with scipy_import_lock:
+        from jaxrl.planning.sparse import utilities_on_host
 
     return utilities_on_host(chain.successors, chain.weights, chain.leak, chain.reward, closed_loop_utility)
 
@@ -135,13 +137,23 @@ def _batch_last(function: Callable[..., Array]) -> Any:
     return wrapped
 
 
-def _weight_matrix(successors: Array, weights: Array) -> Array:
-    """W, [state, successor, ...], from arrays of [state, outcome, ...]."""
+def _positions(shape: tuple[int, ...], axis: int) -> np.ndarray:
+    """The index along one axis, to broadcast against `shape`. As a constant, it leaves XLA nothing to compile."""
+    return np.arange(shape[axis], dtype=np.int32).reshape([-1 if each == axis else 1 for each in range(len(shape))])
+
+
+def _dense_matrix(successors: Array, weights: Array, *more_columns: Array) -> Array:
+    """[W | more columns], [state, column, ...], from arrays of [state, outcome, ...] and of [state, ...]."""
     states = len(weights)
-    columns = lax.broadcasted_iota(successors.dtype, (states, states, *weights.shape[2:]), 1)
+    columns = _positions((states, states, *weights.shape[2:]), 1)
     outcomes = zip(jnp.unstack(successors, axis=1), jnp.unstack(weights, axis=1), strict=True)
     terms = (jnp.where(successor[:, None] == columns, weight[:, None], 0) for successor, weight in outcomes)
-    return functools.reduce(jnp.add, terms)
+    return jnp.concatenate([functools.reduce(jnp.add, terms), *(column[:, None] for column in more_columns)], axis=1)
+
+
+def _slice_at(matrix: Array, state: Array, axis: int) -> Array:
+    """A row or a column, with its axis kept. A state that is out of range gives the nearest."""
+    return lax.dynamic_index_in_dim(matrix, state, axis, allow_negative_indices=False)
 
 
 class _Elimination(NamedTuple):
@@ -163,14 +175,13 @@ def _dense_utilities(successors: Array, weights: Array, leak: Array, reward: Arr
     leak_column = states
     reward_column = states + 1
     magnitude_column = states + 2
-    weight_matrix = _weight_matrix(successors, weights)
-    matrix = jnp.concatenate([weight_matrix, jnp.stack([leak, reward, jnp.abs(reward)], axis=1)], axis=1)
-    rows = lax.broadcasted_iota(jnp.int32, matrix.shape, 0)
-    columns = lax.broadcasted_iota(jnp.int32, matrix.shape, 1)
+    matrix = _dense_matrix(successors, weights, leak, reward, jnp.abs(reward))
+    rows = _positions(matrix.shape, 0)
+    columns = _positions(matrix.shape, 1)
 
-    def pivot_row_of(state: Array | int, matrix: Array) -> Array:
+    def pivot_row_of(state: Array, matrix: Array) -> Array:
         """The state's row without its self-loop: where its paths lead once they leave it, and what they earn first."""
-        row = jnp.where(columns[0] == state, 0, matrix[state])
+        row = jnp.where(columns[0] == state, 0, _slice_at(matrix, state, axis=0)[0])
         pivot = functools.reduce(jnp.add, row[: leak_column + 1])[None]
         loop_utility = closed_loop_utility(row[reward_column], row[magnitude_column])[None]
         # A state that is never left is treated as one that ends at once and pays the loop's utility.
@@ -183,7 +194,7 @@ def _dense_utilities(successors: Array, weights: Array, leak: Array, reward: Arr
 
     def eliminate(state: Array, last: _Elimination) -> _Elimination:
         pivot_row = last.pivot_row[None]
-        weights_into_state = last.matrix[:, state, None]
+        weights_into_state = _slice_at(last.matrix, state, axis=1)
         direct_paths = jnp.where(columns == state, 0, last.matrix)
         # The `where` keeps 0 · ∞ out of the rows that never reach the state.
         matrix = direct_paths + jnp.where(weights_into_state > 0, weights_into_state * pivot_row, 0)
@@ -191,16 +202,44 @@ def _dense_utilities(successors: Array, weights: Array, leak: Array, reward: Arr
         # The pivot row is carried into the next round, or XLA would work it out again for every entry that uses it.
         return _Elimination(matrix, pivot_row_of(state + 1, matrix))
 
-    last = lax.fori_loop(0, states, eliminate, _Elimination(matrix, pivot_row_of(0, matrix)))
+    # Round −1 only finds the first pivot row. Finding it before the loop would compile that code twice.
+    last = lax.fori_loop(np.int32(-1), np.int32(states), eliminate, _Elimination(matrix, jnp.zeros_like(matrix[0])))
     return last.matrix[:, reward_column]
+
+
+@_batch_last
+def dense_returns(successors: Array, weights: Array, leak: Array, reward: Array, steps: Array) -> Array:
+    """Σ Wᵗ r over t < `steps`, [state], by repeated squaring.
+
+    After k rounds the columns [W | leak | r] describe 2ᵏ steps taken as one. A last column holds the sum so far, to
+    which such a stride is added for each binary digit of `steps` that is 1.
+    """
+    states = len(reward)
+    leak_column = states
+    reward_column = states + 1
+    total_column = states + 2
+    matrix = _dense_matrix(successors, weights, leak, reward, jnp.zeros_like(reward))
+    columns = _positions(matrix.shape, 1)
+
+    def double(last: tuple[Array, Array]) -> tuple[Array, Array]:
+        matrix, digits = last
+        onward = functools.reduce(jnp.add, (matrix[:, state, None] * matrix[None, state] for state in range(states)))
+        # A row's weights and leak sum to 1. Any error in that would double with each round, so it is divided out.
+        mass = functools.reduce(jnp.add, (matrix[:, column, None] for column in range(leak_column + 1)))
+        doubled = (onward + jnp.where(columns >= leak_column, matrix, 0)) / mass
+        total = jnp.where(digits[None, None] & 1, matrix[:, reward_column, None] + onward, matrix)
+        return jnp.where(columns == total_column, total, doubled), digits >> 1
+
+    matrix, _ = lax.while_loop(lambda last: jnp.any(last[1] > 0), double, (matrix, steps))
+    return matrix[:, total_column]
 
 
 @_batch_last
 def _dense_occupancy(successors: Array, weights: Array, start: Array) -> Array:
     """Gauss–Jordan elimination of (I − Wᵀ) d = start, which needs no pivoting."""
-    matrix = jnp.concatenate([-_weight_matrix(successors, weights).swapaxes(0, 1), start[:, None]], axis=1)
-    rows = lax.broadcasted_iota(jnp.int32, matrix.shape, 0)
-    columns = lax.broadcasted_iota(jnp.int32, matrix.shape, 1)
+    matrix = jnp.concatenate([-_dense_matrix(successors, weights).swapaxes(0, 1), start[:, None]], axis=1)
+    rows = _positions(matrix.shape, 0)
+    columns = _positions(matrix.shape, 1)
     identity = rows == columns
 
     def eliminate(state: Array, matrix: Array) -> Array:
@@ -245,7 +284,8 @@ def occupancy(chain: Backups, start: Array) -> Array:
     """
     if len(start) <= MAX_DENSE_STATES:
         return _dense_occupancy(chain.successors, chain.weights, start)
-    from jaxrl.planning.sparse import occupancy_on_cpu
+    with scipy_import_lock:
+        from jaxrl.planning.sparse import occupancy_on_cpu
 
     solved = occupancy_on_cpu(chain.successors, chain.weights, chain.leak, start)
     is_solved = jnp.all(jnp.isfinite(solved))

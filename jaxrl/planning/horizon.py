@@ -12,6 +12,8 @@ from jaxrl.planning import chains
 from jaxrl.planning.chains import Backups
 from jaxrl.planning.iteration import bellman_operator, choices
 
+# Squaring costs states³ for each doubling of the steps, which beyond this is more than taking the steps one by one.
+_MAX_SQUARED_STATES = 16
 # Relative to the largest return.
 _TOLERANCE = 1e-10
 _STEPS_BETWEEN_CHECKS = 16
@@ -67,6 +69,8 @@ def expected_return(mdp: MDP, policy: Array, limit: Array, may_be_long: bool) ->
     """
     backups = Backups.of(mdp, 1.0)
     chain = backups.under_policy(policy)
+    if len(mdp.start) <= _MAX_SQUARED_STATES and mdp.instant is None:
+        return mdp.start_value(chains.dense_returns(chain.successors, chain.weights, chain.leak, chain.reward, limit))
     is_counted = jnp.ones(len(mdp.start), bool)
     if may_be_long:
         is_long = limit > LONG_LIMIT

@@ -32,7 +32,7 @@ class Answer(NamedTuple):
     settled: Array  # whether the planner finished, even if some values are infinite
 
 
-def choices(mdp: MDP, discount: float | None = None) -> Backups:
+def choices(mdp: MDP, discount: Array | float | None = None) -> Backups:
     """The backups to take the maximum of, in which an unavailable action pays −∞ unless its state is terminal."""
     backups = Backups.of(mdp, discount)
     return dataclasses.replace(
@@ -168,6 +168,12 @@ def policy_iteration(mdp: MDP, tolerance: float | Array) -> Answer:
     q = _action_values(mdp, Backups.of(mdp), values)
     greedy_policy = jnp.argmax(q, axis=1).astype(jnp.int32)
     return _iterate_policy(mdp, Answer(values, q, greedy_policy, settled=jnp.zeros((), bool)))
+
+
+def faster_planner(mdp: MDP, tolerance: float | Array) -> Answer:
+    """Policy iteration where a chain is small enough to solve as a dense matrix, and otherwise value iteration."""
+    planner = policy_iteration if len(mdp.start) <= MAX_DENSE_STATES else value_iteration
+    return planner(mdp, tolerance)
 
 
 def policy_evaluation(mdp: MDP, policy: Array) -> Answer:

@@ -163,8 +163,8 @@ def plan_each(planner: Callable[[MDP, Any], Answer], problems: Sequence[tuple[En
     return [by_position[position] for position in range(len(problems))]
 
 
-def solve(env: Environment) -> Solution:
-    return plan_stacked(value_iteration, [(env, TOLERANCE)])[0]
+def solve(env: Environment, planner: Callable[[MDP, Any], Answer] = value_iteration) -> Solution:
+    return plan_stacked(planner, [(env, TOLERANCE)])[0]
 
 
 def start_value(problem: tuple[Environment, Any]) -> Any:

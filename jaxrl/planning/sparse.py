@@ -9,7 +9,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 from scipy import sparse
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import SuperLU, bicgstab, splu
+from scipy.sparse.linalg import bicgstab, splu
 
 from jaxrl.core.batches import distinct_rows
 
@@ -250,12 +250,12 @@ def _solve_together(solver: Solver, successors: np.ndarray, floats: np.ndarray) 
     return solutions
 
 
-def _factors_of_transpose(matrix: sparse.csr_array, kind: _Kind) -> SuperLU:
+def _factors_of_transpose(matrix: sparse.csr_array, kind: _Kind) -> Any:
     """The matrix is diagonally dominant, so it needs no pivoting. Its columns are too short for supernodes to pay.
 
     SuperLU reads by columns, so the transpose costs no conversion.
     """
-    order = "NATURAL" if kind.is_narrow else "MMD_AT_PLUS_A"
+    order: Literal["NATURAL", "MMD_AT_PLUS_A"] = "NATURAL" if kind.is_narrow else "MMD_AT_PLUS_A"
     return splu(matrix.T, order, diag_pivot_thresh=0, relax=1, panel_size=1, options={"SymmetricMode": True})
 
 
