@@ -12,7 +12,7 @@ import pytest
 from toys import Forever, UpperConfidence
 
 import jaxrl as rl
-from jaxrl.engine.training import Training
+from jaxrl.engine.pool import Pool
 
 WORLD = """
 import pathlib
@@ -184,13 +184,19 @@ def test_unchanged_code_compiles_once(compilations):
 
 
 def test_what_is_compiled_ahead_is_what_the_training_uses(monkeypatch, compilations):
-    # Left to themselves, the threads race to decide whether anything is compiled ahead.
-    def compile_ahead(pool, job, device):
-        Training(job, job.chunks[0], device, None).compile_reports()
+    preparations = Pool._preparations
+
+    def prepare_at_once(*arguments):
+        # Left to themselves, the threads race to decide who compiles what.
+        with jax.enable_x64(False), jax.default_device(jax.local_devices()[0]):
+            for task in preparations(*arguments):
+                task()
+        return []
 
     monkeypatch.setattr("jaxrl.engine.devices.workers", lambda: jax.local_devices()[:1] * 2)
-    for prepare in lambda *_: None, compile_ahead:
-        monkeypatch.setattr("jaxrl.engine.pool.Pool._prepare", prepare)
+    monkeypatch.setattr("jaxrl.engine.pool._is_first_of_its_kind", lambda job: True)
+    for prepare in lambda *_: [], prepare_at_once:
+        monkeypatch.setattr(Pool, "_preparations", prepare)
         compilations.clear()
         returns(Stubborn(), Scaled())
     assert not compilations

@@ -1,6 +1,7 @@
 """Running jobs' chunks on worker threads, so that the caller's thread stays free for Ctrl-C."""
 
 import contextlib
+import functools
 import queue
 import threading
 import time
@@ -9,6 +10,8 @@ from typing import Any
 
 import jax
 
+from jaxrl.core.resources import cleared_with_programs
+from jaxrl.core.structs import shapes_of
 from jaxrl.engine import devices
 from jaxrl.engine.job import Job
 from jaxrl.engine.memory import Memory
@@ -20,6 +23,8 @@ CHECKPOINT_SECONDS = 10.0
 _CHECKPOINT_SHARE = 0.03
 _STOPPING_SECONDS = 1.2
 _POLL_SECONDS = 0.05
+
+Task = Callable[[], object]
 
 
 class Store:
@@ -47,6 +52,22 @@ class _Stopped(Exception):
     pass
 
 
+@cleared_with_programs
+@functools.cache
+def _kinds_of_job() -> set[int]:
+    """The hashes of those whose programs are compiled."""
+    return set()
+
+
+def _is_first_of_its_kind(job: Job) -> bool:
+    """Whether its programs are still to be compiled. A wrong answer only costs time."""
+    shapes, structure = jax.tree.flatten(shapes_of(job.batch))
+    kind = hash((structure, *shapes, job.width, *job.watched))
+    is_first = kind not in _kinds_of_job()
+    _kinds_of_job().add(kind)
+    return is_first
+
+
 class Pool:
     """`results[job][first run]` holds each chunk's results, finished or as far as it got."""
 
@@ -63,14 +84,15 @@ class Pool:
             for chunk in job.chunks:
                 self._pending.put((number, chunk))
 
-    def run(self) -> bool:
-        """False if it was interrupted."""
+    def run(self, while_compiling: Task = lambda: None) -> bool:
+        """False if it was interrupted. `while_compiling` is called if there are programs to wait for."""
         x64 = jax.config.read("jax_enable_x64")
         ended = threading.Semaphore(0)  # Each thread releases it once, as it ends.
-        threads = [
-            threading.Thread(target=self._work, args=(worker, device, x64, ended))
-            for worker, device in enumerate(devices.workers())
-        ]
+        workers = devices.workers()
+        tasks: list[tuple[Task, Any]] = [(functools.partial(self._work, device), device) for device in workers]
+        if len(workers) > 1 and not self.store.is_complete():
+            tasks += [(task, workers[0]) for task in self._preparations(self.jobs[0], workers[0], while_compiling)]
+        threads = [threading.Thread(target=self._run_task, args=(*task, x64, ended)) for task in tasks]
         running = 0
         try:
             for thread in threads:
@@ -91,30 +113,40 @@ class Pool:
             raise self._errors[0]
         return True
 
-    def _work(self, worker: int, device: Any, x64: bool, ended: threading.Semaphore) -> None:
+    def _run_task(self, task: Task, device: Any, x64: bool, ended: threading.Semaphore) -> None:
         try:
             # The caller's precision is a setting of its own thread.
             with jax.enable_x64(x64), jax.default_device(device), contextlib.suppress(queue.Empty, _Stopped):
-                if worker == 1 and not self.store.is_complete():
-                    self._prepare(self.jobs[0], device)
-                while not self._stop.is_set() and not self.store.is_complete():
-                    number, chunk = self._pending.get_nowait()
-                    if not self._attempt(number, chunk, device):
-                        self._pending.put((number, chunk))
-                        self._stop.wait(_POLL_SECONDS)
+                task()
         except BaseException as error:
             self._errors.append(error)
             self._stop.set()
         finally:
             ended.release()
 
-    def _prepare(self, job: Job, device: Any) -> None:
-        """Compile everything else on this core, while another compiles the loop."""
-        job.references()
-        if not job.has_trainer:
-            job.compile_returns(device)
-        if not job.has_trainer and self.memory.has_room_to_spare(job):
+    def _work(self, device: Any) -> None:
+        while not self._stop.is_set() and not self.store.is_complete():
+            number, chunk = self._pending.get_nowait()
+            if not self._attempt(number, chunk, device):
+                self._pending.put((number, chunk))
+                self._stop.wait(_POLL_SECONDS)
+
+    def _preparations(self, job: Job, device: Any, while_compiling: Task) -> list[Task]:
+        """What to plan and compile while the workers compile the loop. None waits for another, so each has a thread."""
+
+        def compile_reports() -> None:
             Training(job, job.chunks[0], device, None).compile_reports()
+            # By now the other threads have done their tracing, and no longer need the interpreter.
+            while_compiling()
+
+        if not _is_first_of_its_kind(job):
+            return [job.references]
+        tasks: list[Task] = [job.references, functools.partial(job.compile_returns, device)]
+        if self.memory.has_room_to_spare(job):
+            tasks.append(compile_reports)
+            if job.loss_at_every_report:
+                tasks.append(lambda: Training(job, job.chunks[0], device, None).compile_losses())
+        return tasks
 
     def _attempt(self, number: int, chunk: range, device: Any) -> bool:
         """False if another process has the chunk. If that one dies, a later attempt takes over from its checkpoint."""
@@ -128,7 +160,7 @@ class Pool:
             is_checkpoint = saved is not None and "reported" in saved
             if saved is None or is_checkpoint:
                 with self.memory.reserve(job, device):
-                    # Another core may still be planning, and the training has to wait for that.
+                    # A policy that cannot be scored is refused before the first step.
                     job.compile_returns(device)
                     self._train(Training(job, chunk, device, saved), name, results)
             else:

@@ -1,10 +1,12 @@
 """One chunk's way from its first step to its final scores. It can be saved and resumed between any two segments."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.metrics import EPISODES, POLICY_LOSS
@@ -12,6 +14,7 @@ from jaxrl.core.training_only import without_training_parts
 from jaxrl.engine import chunks, scoring
 from jaxrl.engine.job import Job
 from jaxrl.engine.results import Arrays, blank, flattened, restored, section
+from jaxrl.engine.scoring import Reference, References
 
 
 class Training:
@@ -19,6 +22,7 @@ class Training:
 
     Attributes:
         reported: the reports made so far.
+        policies: those that the latest report scored, if any, [run, state] or [run, state, action].
         diverged_at: the step at which each run was first seen to have diverged, or −1, [run].
     """
 
@@ -30,19 +34,13 @@ class Training:
 
         # The last chunk repeats a run rather than compile for another width.
         runs = np.minimum(np.arange(job.width) + chunk.start, chunk.stop - 1)
-        configs, seeds = np.divmod(runs, len(job.seeds))
+        self.configs, seeds = np.divmod(runs, len(job.seeds))
         words, self.evaluation_words = chunks.run_words(job.seeds[seeds])
-        experiments = job.experiments_of_runs(configs, words)
+        experiments = job.experiments_of_runs(self.configs, words)
         self.experiments = jax.device_put(experiments, device)
         quota = np.zeros(job.width, np.int32) if self.budget.unit == "episode" else None
         self.setups = chunks.training_setups(self.experiments, *jax.device_put((words, quota), device))
 
-        if job.draws:
-            references = scoring.references_by_run(experiments, job.width)
-        else:
-            references = jax.tree.map(lambda array: array[configs], job.references())
-        self.reference = jax.device_put(references.training)
-        self.optimum = references.optimum
         self.scorer = job.scorer(experiments) if job.has_policy_loss else None
 
         self.curves = section(saved or {}, "curves")
@@ -57,7 +55,17 @@ class Training:
             self.reported = int(saved["reported"])
             self.diverged_at = saved["diverged_at"]
         self.returns = np.full(job.width, np.nan)
+        self.policies: Array | None = None
         self.finished = False
+
+    @functools.cached_property
+    def references(self) -> References:
+        """Of each run. They are first needed at a report, so the training need not wait for the planner."""
+        if self.job.draws:
+            training, optimum = scoring.references_by_run(jax.device_get(self.experiments), self.job.width)
+        else:
+            training, optimum = jax.tree.map(lambda array: array[self.configs], self.job.references())
+        return References(jax.device_put(training), optimum)
 
     @property
     def _updates(self) -> np.ndarray:
@@ -95,11 +103,14 @@ class Training:
         return without_repeats | {"backend": np.array([backend.name, backend.reason])}
 
     def compile_reports(self) -> None:
-        """Compile what follows the training, by running it. This object is of no use afterwards."""
-        if self.job.loss_at_every_report or self.scorer is None:
-            self._report()
+        """Compile the reports by making one, which needs neither the training nor the planner."""
+        self._measure(jax.device_put(scoring.blank_reference(self.job.example, self.job.width)))
         if not self.job.has_exact_return:
             chunks.start(self._evaluation_setups())
+
+    def compile_losses(self) -> None:
+        if self.scorer is not None:
+            self.scorer.compile_losses(chunks.policies.eval_shape(self.experiments, self.carry.learned), self.device)
 
     def finish(self, between_segments: Callable[[], None]) -> None:
         """`between_segments` may raise, to stop the work."""
@@ -128,15 +139,20 @@ class Training:
             self.carry = carry
             between_segments()
 
+    def _measure(self, reference: Reference | None) -> chunks.Report:
+        with_policy = self.job.loss_at_every_report
+        return chunks.report(self.experiments, self.carry, reference, self.job.watched, with_policy=with_policy)
+
     def _report(self) -> None:
-        is_last = self.reported == self.budget.reports - 1
-        with_loss = self.job.loss_at_every_report or (self.scorer is not None and is_last)
-        report = chunks.report(self.experiments, self.carry, self.reference, self.job.watched, with_policy=with_loss)
+        report = self._measure(self.references.training)
         self.carry = self.carry._replace(tally=report.tally)
         curves, is_sound = jax.device_get((report.curves, report.is_sound))
         self._flag_divergence(is_sound)
         if self.scorer is not None:
-            losses = self.scorer.losses(report.policy, self.optimum) if with_loss else np.nan
+            self.policies = report.policy
+            if self.policies is None and self.reported == self.budget.reports - 1:
+                self.policies = chunks.policies(self.experiments, self.carry.learned)
+            losses = np.nan if self.policies is None else self.scorer.losses(self.policies, self.references.optimum)
             curves[POLICY_LOSS.name] = np.full(self.job.width, losses, np.float32)
         for name, values in curves.items():
             if name not in self.curves:
@@ -159,7 +175,8 @@ class Training:
 
     def _final_returns(self, between_segments: Callable[[], None]) -> np.ndarray:
         if self.scorer is not None and self.job.has_exact_return:
-            return self.scorer.returns(chunks.policies(self.experiments, self.carry.learned))
+            assert self.policies is not None, "The last report scores the policies."
+            return self.scorer.returns(self.policies)
         setups = self._evaluation_setups()
         carry = chunks.start(setups)
         for carry in self.job.evaluator(self.device).until_quota(setups, carry):  # noqa: B007, B020

@@ -1,6 +1,7 @@
 """Running a study."""
 
 import dataclasses
+import importlib
 import math
 import os
 import warnings
@@ -13,6 +14,7 @@ import numpy as np
 from jaxrl.core.batches import distinct, group
 from jaxrl.core.errors import InputError
 from jaxrl.core.metrics import ONLINE_RETURN, Metric
+from jaxrl.core.resources import scipy_import_lock
 from jaxrl.core.user_code import has_user_code
 from jaxrl.engine import backends, checks, memory, scoring
 from jaxrl.engine.budget import count_of
@@ -76,6 +78,13 @@ def _jobs(plan: Plan, chunk: int | None) -> tuple[list[list[int]], list[Job]]:
     ]
 
 
+def _import_for_tables() -> None:
+    """The libraries that a study's table needs, and that would otherwise be waited for afterwards."""
+    with scipy_import_lock:
+        importlib.import_module("scipy.special")
+    importlib.import_module("pandas")
+
+
 def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, show_progress: bool) -> Results:
     runs = math.prod(plan.space.shape) * len(plan.run_options.seeds)
     backends.check_name(plan.run_options.backend)
@@ -97,7 +106,7 @@ def sweep(plan: Plan, out: str | os.PathLike[str] | None, chunk: int | None, sho
             job.width = width
     with progress.bar(runs, show_progress) as advance:
         pool = Pool(jobs, folder or Store(), room, advance)
-        uninterrupted = pool.run()
+        uninterrupted = pool.run(while_compiling=_import_for_tables)
     if folder is not None and folder.is_complete():
         folder.tidy()
         study = storage.load(folder.path).with_plan(plan)
