@@ -93,15 +93,18 @@ def _sweep_to_tolerance(backups: Backups, rule: _StoppingRule) -> _Sweep:
 
     def advance(numbered: tuple[Array, _Sweep]) -> tuple[Array, _Sweep]:
         number, last = numbered
-        # A problem that has finished stands still, so that it does not depend on the others.
         goes_on = (number == 0) | is_short_of_tolerance(last)
-        values = jnp.where(goes_on[None], operator(last.values), last.values)
+
+        def unless_finished(new: Array, old: Array) -> Array:
+            """A problem that has finished stands still, so that it does not depend on any others."""
+            return jnp.where(lax.broadcast_to_rank(goes_on, new.ndim), new, old) if goes_on.ndim else new
+
+        values = unless_finished(operator(last.values), last.values)
         low = jnp.min(values - last.values, axis=0)
         high = jnp.max(values - last.values, axis=0)
         centre = jnp.where(rule.is_centred_on_zero, 0, (low + high) / 2)
         radius = jnp.maximum(high - centre, centre - low)
-        sweep = _Sweep(values, jnp.where(goes_on, centre, last.centre), jnp.where(goes_on, radius, last.radius))
-        return number + 1, sweep
+        return number + 1, _Sweep(values, unless_finished(centre, last.centre), unless_finished(radius, last.radius))
 
     zeros = jnp.zeros_like(backups.reward[:, 0])
     _, last = lax.while_loop(unfinished, advance, (jnp.zeros((), jnp.int32), _Sweep(zeros, zeros[0], zeros[0])))
