@@ -9,10 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 
 _MAX_UNROLLED = 4
+# Enough for all the outcomes of a state in a grid.
+_MAX_UNROLLED_SUM = 12
 
 
 def sum_over_last_axis(array: Array) -> Array:
-    few = array.shape[-1] <= _MAX_UNROLLED
+    few = array.shape[-1] <= _MAX_UNROLLED_SUM
     return functools.reduce(jnp.add, jnp.unstack(array, axis=-1)) if few else jnp.sum(array, axis=-1)
 
 
