@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that help is instant."""
 
+import atexit
+import gc
 import sys
 import warnings
 from pathlib import Path
@@ -225,6 +227,8 @@ def doctor(as_json: Json = False) -> None:
 def main() -> None:
     from jaxrl.core.errors import InputError
 
+    # At exit Python would search all of JAX's objects for cycles, which takes longer than a small sweep's training.
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="jaxrl")

@@ -168,11 +168,6 @@ class Job:
         setups = shapes_of(self.training_example(np.zeros(width, int)))
         return setups, chunks.start.eval_shape(setups)
 
-    @property
-    def has_trainer(self) -> bool:
-        """Whether the training loop has been compiled."""
-        return any(name == "trainer" for name, *_ in list(self.computed))
-
     def largest_array(self) -> int:
         """The bytes of the largest value in a chunk's step. The compiler may find that it need not hold it."""
         setups, carry = self.shapes(self.width)

@@ -1,5 +1,6 @@
 """The graph's scalar operations as MLIR, for one thread of an NVIDIA GPU."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,11 +75,16 @@ def _float_remainder(dividend: ir.Value, divisor: ir.Value) -> ir.Value:
     return arith.select(is_smaller, dividend, math.copysign(remainder, dividend))
 
 
+def _fusable(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """The GPU's compiler may make one instruction of a product and a sum, as it does for XLA."""
+    return functools.partial(operation, fastmath=arith.FastMathFlags.contract)
+
+
 # For floats, signed integers and unsigned ones.
 _BY_KIND: dict[str, tuple[Any, Any, Any]] = {
-    "add": (arith.addf, arith.addi, arith.addi),
-    "sub": (arith.subf, arith.subi, arith.subi),
-    "mul": (arith.mulf, arith.muli, arith.muli),
+    "add": (_fusable(arith.addf), arith.addi, arith.addi),
+    "sub": (_fusable(arith.subf), arith.subi, arith.subi),
+    "mul": (_fusable(arith.mulf), arith.muli, arith.muli),
     "div": (arith.divf, arith.divsi, arith.divui),
     "rem": (_float_remainder, arith.remsi, arith.remui),
     "min": (arith.minimumf, arith.minsi, arith.minui),
