@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _REPEATS = 3
+_MAX_NUMBA_RUNS = 64
 _LEARNING_RATE = 0.1
 _EPSILON = 0.1
 _TRACE_DECAY = 0.9
@@ -73,12 +74,16 @@ def _rows(
     envs: Sequence[EnvironmentArgument],
     run_counts: Sequence[int],
     total_steps: int,
+    least_steps: int,
 ) -> Iterator[Row]:
+    """A row's runs share `total_steps`, but each takes at least `least_steps`, which hide the cost of scoring it."""
     from bench.by_hand import REPORTS, Problem
 
     def row(label: str, env: rl.Environment, loop: "Loop", runs: int) -> Row:
-        steps_per_report = max(total_steps // (runs * REPORTS), 1)
+        steps_per_report = max(total_steps // runs, least_steps) // REPORTS
         steps = steps_per_report * REPORTS
+        # Numba takes its runs one after another, so more of them would only take longer.
+        their_runs = min(runs, _MAX_NUMBA_RUNS)
 
         def sweep(steps: int) -> rl.Study:
             return rl.sweep(agent, env, seeds=runs, steps=steps, progress=False)
@@ -87,15 +92,14 @@ def _rows(
         sweep(REPORTS)
         loop(1, 1)
         our_seconds, study = _median_time(lambda: sweep(steps))
-        their_seconds, results = _median_time(lambda: loop(runs, steps_per_report))
-        millions = runs * steps / 1e6
+        their_seconds, results = _median_time(lambda: loop(their_runs, steps_per_report))
         return Row(
             f"{work}, {label} ({study.backends[0][0]})",
             runs,
             "M steps/core-s",
-            millions / our_seconds,
+            runs * steps / our_seconds / 1e6,
             "Numba",
-            millions / their_seconds,
+            their_runs * steps / their_seconds / 1e6,
             check(study, results),
         )
 
@@ -110,31 +114,33 @@ def q_learning(
     envs: Sequence[EnvironmentArgument] = ("4x3", "gymnasium:Taxi-v4", "sparse-grid"),
     run_counts: Sequence[int] = (1, 30, 1024),
     total_steps: int = 80_000_000,
+    least_steps: int = 2_000_000,
 ) -> Iterator[Row]:
-    """In each suite, a row's runs share `total_steps`, which by default take Numba about a second."""
     from bench import by_hand
 
     agent = rl.agent("q-learning", learning_rate=_LEARNING_RATE, epsilon=_EPSILON)
     loop_for = functools.partial(by_hand.q_learning, learning_rate=_LEARNING_RATE, epsilon=_EPSILON)
-    yield from _rows("Q-learning", agent, loop_for, _episodes, envs, run_counts, total_steps)
+    yield from _rows("Q-learning", agent, loop_for, _episodes, envs, run_counts, total_steps, least_steps)
 
 
 def td(
     envs: Sequence[EnvironmentArgument] = ("sparse-grid",),
     run_counts: Sequence[int] = (30, 1024),
     total_steps: int = 50_000_000,
+    least_steps: int = 200_000,
 ) -> Iterator[Row]:
     from bench import by_hand
 
     agent = rl.agent("td", learning_rate=_LEARNING_RATE, trace_decay=_TRACE_DECAY, policy="random")
     loop_for = functools.partial(by_hand.td, learning_rate=_LEARNING_RATE, trace_decay=_TRACE_DECAY)
-    yield from _rows("True online TD(λ)", agent, loop_for, _utilities, envs, run_counts, total_steps)
+    yield from _rows("True online TD(λ)", agent, loop_for, _utilities, envs, run_counts, total_steps, least_steps)
 
 
 def active_adp(
     envs: Sequence[EnvironmentArgument] = ("4x3", "sparse-grid"),
     run_counts: Sequence[int] = (30, 1024),
-    total_steps: int = 4_000_000,
+    total_steps: int = 2_000_000,
+    least_steps: int = 5000,
 ) -> Iterator[Row]:
     from bench import by_hand
 
@@ -143,4 +149,4 @@ def active_adp(
     loop_for = functools.partial(
         by_hand.active_adp, optimism=exploration.optimism, tries=exploration.tries, sweeps=agent.sweeps
     )
-    yield from _rows("Active ADP", agent, loop_for, _episodes, envs, run_counts, total_steps)
+    yield from _rows("Active ADP", agent, loop_for, _episodes, envs, run_counts, total_steps, least_steps)

@@ -107,7 +107,7 @@ def test_the_users_module_from_the_command_line(jaxrl):
 
 @pytest.mark.parametrize("name", ["q-learning", "bayes", "ppo", "the user's own"])
 def test_agents_pass_the_check(name):
-    assert ("cannot" in rl.check_agent(*CASES[name])) == (name in ("bayes", "ppo"))
+    assert ("cannot" in rl.check_agent(*CASES[name])) == (name == "ppo")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import functools
 import offline
 import pytest
 from conftest import needs_kernels
+from test_backends import Backtracking
 from test_conformance import batch_of
 
 import jaxrl as rl
@@ -32,8 +33,10 @@ def compiled(architecture, repeat_name, agent, env):
 
 @pytest.mark.parametrize("architecture", offline.ARCHITECTURES)
 def test_the_loop_kernel_compiles_with_its_tables_on_chip_if_they_fit(architecture):
-    # The partial program has a loop, and its Q has 208 entries a run.
-    kernel = compiled(architecture, "repeat_whole", rl.agent("q-learning", learning_rate=0.1), rl.env("rooms-program"))
+    kernel = compiled(architecture, "repeat_whole", Backtracking(), rl.envs.GridWorld(6, 6, exits={(6, 6): 1.0}))
+    # Q has 144 entries, and the predecessors 72.
+    entries = 216 if architecture in ("sm_90", "sm_100") else 72
+    assert kernel.shared_bytes // 512 == entries
     assert kernel.spill_bytes == 0
 
 

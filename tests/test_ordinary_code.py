@@ -10,7 +10,6 @@ from toys import Forever, UpperConfidence
 
 import jaxrl as rl
 from jaxrl.core import keys
-from jaxrl.kernels import xla
 
 ARGUMENTS = {
     "ball": (2,), "beta": (2.0, 3.0), "binomial": (9, 0.3), "categorical": (np.zeros(3),), "chisquare": (3.0,),
@@ -98,8 +97,9 @@ def keys_are_ours(key):
 
 
 def test_a_fault_in_the_fast_path_falls_back(monkeypatch):
-    monkeypatch.setattr(xla, "build", lambda *_: 1 / 0)
-    assert rl.sweep("random", paying(lambda key: 3.0), seeds=1, steps=1).table()["return"][0] == 3
+    monkeypatch.setattr("jaxrl.kernels.program.Interpreter", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="ZeroDivisionError"):
+        assert rl.sweep("random", paying(lambda key: 3.0), seeds=1, steps=1).table()["return"][0] == 3
 
 
 def test_a_method_may_be_called_check():
