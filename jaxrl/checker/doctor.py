@@ -120,8 +120,7 @@ def _findings_of(case: Case, device: Any) -> Iterator[Finding]:
             obstacles.append(f"the step uses {cause}")
             continue
         is_taken = True
-        # The later ways of a GPU are for steps that the first does not take.
-        if way is ways[0]:
+        if way.is_whole:
             break
     if not is_taken:
         yield Finding(case.kind, work, False, False, ", and ".join(dict.fromkeys(obstacles)))

@@ -29,11 +29,15 @@ NAMES = ("auto", "xla", "fused")
 
 @dataclasses.dataclass(frozen=True)
 class Backend:
-    """`advance(setups, carry, count)` makes `count` updates of every run. `reason` says why this back end ran."""
+    """`advance(setups, carry, count)` makes `count` updates of every run. `reason` says why this back end ran.
+
+    If it `stops_early`, the updates after a run has met its quota cost nothing.
+    """
 
     name: str
     reason: str
     advance: Advance
+    stops_early: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,12 +46,14 @@ class Way:
 
     Attributes:
         options: for XLA's compiler.
+        is_whole: whether the whole loop is one lane program.
         tolerance: how far it may be from plain XLA, as `self_check` measures that.
     """
 
     description: str
     repeat: Repeat
     options: tuple[tuple[str, Any], ...] = ()
+    is_whole: bool = False
     tolerance: float = self_check.EXACT
 
 
@@ -74,7 +80,7 @@ def fused_ways(device: Any) -> list[Way]:
     if device.platform == "cpu":
         from jaxrl.kernels import cpu
 
-        return [Way("the whole loop is one compiled function", cpu.repeat)]
+        return [Way("the whole loop is one compiled function", cpu.repeat, is_whole=True)]
     return gpu_ways(Card.of(device))
 
 
@@ -82,12 +88,12 @@ def gpu_ways(card: Card) -> list[Way]:
     from jaxrl.kernels import gpu
 
     options = tuple(gpu.OPTIONS.items())
-    whole = Way("the whole loop is one kernel", functools.partial(gpu.repeat_whole, card), options)
+    whole = Way("the whole loop is one kernel", functools.partial(gpu.repeat_whole, card), options, is_whole=True)
     with_networks = Way(
         "rollouts, or networks with bfloat16 operands, run in kernels",
         functools.partial(gpu.repeat_in_parts, card),
         options,
-        self_check.WITH_BFLOAT16,
+        tolerance=self_check.WITH_BFLOAT16,
     )
     # XLA's own products on a GPU round their operands too.
     rollouts = dataclasses.replace(
@@ -136,7 +142,7 @@ def choose(name: str, setups: Batch, carry: Any, device: Any, example: Example) 
         except Failed as cause:
             failures.append(str(cause))
         else:
-            backend = Backend("fused", ", since ".join([way.description, *failures[:1]]), advance)
+            backend = Backend("fused", ", since ".join([way.description, *failures[:1]]), advance, way.is_whole)
             break
     reason = ", and ".join(dict.fromkeys([*failures, *obstacles]))
     if backend is None and name == "fused":

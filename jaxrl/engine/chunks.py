@@ -27,6 +27,7 @@ from jaxrl.interface.environment import state_observations
 _SEGMENT_SECONDS = 0.25
 # Steps between looks at whether a quota of episodes is met, at first.
 _MIN_STEPS = 16
+_MAX_UPDATES = 2**30
 
 
 @dataclasses.dataclass
@@ -44,7 +45,7 @@ class SegmentTimer:
         would_fit = int(count * _SEGMENT_SECONDS / (time.perf_counter() - began))
         # A segment that was cut short is mostly dispatch, so it is no reason to make the others shorter.
         if count == self.updates or would_fit > self.updates:
-            self.updates = max(1, min(would_fit, 2**30))
+            self.updates = max(1, min(would_fit, _MAX_UPDATES))
         return carry, count
 
     def until_quota(self, setups: Batch, carry: Carry) -> Iterator[Carry]:
@@ -53,9 +54,22 @@ class SegmentTimer:
         least_updates = -(-_MIN_STEPS // setups.tree.agent.collection.steps)
         updates_so_far = 0
         while np.any(np.array(carry.tally.episodes) < quota):
-            carry, done = self.run(setups, carry, least_updates + updates_so_far // 4)
-            updates_so_far += done
+            if self.backend.stops_early:
+                carry = self._run_while_needed(setups, carry)
+            else:
+                carry, done = self.run(setups, carry, least_updates + updates_so_far // 4)
+                updates_so_far += done
             yield carry
+
+    def _run_while_needed(self, setups: Batch, carry: Carry) -> Carry:
+        """A segment in which runs stop by themselves. Its time is that of the updates that they did make."""
+        before = np.array(carry.clock.low)
+        began = time.perf_counter()
+        carry = jax.block_until_ready(self.backend.advance(setups, carry, np.int32(self.updates)))
+        seconds = time.perf_counter() - began
+        made = np.mean(np.array(carry.clock.low) - before)
+        self.updates = max(1, min(int(made * _SEGMENT_SECONDS / seconds), _MAX_UPDATES))
+        return carry
 
 
 class Report(NamedTuple):

@@ -9,6 +9,7 @@ import jax
 # On a CPU, a chunk's working set should stay in the cache.
 _CPU_RUNS = 2048
 _CPU_BYTES = 16 * 2**20
+_MOST_CPU_BYTES = 256 * 2**20
 # A multiple of the runs that a CPU advances side by side, and the threads of a warp.
 _LANES = 32
 _ACCELERATOR_RUNS = 2**18
@@ -31,10 +32,13 @@ def _processors() -> list[Any]:
     return [devices[worker % len(devices)] for worker in range(max(cores, len(devices)))]
 
 
-def chunk_width(runs: int, run_bytes: int) -> int:
+def chunk_width(runs: int, run_bytes: int, has_network: bool) -> int:
     """The widest chunk that fits, narrowed so that every processor gets as many."""
     if jax.default_backend() == "cpu":
         widest = min(_CPU_RUNS, _CPU_BYTES // run_bytes)
+        if not has_network:
+            # A fused loop works on a few runs at a time, and a narrower chunk would be mostly the cost of its reports.
+            widest = max(widest, min(_LANES, _MOST_CPU_BYTES // run_bytes))
     else:
         widest = min(_ACCELERATOR_RUNS, device_memory() // _ACCELERATOR_SHARE // run_bytes)
     processors = len(_processors()) * jax.process_count()

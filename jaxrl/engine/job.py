@@ -95,8 +95,9 @@ class Job:
         self.run_bytes = _bytes(carry) + self._working_bytes()
         curves = (4 if self.has_policy_loss else 2) + len(self.watched) + len(first.metrics)
         self.result_bytes = self.runs * (_bytes(self.kept) + 4 * curves * run_options.budget.reports)
-        self.width = min(width, self.runs) if width else devices.chunk_width(self.runs, self.run_bytes)
-        if has_network(carry.learned) and jax.__version_info__ >= (0, 12):
+        with_network = has_network(carry.learned)
+        self.width = min(width, self.runs) if width else devices.chunk_width(self.runs, self.run_bytes, with_network)
+        if with_network and jax.__version_info__ >= (0, 12):
             # There, products in a batch of one round differently, so a run would depend on its place in the study.
             self.width = max(self.width, 2)
 
