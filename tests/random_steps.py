@@ -8,6 +8,7 @@ import collections
 import functools
 import random
 import sys
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -313,6 +314,9 @@ def problem(seed, types):
             writer.grow()
         table = writer.write(writer.changed(state[3], [state[3]]))
         table = jnp.where(writer.shaped((), "bool"), table, writer.pick([table, state[3], writer.write(table)]))
+        if table.dtype == "float32" and writer.rng.random() < 0.5:
+            # Zeros stay zeros, so only the other entries need a pass.
+            table = writer.write(state[3], exact=True) * jnp.sign(writer.shaped((), "float32"))
         results = [each for each in writer.values[len(params) + len(state) :] if each.size <= 300]
         return [*map(writer.like, state[:3]), writer.pick([table] * 7 + [tamed(table)])], results
 
@@ -337,7 +341,8 @@ def agrees(seed, repeat, types):
         )
 
     try:
-        actual = run(repeat)
+        with mock.patch("jaxrl.kernels.sparsity.MIN_ENTRIES", 50):
+            actual = run(repeat)
     except Unsupported:
         return False
     jax.tree.map(np.testing.assert_array_equal, actual, run(xla.repeat))

@@ -27,6 +27,7 @@ TARGET = Target(
 _MIN_RUNS_FOR_LANES = 4
 # A run with more entries in its tables is taken alone, since its scratch would be held for every lane.
 _MAX_ENTRIES_FOR_LANES = 2**22
+_CACHE_BYTES = 2 * 2**20
 _CACHE_LINE = 64
 
 
@@ -46,9 +47,14 @@ def _lanes(program: Program) -> int:
     if program.runs < _MIN_RUNS_FOR_LANES or entries > _MAX_ENTRIES_FOR_LANES or passes_over_live_entries:
         return 1
     vector = 16 if _features().get("avx512f") else 8
+    if not all(loop.is_branch for loop in inner_loops):
+        # Loops that gather from the runs' own tables are slow unless those of a whole block stay in the cache.
+        interleaved = _worth_interleaving(program)
+        own_bytes = sum(table.size * table.dtype.itemsize for table in program.written if table not in interleaved)
+        return vector if vector * own_bytes <= _CACHE_BYTES else vector // 2
     # A step with no loops mostly waits for its own results, and a second vector of runs can use that time.
     fills_two = -program.runs % (2 * vector) < vector
-    return 2 * vector if fills_two and all(loop.is_branch for loop in inner_loops) else vector
+    return 2 * vector if fills_two else vector
 
 
 def _worth_interleaving(program: Program) -> list[Table]:

@@ -126,13 +126,9 @@ class _Writer(Function):
             base = self._element(table, self.pointers[table], constant(_LONG, first))
             addresses = [self._element(table, base, offset) for offset in offsets]
             pieces = [self.emit(kind, f"load {kind}, {address}, align {table.dtype.itemsize}") for address in addresses]
-            while len(pieces) > 1:
-                pairs = zip(pieces[::2], pieces[1::2], strict=True)
-                pieces = [self.shuffle(left, right, range(2 * left.type.lanes)) for left, right in pairs]
-            for column in range(distance - first, width):
-                if first + column in row:
-                    entry = self.shuffle(pieces[0], pieces[0], range(column, width * self.lanes, width))
-                    self.values[row[first + column]] = self._from_stored(table, entry)
+            for position, entry in enumerate(self.transposed(pieces), first):
+                if position in row and row[position] not in self.values:
+                    self.values[row[position]] = self._from_stored(table, entry)
 
     def _from_stored(self, table: Table, entry: Operand) -> Operand:
         return self.binary("icmp ne", entry, 0) if table.dtype == BOOL else entry

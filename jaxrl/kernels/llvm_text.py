@@ -132,6 +132,28 @@ class Function:
         kind = Type(first.type.scalar, len(positions))
         return self.emit(kind, f"shufflevector {first}, {second}, {vector('i32', positions)}")
 
+    def _concatenated(self, pieces: Sequence[Operand]) -> Operand:
+        if len(pieces) == 1:
+            return pieces[0]
+        left, right = self._concatenated(pieces[: len(pieces) // 2]), self._concatenated(pieces[len(pieces) // 2 :])
+        return self.shuffle(left, right, range(2 * left.type.lanes))
+
+    def transposed(self, rows: Sequence[Operand]) -> list[Operand]:
+        """The columns of many short rows. Both sizes are powers of 2.
+
+        Each square of the matrix is transposed where it lies, since shuffles over short distances are the cheapest.
+        """
+        width = rows[0].type.lanes
+        half = width // 2
+        vectors = [self._concatenated(rows[first::width]) for first in range(width)]
+        squares = range(0, len(rows), width)
+        low = [square + column + side for square in squares for column in range(half) for side in (0, len(rows))]
+        high = [position + half for position in low]
+        for _ in range(width.bit_length() - 1):
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [self.shuffle(left, right, positions) for left, right in pairs for positions in (low, high)]
+        return vectors
+
     def splat(self, value: Operand, lanes: int) -> Operand:
         """The value in every lane."""
         if value.type.lanes == lanes:
