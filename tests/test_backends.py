@@ -12,12 +12,14 @@ from jax import lax
 from toys import Bandit, UpperConfidence
 
 import jaxrl as rl
+from jaxrl.checker import doctor
 from jaxrl.core.resources import clear_programs
-from jaxrl.engine import backends
-from jaxrl.kernels import cpu
+from jaxrl.engine import backends, self_check
+from jaxrl.kernels import cpu, xla
 from jaxrl.kernels.cards import Card
 from jaxrl.kernels.graph import Unsupported
 
+PLAIN = jax.jit(backends.advancing(xla.repeat))
 sweep = functools.partial(rl.sweep, seeds=5, steps=40, reports=2, evaluation_episodes=2)
 
 
@@ -103,6 +105,12 @@ def test_a_device_with_no_kernels_is_named(device):
 @needs_kernels
 def test_two_blocks_fit_a_multiprocessor():
     assert 2 * (Card.of(fake_device("RTX 3090")).shared_bytes + 1024) < 100 * 1024
+
+
+@pytest.mark.parametrize("width", [3, 20, 70])
+def test_the_check_compares_each_run_with_itself_in_a_chunk_of_any_width(width, monkeypatch):
+    monkeypatch.setattr(self_check, "_MAX_ASTRAY", 0)
+    assert self_check.disagreement(PLAIN, PLAIN, doctor.CASES[0].setups, width, self_check.EXACT) is None
 
 
 def raising(repetition):

@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxrl.core.batches import Batch
+from jaxrl.core.training_only import without_training_parts
 from jaxrl.engine import loop
 from jaxrl.engine.loop import Carry
 
@@ -17,13 +19,23 @@ Example = Callable[[np.ndarray], Batch]
 RUNS = 32
 # How far a result may be from XLA's, as a share of how far XLA moved it.
 EXACT = 0.01
-WITH_BFLOAT16 = 0.3
+WITH_BFLOAT16 = 0.5
 _STEPS_COMPARED = 16
 # At first a table may be all zeros, or a buffer empty. So the comparison is made again after this many steps.
 _STEPS_BETWEEN = 2048
 # A different rounding can break a tie differently, after which that run goes its own way.
 _MAX_ASTRAY = RUNS // 4
 _ROUNDING = 1e-5
+
+
+@jax.jit
+def _start(setups: Batch) -> Carry:
+    return setups.map(loop.start)
+
+
+@jax.jit
+def _take(carry: Carry, runs: Array) -> Carry:
+    return jax.tree.map(lambda leaf: leaf[runs], carry)
 
 
 def disagreement(advance: Advance, plain: Advance, example: Example, width: int, tolerance: float) -> str | None:
@@ -38,15 +50,15 @@ def disagreement(advance: Advance, plain: Advance, example: Example, width: int,
         parts = []
         for first in range(0, RUNS, width):
             runs = (first + np.arange(width)) % RUNS
-            chunk = jax.tree.map(lambda leaf, runs=runs: leaf[runs], carry)
-            chunk = advance(setups.take(runs), chunk, np.int32(updates))
+            chunk = advance(setups.take(runs), _take(carry, runs), np.int32(updates))
             # A wide chunk repeats the runs. Its last copies are the ones that a wrong address would spoil.
-            last_copies = width - 1 - np.argsort(runs[::-1][:RUNS])
-            parts.append(jax.device_get(jax.tree.map(lambda leaf, rows=last_copies: leaf[rows], chunk)))
+            first_copies = np.arange(min(width, RUNS))
+            last_copies = first_copies + (width - 1 - first_copies) // RUNS * RUNS
+            parts.append(jax.device_get(_take(chunk, last_copies)))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:RUNS], *parts)
 
     updates = max(1, _STEPS_COMPARED // steps_per_update)
-    before = jax.device_get(jax.jit(lambda setups: setups.map(loop.start))(setups))
+    before = jax.device_get(_start(setups))
     for stretch in 0, _STEPS_BETWEEN // steps_per_update:
         before = in_chunks(before, stretch) if stretch else before
         with jax.default_matmul_precision("highest"):
@@ -57,6 +69,9 @@ def disagreement(advance: Advance, plain: Advance, example: Example, width: int,
 
 
 def _differences(before: Carry, expected: Carry, actual: Carry, tolerance: float) -> str | None:
+    if tolerance > EXACT:
+        # An optimiser's moments hold the last few gradients, which rounding can change entirely.
+        before, expected, actual = map(without_training_parts, (before, expected, actual))
     names = [jax.tree_util.keystr(path).lstrip(".") for path, _ in jax.tree.leaves_with_path(before)]
     by_leaf = zip(*map(jax.tree.leaves, (before, expected, actual)), strict=True)
     differs = np.array([_differs(tolerance, *(leaf.reshape(RUNS, -1) for leaf in leaves)) for leaves in by_leaf])

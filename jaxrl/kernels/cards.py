@@ -13,6 +13,8 @@ _OLDEST_JAX = 0, 11, 2
 _OLDEST_CAPABILITY = 8.0
 # The driver keeps 1 KiB of shared memory for each block, and Mosaic a few bytes.
 _RESERVED_BYTES = 2048
+# What a block may have on any card since Ampere.
+_LEAST_BYTES = 99 * 1024
 
 # One thread takes a whole run, so all but the smallest products of matrices are left to the tensor cores.
 TARGET = Target(
@@ -37,7 +39,7 @@ class Card(NamedTuple):
             )
         if jax.__version_info__ < _OLDEST_JAX:
             raise Unsupported(f"jax {jax.__version__} is older than {'.'.join(map(str, _OLDEST_JAX))}")
-        return cls(float(device.compute_capability), device.shared_memory_per_block_optin)
+        return cls(float(device.compute_capability), getattr(device, "shared_memory_per_block_optin", _LEAST_BYTES))
 
     @property
     def shared_bytes(self) -> int:

@@ -27,6 +27,8 @@ TARGET = Target(
 _MIN_RUNS_FOR_LANES = 4
 # A run with more entries in its tables is taken alone, since its scratch would be held for every lane.
 _MAX_ENTRIES_FOR_LANES = 2**22
+# A pass over a table of up to this size may have been written out. In a larger one, a known index is a lone entry.
+_MAX_WRITTEN_OUT = 256
 _CACHE_BYTES = 2 * 2**20
 _CACHE_LINE = 64
 
@@ -64,7 +66,8 @@ def _worth_interleaving(program: Program) -> list[Table]:
     for access, depth in program.accesses:
         table = access.table
         index = access.node.args[1] if isinstance(access, Load) else access.flat_index
-        is_faster = table.size <= llvm_program.MAX_READ_BY_SELECTS or index not in varying
+        is_in_step = table.size <= _MAX_WRITTEN_OUT if index.is_constant else index not in varying
+        is_faster = is_in_step or table.size <= llvm_program.MAX_READ_BY_SELECTS
         if depth > 0 and is_faster and table.per_run and not table.is_scratch:
             tables.append(table)
     return list(dict.fromkeys(tables))
@@ -76,8 +79,8 @@ class _Compiled:
     def __init__(self, text: str, tables: int, lanes: int) -> None:
         features = _features().flatten()
         machine = llvm.Target.from_default_triple().create_target_machine(llvm.get_host_cpu_name(), features, opt=2)
-        self._context = llvm.create_context()
-        module = llvm.parse_assembly(text, self._context)
+        # A context of its own could be freed before the engine that needs it.
+        module = llvm.parse_assembly(text, llvm.get_global_context())
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
         module.verify()
