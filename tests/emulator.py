@@ -53,6 +53,7 @@ OPERATIONS = {
     **{f"arith.{name[:3]}{kind}": getattr(np, name) for name in ("add", "subtract", "multiply") for kind in "if"},
     **{f"math.{name}": getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log1p", "sqrt", "floor")},
     **{f"math.{name}": getattr(np, name) for name in ("sin", "cos", "tan", "tanh", "sinh", "cosh", "ceil")},
+    **{f"math.{name}": getattr(np, name) for name in ("asinh", "acosh", "atanh", "cbrt", "log2")},
     "arith.andi": np.bitwise_and, "arith.ori": np.bitwise_or, "arith.xori": np.bitwise_xor, "arith.shli": np.left_shift,
     "arith.shrsi": np.right_shift, "arith.shrui": on_unsigned(np.right_shift), "arith.remui": on_unsigned(np.remainder),
     "arith.divui": on_unsigned(np.floor_divide), "arith.remsi": np.fmod,

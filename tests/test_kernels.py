@@ -1,5 +1,7 @@
 """The lane program against `vmap`, on steps that have nothing to do with learning."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +27,7 @@ def arithmetic(p, x, i, table):
         jax.nn.sigmoid(x), jax.nn.relu(x), lax.erf(x), lax.erf_inv(unit), jnp.arctan2(x, p), jnp.arcsin(unit),
         jnp.clip(x, -p, p), jnp.where(jnp.isfinite(1 / jnp.floor(x)), 1.0, 2.0), jnp.sqrt(2 + unit), jnp.square(x),
         lax.rem(x * 2.0**40, p), lax.rem(x, jnp.inf), jnp.nan_to_num(jnp.sign(jnp.sqrt(x)), nan=5.0),
+        jnp.log2(2 + unit), jnp.cbrt(x), jnp.arcsinh(x), jnp.arccosh(2 + unit), jnp.arctanh(unit),
     ]  # fmt: skip
     return jnp.stack(parts)
 
@@ -56,6 +59,7 @@ def reads(p, x, i, table):
         (LOOKUP * p)[i * i], table.at[pair, 1].get(mode="fill", fill_value=7), lax.dynamic_slice(table, (i, i), (2, 2)),
         jnp.take_along_axis(x.reshape(2, 3), pair[:, None] % 3, 1), table.at[i, 1].add(1.0)[2], table.reshape(-1)[i],
         x.at[i].set(5.0), x.at[pair].mul(2.0), jnp.sort(LOOKUP * p)[i],
+        jnp.searchsorted(jnp.cumsum(jnp.abs(table[:, 0])) - 2, x), jnp.nonzero(x > 0, size=3)[0],
     ]  # fmt: skip
     return jnp.concatenate([jnp.ravel(part) for part in parts])
 
@@ -158,6 +162,11 @@ def counted(p, x, i, t):
     return lax.fori_loop(0, i % 4, lambda row, t: t.at[row, 1].add(p), t)
 
 
+def spread(t, _):
+    padded = jnp.pad(t, 1)
+    return (t + padded[2:, 1:-1] + padded[:-2, 1:-1] + jnp.roll(t, 1, 1) + jnp.roll(t, -1, 1)) / 5
+
+
 def scanned(p, x, i, t):
     _, rows = lax.scan(lambda total, row: (p * total + row, total), x[:3], t, reverse=True)
     return rows
@@ -171,6 +180,7 @@ LOOPS = {
     "a branch": lambda p, x, i, t: lax.cond(x[0] > 0, lambda: counted(p, x, i, t), lambda: t.at[i, 0].set(p)),
     "the table as it was": lambda p, x, i, t: (new := counted(p, x, i, t)).at[0, 0].set(t[new[1, 1].astype(int), 1]),
     "reductions": lambda p, x, i, t: (t / jnp.abs(t).sum() + t.max(0)[None]).at[jnp.argmin(t[:, 0]), 1].set(t.std()),
+    "shifts": lambda p, x, i, t: functools.reduce(spread, range(12), t),
     "running sums": lambda p, x, i, t: jnp.cumsum(t, 0) / len(t) + lax.cummax(t, 1)[::-1],
     "products": lambda p, x, i, t: t + jnp.outer(t @ x[:3], t[:, 0] @ t) / t.size,
 }
@@ -278,9 +288,47 @@ def test_a_step_on_some_entries_neither_copies_nor_goes_through_the_table(functi
 
 
 @pytest.mark.parametrize(
+    "tables",
+    [
+        lambda due, t, u: (t, lax.cond(due, lambda: t, lambda: u)),
+        lambda due, t, u: (t, lax.cond(~due, lambda: u, lambda: t.at[0].set(1.0))),
+        lambda due, t, u: lax.cond(due, lambda: (u, t), lambda: (t, u)),
+        lambda due, t, u: (t, jnp.where(due, (t + u) / 2, u)),
+    ],
+)
+def test_a_table_that_is_seldom_replaced_gets_a_pass_only_then(repeat, tables):
+    def step(p, carry):
+        x, i, t, u = carry
+        return x, i + 1, *tables(i % 4 == 0, t.at[i].add(p[None]), u)
+
+    p, x, i, table = inputs()
+    agree(repeat, step, p, (x, i, table, -table), 5)
+    program = build(Repetition(step, p, (True,), (x, i, table, table), 1), cpu.TARGET)
+    inner = [each for each, depth in schedule.walk(program.statements) if depth == 1 and isinstance(each, schedule.For)]
+    assert inner and all(each.loop.is_branch for each in inner)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_draws_in_64_bits_are_fused(dtype):
+    def step(_, carry):
+        key = keys.key_at(carry[0], 0, 0, 0)
+        return carry[0] + 1, (jax.random.uniform if dtype == "float64" else below_2_to_40)(key, (3,))
+
+    def below_2_to_40(key, shape):
+        return jax.random.randint(key, shape, 0, 2**40)
+
+    with jax.enable_x64(True):
+        carry = jnp.arange(10, dtype=jnp.uint32).reshape(5, 2), jnp.zeros((5, 3), dtype)
+        results = [
+            jax.jit(lambda way=way: way(Repetition(step, (), (), carry, 2)))() for way in (cpu.repeat, xla.repeat)
+        ]
+    np.testing.assert_array_equal(results[0][1], results[1][1])
+
+
+@pytest.mark.parametrize(
     ("step", "named"),
     [
-        (lambda p, x: jnp.sort(x), "'sort'"),
+        (lambda p, x: jnp.sort(x), r"'sort', at test_kernels.py:\d+"),
         (lambda p, x: (x.reshape(100, 10) @ jnp.ones((10, 100)))[:10].ravel(), "100,000 terms"),
         (lambda p, x: x.astype(jnp.bfloat16).astype(x.dtype), "bfloat16"),
         (lambda p, x: x + jax.random.uniform(jax.random.key(0)), "random key"),

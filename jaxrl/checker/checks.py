@@ -68,9 +68,10 @@ def _fusion_verdict(agent: Agent[Any], env: Environment) -> str:
     on_gpu = obstacle_on(cards.TARGET)
     if on_gpu is None:
         return "It passes, and can run as one GPU kernel, or as one compiled function on a CPU."
-    if obstacle_on(cpu.TARGET) is None:
+    on_cpu = obstacle_on(cpu.TARGET)
+    if on_cpu is None:
         return f"It passes, and is fused on a CPU. It cannot run as one GPU kernel, since {on_gpu}."
-    return f"It passes, and runs under XLA. It cannot run as one GPU kernel, since {on_gpu}."
+    return f"It passes. It cannot run as one GPU kernel or be fused on a CPU, since {on_cpu}."
 
 
 def _play_at_random(env: Environment) -> Played:

@@ -78,7 +78,8 @@ def draw_words(words: Array, bit_width: int, shape: tuple[int, ...]) -> Array:
         offsets = lax.iota(np.uint32, math.ceil(word_count / 4)) + 1
         bits = jnp.concatenate(philox(run, (step_low, step_high, path_low + offsets, path_high)))[:word_count]
     if bit_width == 64:
-        return lax.bitcast_convert_type(bits.reshape(*shape, 2), np.uint64)
+        low, high = jnp.unstack(bits.reshape(*shape, 2).astype(np.uint64), axis=-1)
+        return low | high << np.uint64(32)
     return bits.reshape(shape).astype(f"uint{bit_width}")
 
 

@@ -16,7 +16,7 @@ _RESERVED_BYTES = 2048
 # What a block may have on any card since Ampere.
 _LEAST_BYTES = 99 * 1024
 
-# One thread takes a whole run, so all but the smallest products of matrices are left to the tensor cores.
+# One thread takes a whole run, so all but the smallest matrix products are left to XLA.
 TARGET = Target(
     dtypes={np.dtype(name) for name in ("bool", "int32", "uint32", "float32")}, expansions={}, most_product_terms=2**10
 )

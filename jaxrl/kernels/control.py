@@ -12,6 +12,7 @@ from jaxrl.kernels.graph import Loop, Node, topological_order
 from jaxrl.kernels.indices import Position, Shape
 from jaxrl.kernels.values import (
     MAX_UNROLLED,
+    Choice,
     Computed,
     Filled,
     Memory,
@@ -53,14 +54,27 @@ def _is_made_from(result: Value, operand: Value) -> bool:
     return version is operand.version
 
 
+def _sources(results: Sequence[Sequence[Value]], args: Sequence[Value]) -> list[Value | None]:
+    """For each result, given as each branch makes it, the operand that it can be made from in place, if any."""
+    sources: list[Value | None] = []
+    for options in results:
+        unchanged = [arg for arg in args if arg in options]
+        changed = [arg for arg in args if any(_is_made_from(option, arg) for option in options)]
+        sources.append(next((arg for arg in (*unchanged, *changed) if arg not in sources), None))
+    return sources
+
+
 def _is_long(results: Sequence[Value], since: Node) -> bool:
     """Whether to compute the results takes a loop or many operations, beyond those before the node `since`."""
     nodes = []
-    for value in results:
-        base, writes = base_and_writes(value)
+    remaining = list(results)
+    while remaining:
+        base, writes = base_and_writes(remaining.pop())
         nodes += [node for write in writes for node in write]
         if isinstance(base, Stored):
             nodes.append(base.version)
+        elif isinstance(base, Choice):
+            remaining += [base.if_true, base.if_false]
         elif base.size > MAX_UNROLLED:
             return True
         else:
@@ -179,22 +193,22 @@ class Control:
         selected = by_branch[0]
         for taken, results in zip(is_taken[1:], by_branch[1:], strict=True):
             selected = [choose(taken, new, old) for new, old in zip(results, selected, strict=True)]
-        if not _is_long(selected, since=marker):
+        # A result that is one operand or another takes no work here. Whatever stores it knows best which to keep.
+        made = [at for at, options in enumerate(zip(*by_branch, strict=True)) if not set(options) <= set(args)]
+        if not _is_long([selected[at] for at in made], since=marker):
             return selected
 
-        # Each result starts as the operand that it is made from, if any, so that a table can change in place.
-        sources = []
-        for options in zip(*by_branch, strict=True):
-            candidates = (arg for arg in args if any(_is_made_from(option, arg) for option in options))
-            sources.append(next((arg for arg in candidates if arg not in sources), None))
+        sources = _sources([[results[at] for results in by_branch] for at in made], args)
         state = [
-            source or undefined(self.memory, value.shape, value.dtype)
-            for source, value in zip(sources, selected, strict=True)
+            source or undefined(self.memory, selected[at].shape, selected[at].dtype)
+            for source, at in zip(sources, made, strict=True)
         ]
         for branch, taken in zip(branches, is_taken, strict=True):
             loop = Loop(self.memory.constant(1), taken)
             arrays = loops.ArrayLoop(self.memory, loop, state)
             current = dict(zip(sources, arrays.current, strict=True))
             with self.inside(loop):
-                state = arrays.close(self.run(branch, [current.get(arg) or _within(loop, arg) for arg in args]))
-        return state
+                results = self.run(branch, [current.get(arg) or _within(loop, arg) for arg in args])
+                state = arrays.close([results[at] for at in made])
+        by_place = dict(zip(made, state, strict=True))
+        return [by_place.get(at, value) for at, value in enumerate(selected)]

@@ -16,10 +16,11 @@ from jaxrl.kernels.values import Filled, Value, choose, computed
 Params = dict[str, Any]
 
 NAMES = {
-    *FOLDS, "abs", "acos", "add_any", "asin", "atan", "atan2", "bitcast_convert_type", "ceil", "clamp", "clz", "cos",
-    "cosh", "div", "erf", "erf_inv", "exp", "exp2", "expm1", "floor", "integer_pow", "is_finite", "log", "log1p",
-    "logistic", "not", "one_minus_square", "population_count", "pow", "rem", "round", "rsqrt", "shift_right_arithmetic",
-    "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh",
+    *FOLDS, "abs", "acos", "acosh", "add_any", "asin", "asinh", "atan", "atan2", "atanh", "bitcast_convert_type",
+    "cbrt", "ceil", "clamp", "clz", "cos", "cosh", "div", "erf", "erf_inv", "exp", "exp2", "expm1", "floor",
+    "integer_pow", "is_finite", "le_to", "log", "log1p", "log2", "logistic", "lt_to", "not", "one_minus_square",
+    "population_count", "pow", "rem", "round", "rsqrt", "shift_right_arithmetic", "sign", "sin", "sinh", "sqrt",
+    "square", "tan", "tanh",
 }  # fmt: skip
 
 
@@ -77,6 +78,8 @@ def scalar_operation(graph: Graph, name: str, params: Params, dtype: DTypeLike, 
             return graph.apply("max", operand, graph.apply("sub", 0, operand))
         case "convert_element_type" if operand.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
             return _to_integer(graph, operand, np.dtype(dtype))
+        case "le_to" | "lt_to":
+            return graph.apply(name.removesuffix("_to"), *(_in_total_order(graph, arg) for arg in args))
         case "not":
             return graph.logical_not(operand)
         case "pow":
@@ -92,6 +95,14 @@ def scalar_operation(graph: Graph, name: str, params: Params, dtype: DTypeLike, 
         case "shift_left" | "shift_right_logical" | "shift_right_arithmetic":
             return _shift(graph, name, *args)
     return graph.apply(name, *args, dtype=dtype)
+
+
+def _in_total_order(graph: Graph, value: Node) -> Node:
+    """A float as an integer that is ordered as in a sort, with NaN beyond infinity."""
+    if value.dtype.kind != "f":
+        return value
+    bits = graph.apply("bitcast_convert_type", value, dtype=f"int{8 * value.dtype.itemsize}")
+    return graph.where(graph.apply("lt", bits, 0), graph.apply("xor", bits, np.iinfo(bits.dtype).max), bits)
 
 
 def _to_integer(graph: Graph, value: Node, dtype: np.dtype[Any]) -> Node:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jax.typing import DTypeLike
 
-MAX_NODES = 100_000
+MAX_NODES = 40_000
 BOOL = np.dtype(bool)
 INDEX = np.dtype(np.int32)
 Vertex = TypeVar("Vertex")
@@ -21,6 +21,12 @@ _node_numbers = itertools.count()
 
 class Unsupported(Exception):
     """The step cannot run as lanes, or not on this device. The message names the operation or the device."""
+
+    # Where in the step's source, if that is known.
+    place = ""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}, at {self.place}" if self.place else str(self.args[0])
 
 
 class Range(NamedTuple):
@@ -298,7 +304,7 @@ class Graph:
         key = op, args, dtype, detail.tobytes() if op == "constant" else detail
         if key not in self._nodes:
             if len(self._nodes) >= MAX_NODES:
-                raise Unsupported(f"a step of more than {MAX_NODES:,} scalar operations")
+                raise Unsupported(f"more than {MAX_NODES:,} scalar operations")
             self._nodes[key] = Node(op, args, dtype, detail, bounds or full_range(dtype))
         return self._nodes[key]
 

@@ -28,6 +28,12 @@ def split_constant(position: Position) -> tuple[Node | None, int]:
     return position, 0
 
 
+def follows_a_loop(position: Position) -> bool:
+    """Whether it is known, or a loop's counter but for a constant."""
+    variable, _ = split_constant(position)
+    return variable is None or variable.op == "counter"
+
+
 def weighted_sum(graph: Graph, positions: Sequence[Position], weights: Sequence[int], offset: int = 0) -> Position:
     """Σ weight · position + offset. The constant is added last, so that neighbouring entries share the rest."""
     total = None

@@ -1,6 +1,7 @@
 """Evaluates the jaxpr of one run's step on `Value`s, which builds the graph of scalar operations."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Var
 
 from jaxrl.core import keys
@@ -94,6 +96,18 @@ def _shape_and_dtype(aval: Any) -> tuple[Shape, np.dtype[Any]]:
     return aval.shape, aval.dtype
 
 
+def _expanded(equation: JaxprEqn) -> ClosedJaxpr:
+    """One of JAX's high-level primitives, such as `searchsorted`, in terms of ordinary ones."""
+    operands: list[Any] = [atom.aval for atom in equation.invars]
+    call = jax.jit(lambda *arrays: equation.primitive.bind(*arrays, **equation.params))
+    return call.trace(*(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in operands)).lojax.jaxpr
+
+
+def _place_of(equation: JaxprEqn) -> str:
+    """The file, line and function that made an equation. The folder is left out, since studies store this."""
+    return re.split(r"[/\\]", source_info_util.summarize(equation.source_info))[-1]
+
+
 def _suits_xla(equation: JaxprEqn, args: Sequence[Value]) -> bool:
     """Whether an operation on parameters alone is better left to XLA, which does it once for all runs that share it."""
     name = equation.primitive.name
@@ -132,7 +146,11 @@ class Interpreter:
             return known[atom]
 
         for equation in jaxpr.eqns:
-            results = self._evaluate(equation, [read(atom) for atom in equation.invars])
+            try:
+                results = self._evaluate(equation, [read(atom) for atom in equation.invars])
+            except Unsupported as cause:
+                cause.place = cause.place or _place_of(equation)
+                raise
             for variable, result in zip(equation.outvars, results, strict=True):
                 if result.depth > _MAX_DEPTH:
                     tables.compute_once([result])
@@ -148,6 +166,8 @@ class Interpreter:
             return [self.rules[equation.primitive](self, *args, **params)]
         if name in _CALLS:
             return self.run(params.get("jaxpr") or params.get("call") or params["call_jaxpr"], args)
+        if name == "call_hi_primitive":
+            return self.run(_expanded(equation), args)
         if name in _IDENTITIES or not equation.outvars:
             return args[: len(equation.outvars)]
         avals: list[Any] = [atom.aval for atom in (*equation.outvars, *equation.invars)]

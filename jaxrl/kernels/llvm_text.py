@@ -14,8 +14,8 @@ _INTRINSICS = {
 }  # fmt: skip
 # The functions of C's maths library.
 _LIBRARY = {
-    "acos", "asin", "atan", "atan2", "cos", "cosh", "erf", "exp", "exp2", "expm1", "log", "log1p", "pow", "sin", "sinh",
-    "tan", "tanh",
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf", "exp", "exp2", "expm1",
+    "log", "log1p", "log2", "pow", "sin", "sinh", "tan", "tanh",
 }  # fmt: skip
 _INSTRUCTIONS = {
     "add": "add", "sub": "sub", "mul": "mul", "and": "and", "or": "or", "xor": "xor", "shift_left": "shl",

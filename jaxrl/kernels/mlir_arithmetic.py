@@ -14,15 +14,16 @@ from jaxrl.kernels.warp_perceptron import WARP_SIZE
 
 FLOAT = np.dtype(np.float32)
 
+_SAME_NAME = (
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "cos", "cosh", "erf", "exp", "exp2",
+    "expm1", "floor", "fma", "log", "log1p", "log2", "round", "sin", "sinh", "sqrt", "tan", "tanh",
+)  # fmt: skip
 # The operations that are one operation of MLIR, whatever the type.
 _PLAIN: dict[str, Callable[..., Any]] = {
-    "abs": math.absf, "acos": math.acos, "and": arith.andi, "asin": math.asin, "atan": math.atan, "atan2": math.atan2,
-    "ceil": math.ceil, "clz": math.ctlz, "cos": math.cos, "cosh": math.cosh, "erf": math.erf, "exp": math.exp,
-    "exp2": math.exp2, "expm1": math.expm1, "floor": math.floor, "fma": math.fma, "log": math.log, "log1p": math.log1p,
-    "neg": arith.negf, "or": arith.ori, "population_count": math.ctpop, "pow": math.powf, "round": math.round,
-    "round_to_even": math.roundeven, "shift_left": arith.shli, "shift_right_arithmetic": arith.shrsi,
-    "shift_right_logical": arith.shrui, "sin": math.sin, "sinh": math.sinh, "sqrt": math.sqrt, "tan": math.tan,
-    "tanh": math.tanh, "xor": arith.xori,
+    **{name: getattr(math, name) for name in _SAME_NAME},
+    "abs": math.absf, "and": arith.andi, "clz": math.ctlz, "neg": arith.negf, "or": arith.ori,
+    "population_count": math.ctpop, "pow": math.powf, "round_to_even": math.roundeven, "shift_left": arith.shli,
+    "shift_right_arithmetic": arith.shrsi, "shift_right_logical": arith.shrui, "xor": arith.xori,
 }  # fmt: skip
 
 

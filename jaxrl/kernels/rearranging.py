@@ -10,16 +10,26 @@ from jax.typing import DTypeLike
 from jaxrl.kernels import indices, tables
 from jaxrl.kernels.graph import BOOL, Node
 from jaxrl.kernels.indices import Index, Position, Shape
-from jaxrl.kernels.values import MAX_UNROLLED, Filled, Memory, Value, computed, from_function
+from jaxrl.kernels.values import MAX_UNROLLED, Computed, Filled, Memory, Value, base_and_writes, computed, from_function
 
 # An entry that takes no more work than this may be computed again wherever it is needed.
 _MAX_REPEATED_WORK = 4
+
+
+def _count_view(operand: Value, shape: Shape) -> None:
+    """Each shifted view of an array computes its entries afresh, and rounds of such shifts would multiply that."""
+    base, _ = base_and_writes(operand)
+    if isinstance(base, Computed) and 2 * math.prod(shape) > base.size:
+        base.views += 1
+        if base.views > 1 and base.work > _MAX_REPEATED_WORK:
+            tables.compute_once([base])
 
 
 def view(operand: Value, shape: Shape, source: Callable[[Index], Iterable[Position]]) -> Value:
     """The array whose entry at `index` is the operand's at `source(index)`."""
     if isinstance(operand, Filled):
         return operand.reshape(shape)
+    _count_view(operand, shape)
     return computed(shape, operand.dtype, lambda index: operand.at(tuple(source(index))), [operand], work=0)
 
 
@@ -142,6 +152,7 @@ def _pad(shape: Shape, params: dict[str, Any], operand: Value, filler: Value) ->
     memory = operand.memory
     if operand.size == 0:
         return Filled(memory, filler.item(), shape)
+    _count_view(operand, shape)
 
     def entry(index: Index) -> Node:
         source = []

@@ -189,8 +189,8 @@ def dot_general(
     columns = math.prod(right.shape[axis] for axis in right_free)
     terms = math.prod(shape) * math.prod(lengths)
     most_terms = memory.target.most_product_terms
-    if min(rows, columns, math.prod(lengths)) > 1 and terms > most_terms:
-        raise Unsupported(f"a product of matrices with {terms:,} terms (the limit is {most_terms:,})")
+    if min(rows * columns, math.prod(lengths)) > 1 and terms > most_terms:
+        raise Unsupported(f"a matrix product of {terms:,} terms (the limit is {most_terms:,})")
     tables.compute_once([operand for operand, reads in ((left, columns), (right, rows)) if reads > 1])
     times, plus = ("and", "or") if dtype == BOOL else ("mul", "add")
 

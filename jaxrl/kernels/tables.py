@@ -15,6 +15,8 @@ from jaxrl.kernels.values import (
     Computed,
     Stored,
     Value,
+    Write,
+    Written,
     base_and_writes,
     write_if,
 )
@@ -80,34 +82,57 @@ def _fill(targets: Sequence[_Target], outer: Index = ()) -> list[Node]:
     return [tables[number] for number in range(len(targets))]
 
 
-def _replace_if_chosen(choice: Choice, table: Node) -> Value:
-    """If one of the two arrays is the table itself, give the table a pass only when the other is chosen."""
-    memory = choice.memory
-    for kept, other, replaces in (
-        (choice.if_false, choice.if_true, choice.condition),
-        (choice.if_true, choice.if_false, memory.logical_not(choice.condition)),
+class _Replacement(NamedTuple):
+    """A table becomes `other` if the condition holds. If not, it only gets these writes."""
+
+    condition: Node
+    other: Value
+    writes: tuple[Write, ...]
+
+
+def _as_replacement(value: Value, table: Node | None) -> _Replacement | None:
+    """None unless the value is a choice between that table and another array."""
+    if not isinstance(value, Choice) or value.stored is not None:
+        return None
+    for kept, other, condition in (
+        (value.if_false, value.if_true, value.condition),
+        (value.if_true, value.if_false, value.memory.logical_not(value.condition)),
     ):
         base, writes = base_and_writes(kept)
         if isinstance(base, Stored) and base.version is table:
-            loop = Loop(memory.constant(1), replaces)
-            carried = loop.carry(table)
-            (carried.next,) = _fill([_Target(other, table, carried.current)])
-            return write_if(Stored(memory, choice.shape, carried.final), writes, memory.logical_not(replaces))
-    return choice
+            return _Replacement(condition, other, writes)
+    return None
+
+
+def _replace_where_chosen(values: Sequence[Value], tables: Sequence[Node | None]) -> list[Value]:
+    """The same arrays. One that may be its table unchanged now takes a pass only when it is not."""
+    values = list(values)
+    by_condition: dict[Node, list[tuple[int, _Replacement, Node]]] = collections.defaultdict(list)
+    for number, (value, table) in enumerate(zip(values, tables, strict=True)):
+        if table is not None and (found := _as_replacement(base_and_writes(value)[0], table)):
+            by_condition[found.condition].append((number, found, table))
+    for condition, group in by_condition.items():
+        memory = values[0].memory
+        branch = Loop(memory.constant(1), condition)
+        carried = [branch.carry(table) for _, _, table in group]
+        targets = [
+            _Target(found.other, table, each.current) for (_, found, table), each in zip(group, carried, strict=True)
+        ]
+        for (number, found, _), each, filled in zip(group, carried, _fill(targets), strict=True):
+            each.next = filled
+            chosen = write_if(
+                Stored(memory, found.other.shape, each.final), found.writes, memory.logical_not(condition)
+            )
+            base, writes = base_and_writes(chosen)
+            _, later_writes = base_and_writes(values[number])
+            values[number] = Written(base, (*writes, *later_writes))
+    return values
 
 
 def store(values: Sequence[Value], tables: Sequence[Node | None]) -> list[Node]:
     """A version of a table that holds each value. One that is in none yet replaces the version given, if any is."""
-    bases = []
-    pending = []
-    for value, table in zip(values, tables, strict=True):
-        base, writes = base_and_writes(value)
-        if isinstance(base, Choice) and base.stored is None and table is not None:
-            base, earlier_writes = base_and_writes(_replace_if_chosen(base, table))
-            writes = (*earlier_writes, *writes)
-        bases.append(base)
-        pending.append(writes)
-
+    parts = [base_and_writes(value) for value in _replace_where_chosen(values, tables)]
+    bases = [base for base, _ in parts]
     versions = {number: version for number, base in enumerate(bases) if (version := base.table()) is not None}
     targets = {}
     for number, (base, table) in enumerate(zip(bases, tables, strict=True)):
@@ -116,7 +141,7 @@ def store(values: Sequence[Value], tables: Sequence[Node | None]) -> list[Node]:
             targets[number] = _Target(base, table, table)
     versions.update(zip(targets, _fill(list(targets.values())), strict=True))
 
-    for number, writes in enumerate(pending):
+    for number, (_, writes) in enumerate(parts):
         for write in writes:
             versions[number] = bases[number].memory.store(versions[number], *write)
     return [versions[number] for number in range(len(values))]

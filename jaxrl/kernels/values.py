@@ -29,7 +29,7 @@ class Target(NamedTuple):
     Attributes:
         dtypes: the types that it computes with.
         expansions: the operations to be written in terms of others, as `Graph` takes them.
-        most_product_terms: in a product of two matrices with more terms than this, XLA is far faster.
+        most_product_terms: in a matrix product of more terms than this, XLA is far faster.
     """
 
     dtypes: Collection[np.dtype[Any]]
@@ -128,6 +128,7 @@ class Scalars(Value):
     def __init__(self, memory: Memory, shape: Shape, dtype: DTypeLike, entries: list[Node]) -> None:
         super().__init__(memory, shape, dtype)
         self.entries = entries
+        self._copy: Node | None = None
 
     def at(self, index: Index) -> Node:
         flat = indices.ravel(self.memory, index, self.shape)
@@ -135,7 +136,17 @@ class Scalars(Value):
             return self.entries[flat]
         if self.size > _MAX_READ_BY_SELECTS and (table := self.table()) is not None:
             return self.memory.load(table, flat)
+        if self.size > _MAX_READ_BY_SELECTS and all(map(indices.follows_a_loop, index)):
+            return self.memory.load(self._copy_in_scratch(), flat)
         return self._select(index)
+
+    def _copy_in_scratch(self) -> Node:
+        """For a loop over the entries, which would otherwise select among all of them each time round."""
+        if self._copy is None:
+            self._copy = self.memory.scratch(self.size, self.dtype)
+            for position, entry in enumerate(self.entries):
+                self._copy = self.memory.store(self._copy, self.memory.constant(position), entry)
+        return self._copy
 
     def _select(self, index: Index) -> Node:
         """Axis by axis, so that a known position on one axis spares the selects along it."""
@@ -178,7 +189,10 @@ class Stored(Value):
 
 
 class Computed(Value):
-    """An array whose entries are computed when they are read, until it has been `stored`."""
+    """An array whose entries are computed when they are read, until it has been `stored`.
+
+    `views` counts the rearrangements made of it.
+    """
 
     def __init__(
         self, memory: Memory, shape: Shape, dtype: DTypeLike, entry: Callable[[Index], Node], work: int, depth: int
@@ -188,6 +202,7 @@ class Computed(Value):
         self.work = work
         self.depth = depth
         self.stored: Stored | None = None
+        self.views = 0
         self._known: dict[Index, Node] = {}
 
     def at(self, index: Index) -> Node:
