@@ -21,7 +21,6 @@ from jaxrl.kernels.graph import Unsupported
 _SECONDS_TIMED = 0.2
 _CPU_RUNS = 64
 _RANDOM: Any = "random"
-_NO_QUOTA = np.int32(2**31 - 1)
 
 
 class Case(NamedTuple):
@@ -38,7 +37,7 @@ class Case(NamedTuple):
         experiments = Batch.of([Experiment(self.agent.prepare(env), env)]).take(np.zeros(len(seeds), int))
         words, _ = chunks.run_words(seeds.astype(np.uint32))
         return chunks.training_setups(
-            experiments, words, np.full(len(seeds), _NO_QUOTA) if self.counts_episodes else None
+            experiments, words, np.full(len(seeds), chunks.NO_QUOTA) if self.counts_episodes else None
         )
 
 

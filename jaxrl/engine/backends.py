@@ -122,6 +122,8 @@ def ways_for(setups: Batch, carry: Carry, device: Any) -> tuple[list[Way], list[
         return fused_ways(device), []
     except Unsupported as cause:
         return [], [str(cause)]
+    except ImportError as cause:  # The kernels use parts of JAX that it calls experimental.
+        return [], [f"the kernels cannot be imported ({cause})"]
 
 
 def choose(name: str, setups: Batch, carry: Any, device: Any, example: Example) -> Backend:

@@ -19,16 +19,15 @@ from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import shapes_of
 from jaxrl.core.training_only import without_training_parts
 from jaxrl.engine import backends, chunks, devices, identity, loop, scoring
-from jaxrl.engine.chunks import SegmentTimer
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.loop import Carry
 from jaxrl.engine.results import RunOptions
 from jaxrl.engine.scoring import ExactScorer, References
+from jaxrl.engine.segments import SegmentTimer
 from jaxrl.planning.horizon import LONG_LIMIT
 
 # Roughly what learning from one collected step keeps alive, beyond its observations.
 _BYTES_FOR_A_STEP = 1024
-_NO_QUOTA = np.int32(2**31 - 1)
 
 
 def _once(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -149,12 +148,12 @@ class Job:
     def training_example(self, seeds: np.ndarray) -> Batch:
         """The setups of the first configuration's runs with these seeds."""
         words, _ = chunks.run_words(seeds.astype(np.uint32))
-        quota = np.full(len(seeds), _NO_QUOTA) if self.run_options.budget.unit == "episode" else None
+        quota = np.full(len(seeds), chunks.NO_QUOTA) if self.run_options.budget.unit == "episode" else None
         return chunks.training_setups(self.experiments_of_runs(np.zeros(len(seeds), int), words), words, quota)
 
     def _evaluation_setups(self, training: Batch, carry: Carry) -> Batch:
         words = training.tree.run
-        quota = np.full(len(words), _NO_QUOTA)
+        quota = np.full(len(words), chunks.NO_QUOTA)
         learned = without_training_parts(carry.learned)
         episodes = self.run_options.evaluation_episodes
         return chunks.evaluation_setups(self._example_chunk(len(words)), learned, episodes, words, quota)

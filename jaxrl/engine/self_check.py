@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.training_only import without_training_parts
-from jaxrl.engine import loop
+from jaxrl.engine import chunks
 from jaxrl.engine.loop import Carry
 
 Advance = Callable[[Batch, Carry, Any], Carry]
@@ -26,11 +26,6 @@ _STEPS_BETWEEN = 2048
 # A different rounding can break a tie differently, after which that run goes its own way.
 _MAX_ASTRAY = RUNS // 4
 _ROUNDING = 1e-5
-
-
-@jax.jit
-def _start(setups: Batch) -> Carry:
-    return setups.map(loop.start)
 
 
 @jax.jit
@@ -58,7 +53,7 @@ def disagreement(advance: Advance, plain: Advance, example: Example, width: int,
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:RUNS], *parts)
 
     updates = max(1, _STEPS_COMPARED // steps_per_update)
-    before = jax.device_get(_start(setups))
+    before = jax.device_get(chunks.start(setups))
     for stretch in 0, _STEPS_BETWEEN // steps_per_update:
         before = in_chunks(before, stretch) if stretch else before
         with jax.default_matmul_precision("highest"):

@@ -8,7 +8,7 @@ from typing import Any
 from jax.extend.core import JaxprEqn
 
 from jaxrl.kernels import elementwise, indexing, indices, loops, rearranging, reductions, tables
-from jaxrl.kernels.graph import Loop, Node, topological_order
+from jaxrl.kernels.graph import BOOL, Loop, Node, topological_order
 from jaxrl.kernels.indices import Position, Shape
 from jaxrl.kernels.values import (
     MAX_UNROLLED,
@@ -74,6 +74,7 @@ def _is_long(results: Sequence[Value], since: Node) -> bool:
         if isinstance(base, Stored):
             nodes.append(base.version)
         elif isinstance(base, Choice):
+            nodes.append(base.condition)
             remaining += [base.if_true, base.if_false]
         elif base.size > MAX_UNROLLED:
             return True
@@ -188,7 +189,8 @@ class Control:
         if selector.is_constant:
             return self.run(branches[int(selector.detail)], args)
         is_taken = [self.memory.apply("eq", selector, number) for number in range(len(branches))]
-        marker = Loop(None).node
+        # Its number tells the nodes that the branches make from earlier ones.
+        marker = Node("marker", (), BOOL)
         by_branch = [self.run(branch, args) for branch in branches]
         selected = by_branch[0]
         for taken, results in zip(is_taken[1:], by_branch[1:], strict=True):

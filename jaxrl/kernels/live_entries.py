@@ -21,6 +21,10 @@ from jaxrl.kernels.values import Computed, Filled, Memory, Stored, Value
 _SLOTS_AT_ONCE = 16
 
 
+class _NotSparse(Exception):
+    """The step, built again on the packed tables, came out in another form."""
+
+
 class _Packed(NamedTuple):
     """Tables in one order. Entry i of each is in slot `slot_of[i]`, and `index_in` is the inverse of that.
 
@@ -130,9 +134,8 @@ def _rewritten(packed: _Packed, found: Sparsity, before: Sequence[_Unpacked], af
 
     packed = packed._replace(used=used, tables=tuple(table.final for table in carried))
     # Only once half the slots are idle, so that compacting costs a constant for each entry that became live.
-    is_wasteful = memory.apply(
-        "gt", memory.apply("sub", used, live.final), memory.apply("add", live.final, _SLOTS_AT_ONCE)
-    )
+    idle = memory.apply("sub", used, live.final)
+    is_wasteful = memory.apply("gt", idle, memory.apply("add", live.final, _SLOTS_AT_ONCE))
     return _compacted_if(memory, is_wasteful, packed, is_sparse)
 
 
@@ -194,10 +197,6 @@ def _repeat_packed(
         first += [rearranging.reshape(carry[place], (size,)) for place in group.tables]
     last, _ = unpack(control.repeat(packed_body, first, count, condition and packed_condition))
     return last
-
-
-class _NotSparse(Exception):
-    """The step, built again on the packed tables, came out in another form."""
 
 
 def repeat(

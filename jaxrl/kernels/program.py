@@ -24,7 +24,7 @@ from jaxrl.kernels.values import Memory, Stored, Target, Value
 
 
 class Repetition(NamedTuple):
-    """`carry = step(params, carry)`, `times` times for every run. Both are pytrees.
+    """`carry = step(params, carry)`, `steps` times for every run. Both are pytrees.
 
     Each leaf of `carry` has a leading run axis. So has each leaf of `params` whose flag in `per_run` is set; the
     others are shared.
@@ -37,7 +37,7 @@ class Repetition(NamedTuple):
     params: Any
     per_run: tuple[bool, ...]
     carry: Any
-    times: ArrayLike
+    steps: ArrayLike
     is_done: Callable[[Any, Any], Array] | None = None
 
     @property
@@ -92,7 +92,7 @@ class Program:
 
 def build(repetition: Repetition, target: Target, rules: Rules | None = None) -> Program:
     """Raises `Unsupported` if the step cannot run as lanes."""
-    step, params, per_run, carry, times, is_done = repetition
+    step, params, per_run, carry, steps, is_done = repetition
     param_leaves = jax.tree.leaves(params)
     carry_leaves = jax.tree.leaves(carry)
     if any(keys.is_key(leaf) for leaf in (*carry_leaves, *param_leaves)):
@@ -118,8 +118,8 @@ def build(repetition: Repetition, target: Target, rules: Rules | None = None) ->
         (flag,) = interpreter.run(jax.make_jaxpr(is_done)(*shapes), [*parameters, *carry])
         return memory.logical_not(flag.item())
 
-    steps = values.from_invariant(memory, Invariant.given(jnp.asarray(times, INDEX)), (), INDEX).item()
-    last = live_entries.repeat(interpreter.control, advance, first, steps, None if is_done is None else goes_on)
+    count = values.from_invariant(memory, Invariant.given(jnp.asarray(steps, INDEX)), (), INDEX).item()
+    last = live_entries.repeat(interpreter.control, advance, first, count, None if is_done is None else goes_on)
 
     versions = [value.version for value in first]
     statements = schedule.schedule(dict(zip(versions, tables.store(last, versions), strict=True)))

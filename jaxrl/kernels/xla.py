@@ -13,14 +13,14 @@ from jaxrl.kernels.program import Repetition
 
 def repeat(repetition: Repetition) -> Any:
     """`vmap` over the step as written."""
-    step, params, per_run, carry, times, is_done = repetition
+    step, params, per_run, carry, steps, is_done = repetition
 
     def step_unless_done(params: Any, before: Any) -> Any:
         after = step(params, before)
         return after if is_done is None else _unless(is_done(params, before), before, after)
 
     axes = with_leaves(params, [0 if flag else None for flag in per_run])
-    return lax.fori_loop(0, times, lambda _, carry: jax.vmap(step_unless_done, (axes, 0))(params, carry), carry)
+    return lax.fori_loop(0, steps, lambda _, carry: jax.vmap(step_unless_done, (axes, 0))(params, carry), carry)
 
 
 def _unless(is_done: Array, before: Any, after: Any) -> Any:
