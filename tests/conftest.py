@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 
 import jax
@@ -15,6 +16,8 @@ from jaxrl.kernels.cards import Card
 # The workers share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 matplotlib.use("Agg")
+# JAX's caches hold millions of objects, which the collector would otherwise search again and again.
+gc.set_threshold(100_000, 20, 100)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 HAS_KERNELS = jax.__version_info__ >= (0, 11, 2)

@@ -96,16 +96,21 @@ def updates(name):
     return max(30 // experiment_of(*CASES[name]).agent.collection.steps_per_update, 2)
 
 
+def runs(name):
+    """More than one block of a GPU's threads, unless the emulator would take long over the step's loops."""
+    return 67 if name in ("active-adp", "bayes", "pegasus", "a partial program") else 131
+
+
 @functools.cache
 def under_vmap(name):
-    return jax.jit(backends.advancing(xla.repeat))(*batch(name, 131), updates(name))
+    return jax.jit(backends.advancing(xla.repeat))(*batch(name, runs(name)), updates(name))
 
 
 @pytest.mark.parametrize("name", FUSED)
 def test_back_ends_agree(repeat, name):
-    actual = jax.jit(backends.advancing(repeat))(*batch(name, 131), updates(name))
+    actual = jax.jit(backends.advancing(repeat))(*batch(name, runs(name)), updates(name))
     same = [
-        np.isclose(first, second, rtol=1e-3, atol=1e-4).reshape(131, -1).all(axis=1)
+        np.isclose(first, second, rtol=1e-3, atol=1e-4).reshape(runs(name), -1).all(axis=1)
         for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(under_vmap(name)), strict=True)
     ]
     # A different rounding can break a tie differently, after which that run goes its own way.
