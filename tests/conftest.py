@@ -40,9 +40,9 @@ def shared_programs(tmp_path_factory):
     compilation_cache.reset_cache()
 
 
-def on_cpu(repetition):
+def on_cpu(repetition, lanes=16):
     """Runs side by side, after checking that they give exactly what they give one at a time."""
-    side_by_side = cpu.repeat(repetition, lanes=16)
+    side_by_side = cpu.repeat(repetition, lanes)
     alone = cpu.repeat(repetition, lanes=1)
     jax.debug.callback(functools.partial(jax.tree.map, np.testing.assert_array_equal), side_by_side, alone)
     return side_by_side

@@ -211,6 +211,16 @@ def test_an_endless_loop_does_not_run_where_it_is_not_reached(repeat):
     assert (in_loop.tolist(), in_branch.tolist()) == ([0, 128, 0, 576], [-1, 128, -1, 192])
 
 
+@pytest.mark.parametrize("lanes", [4, 8, 32])
+def test_the_number_of_lanes_changes_nothing(lanes):
+    def step(p, carry):
+        x, i, table = carry
+        return jnp.sin(x) + table[i, 0], i - 1, chase(p, x, i, WRITES["a swap"](p, x, i, table))
+
+    p, *carry = inputs()
+    agree(functools.partial(on_cpu, lanes=lanes), step, p, tuple(carry), 2)
+
+
 def test_a_run_that_is_done_stands_still(repeat):
     def step(p, carry):
         x, i, table = carry

@@ -18,7 +18,7 @@ from jaxrl.core.resources import cleared_with_programs, make_room_for_programs
 from jaxrl.engine import loop, self_check
 from jaxrl.engine.loop import Carry
 from jaxrl.engine.self_check import Advance, Example
-from jaxrl.interface.collection import SingleSteps
+from jaxrl.interface.collection import Offline, SingleSteps
 from jaxrl.kernels import xla
 from jaxrl.kernels.cards import Card
 from jaxrl.kernels.graph import Unsupported
@@ -131,6 +131,9 @@ def choose(name: str, setups: Batch, carry: Any, device: Any, example: Example) 
     make_room_for_programs()
     if name == "xla":
         return Backend("xla", PLAIN.description, compiled(PLAIN, setups, carry, device))
+    if name == "auto" and isinstance(setups.tree.agent.collection, Offline):
+        reason = "the agent takes a few long updates, which would not repay the time to compile them fused"
+        return Backend("xla", reason, _unfused(setups, carry, device))
     ways, obstacles = ways_for(setups, carry, device)
     failures = []
     backend = None

@@ -49,6 +49,9 @@ def _lanes(program: Program) -> int:
     if program.runs < _MIN_RUNS_FOR_LANES or entries > _MAX_ENTRIES_FOR_LANES or passes_over_live_entries:
         return 1
     vector = 16 if _features().get("avx512f") else 8
+    if 2 * program.runs <= vector:
+        # Every lane's loads and stores take time, spare or not.
+        return 1 << (program.runs - 1).bit_length()
     if not all(loop.is_branch for loop in inner_loops):
         # Loops that gather from the runs' own tables are slow unless those of a whole block stay in the cache.
         interleaved = _worth_interleaving(program)
