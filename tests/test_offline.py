@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import offline
 import pytest
 from conftest import needs_kernels
@@ -11,7 +10,6 @@ from test_conformance import batch_of
 
 import jaxrl as rl
 from jaxrl.engine import backends
-from jaxrl.engine.evaluation import evaluator
 from jaxrl.kernels.cards import Card
 
 pytestmark = [
@@ -44,8 +42,5 @@ def test_the_loop_kernel_compiles_with_its_tables_on_chip_if_they_fit(architectu
 
 @pytest.mark.parametrize("architecture", offline.ARCHITECTURES)
 def test_the_rollout_kernel_compiles(architecture):
-    # It only plays, so XLA has no update to compile beside the kernel.
-    env = rl.env("cartpole")
-    agent = rl.agent("ppo", width=32).prepare(env)
-    player = evaluator(agent, agent.init(jax.random.key(0), env), episodes=4)
-    assert "shfl.sync" in compiled(architecture, "repeat_with_rollouts", player, env).ptx
+    agent = rl.agent("ppo", width=32, rollout=16, epochs=1, minibatches=1)
+    assert "shfl.sync" in compiled(architecture, "repeat_with_rollouts", agent, rl.env("cartpole")).ptx
