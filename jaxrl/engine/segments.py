@@ -25,12 +25,17 @@ class SegmentTimer:
     backend: Backend
     updates: int = 1
 
+    def _advance(self, setups: Batch, carry: Carry, count: int) -> tuple[Carry, float]:
+        """And how many such segments would fit in the time that one should take."""
+        began = time.perf_counter()
+        carry = jax.block_until_ready(self.backend.advance(setups, carry, np.int32(count)))
+        return carry, _SEGMENT_SECONDS / (time.perf_counter() - began)
+
     def run(self, setups: Batch, carry: Carry, most: int) -> tuple[Carry, int]:
         """Advance by at most `most` updates, and say by how many."""
         count = min(self.updates, most)
-        began = time.perf_counter()
-        carry = jax.block_until_ready(self.backend.advance(setups, carry, np.int32(count)))
-        would_fit = int(count * _SEGMENT_SECONDS / (time.perf_counter() - began))
+        carry, segments = self._advance(setups, carry, count)
+        would_fit = int(count * segments)
         # A segment that was cut short is mostly dispatch, so it is no reason to make the others shorter.
         if count == self.updates or would_fit > self.updates:
             self.updates = max(1, min(would_fit, _MAX_UPDATES))
@@ -52,9 +57,7 @@ class SegmentTimer:
     def _run_while_needed(self, setups: Batch, carry: Carry) -> Carry:
         """A segment in which runs stop by themselves. Its time is that of the updates that they did make."""
         before = np.array(carry.clock.low)
-        began = time.perf_counter()
-        carry = jax.block_until_ready(self.backend.advance(setups, carry, np.int32(self.updates)))
-        seconds = time.perf_counter() - began
+        carry, segments = self._advance(setups, carry, self.updates)
         made = np.mean(np.array(carry.clock.low) - before)
-        self.updates = max(1, min(int(made * _SEGMENT_SECONDS / seconds), _MAX_UPDATES))
+        self.updates = max(1, min(int(made * segments), _MAX_UPDATES))
         return carry

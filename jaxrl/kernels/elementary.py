@@ -10,9 +10,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jaxrl.kernels.graph import INDEX, Graph, Loop, Node, Unsupported
+from jaxrl.kernels.graph import FLOAT, INDEX, Graph, Loop, Node, Unsupported
 
-FLOAT = np.dtype(np.float32)
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
 # Beyond this, three floats hold too few digits of π/2 to reduce an angle.

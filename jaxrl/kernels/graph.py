@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 
 MAX_NODES = 40_000
 BOOL = np.dtype(bool)
+FLOAT = np.dtype(np.float32)
 INDEX = np.dtype(np.int32)
 Vertex = TypeVar("Vertex")
 _node_numbers = itertools.count()

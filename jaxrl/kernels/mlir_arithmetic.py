@@ -9,10 +9,8 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu, llvm, math
 
-from jaxrl.kernels.graph import BOOL, COMPARISONS, Node
+from jaxrl.kernels.graph import BOOL, COMPARISONS, FLOAT, Node
 from jaxrl.kernels.warp_perceptron import WARP_SIZE
-
-FLOAT = np.dtype(np.float32)
 
 _SAME_NAME = (
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "cos", "cosh", "erf", "exp", "exp2",

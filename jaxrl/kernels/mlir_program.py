@@ -7,8 +7,8 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, llvm, math, memref, scf
 
 from jaxrl.kernels import mlir_arithmetic
-from jaxrl.kernels.graph import BOOL, INDEX, Node, Table
-from jaxrl.kernels.mlir_arithmetic import FLOAT, constant, from_word, index_constant, to_word
+from jaxrl.kernels.graph import BOOL, FLOAT, INDEX, Node, Table
+from jaxrl.kernels.mlir_arithmetic import constant, from_word, index_constant, to_word
 from jaxrl.kernels.schedule import For, Load, Statement, Store
 from jaxrl.kernels.warp_perceptron import WARP_SIZE
 
