@@ -17,6 +17,8 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "numba-tiled-sarsa": tabular.tiled_sarsa,
     "cartpole": small.cartpole,
     "reinforce": small.reinforce,
+    "taxi": small.taxi,
+    "dyna-q": small.dyna_q,
     "ppo": functools.partial(deep.speed, "ppo"),
     "dqn": functools.partial(deep.speed, "dqn"),
     "compilation": deep.compilation,

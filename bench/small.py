@@ -48,9 +48,9 @@ def _ordinary_q_learning(key: Array) -> Array:
     return total / episodes
 
 
-def _mean_return(agent: AgentArgument, env: EnvironmentArgument) -> float:
+def _mean_return(agent: AgentArgument, env: EnvironmentArgument, steps: int = _BASELINE_STEPS) -> float:
     """Ours, over the baseline's budget."""
-    return float(rl.sweep(agent, env, seeds=1024, steps=_BASELINE_STEPS, reports=1).data.online_return.mean())
+    return float(rl.sweep(agent, env, seeds=1024, steps=steps, reports=1).data.online_return.mean())
 
 
 def _baseline(one_run: Any, runs: int) -> tuple[float, float]:
@@ -113,24 +113,31 @@ def cartpole() -> Iterator[Row]:
         )
 
 
-def reinforce() -> Iterator[Row]:
-    runs = 4096 if ON_CPU else 65_536
-    agent = rl.agent("reinforce")
-    env = rl.env("cartpole")
-    experiments = Batch.of([Experiment(agent, env)]).take(np.zeros(runs, int))
+def _beside_vmap(work: str, agent: Any, env: Any, runs: int, steps: int, baseline_steps: int = _BASELINE_STEPS) -> Row:
+    """Through `rl.sweep`, beside the bare loop over the same step under `vmap`."""
+    experiments = Batch.of([Experiment(agent.prepare(env), env)]).take(np.zeros(runs, int))
     words, _ = chunks.run_words(np.arange(runs, dtype=np.uint32))
     setups = jax.device_put(chunks.training_setups(experiments, words, None))
     advance = jax.jit(backends.advancing(xla.repeat))
     start = chunks.start(setups)
-    theirs, carry = rate(lambda: advance(setups, start, _BASELINE_STEPS), runs * _BASELINE_STEPS)
-    ours, study = sweep_rate(agent, env, runs, _steps(runs, 50_000))
-    check = f"return {_mean_return(agent, env):.1f} and {carry.tally.returns.mean.mean():.1f}"
-    yield Row(
-        f"Linear REINFORCE, cart-pole ({study.backends[0][0]})",
-        runs,
-        "M steps/s",
-        ours,
-        "the same step under vmap",
-        theirs,
-        check,
-    )
+    theirs, carry = rate(lambda: advance(setups, start, baseline_steps), runs * baseline_steps)
+    ours, study = sweep_rate(agent, env, runs, steps)
+    check = f"return {_mean_return(agent, env, baseline_steps):.2f} and {np.nanmean(carry.tally.returns.mean):.2f}"
+    return Row(f"{work} ({study.backends[0][0]})", runs, "M steps/s", ours, "the same step under vmap", theirs, check)
+
+
+def reinforce() -> Iterator[Row]:
+    runs = 4096 if ON_CPU else 65_536
+    agent = rl.agent("reinforce")
+    yield _beside_vmap("Linear REINFORCE, cart-pole", agent, rl.env("cartpole"), runs, _steps(runs, 50_000))
+
+
+def taxi() -> Iterator[Row]:
+    runs, steps = (1024, 200_000) if ON_CPU else (16_384, 2_000_000)
+    yield _beside_vmap("Q-learning, Taxi", rl.agent("q-learning"), rl.env("gymnasium:Taxi-v4"), runs, steps)
+
+
+def dyna_q() -> Iterator[Row]:
+    runs, steps = (1024, 20_000) if ON_CPU else (16_384, 100_000)
+    agent = rl.agent("dyna-q", planning_steps=50, model="last")
+    yield _beside_vmap("Dyna-Q, 50 planning steps, maze", agent, rl.env("maze"), runs, steps, baseline_steps=2000)
