@@ -1,12 +1,14 @@
 """One run's learned policy, as something to call."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from jaxrl.core import fields
@@ -14,7 +16,8 @@ from jaxrl.core.distributions import Distribution, as_distribution, as_table_row
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Decision, Observation
 from jaxrl.core.spaces import ActionSpace, Box, Dict, Discrete, Space, all_if_none, discrete
-from jaxrl.core.structs import as_arrays, is_traced, struct
+from jaxrl.core.structs import as_arrays, is_traced, struct, with_leaves
+from jaxrl.interface import exporting
 from jaxrl.interface.adapters import AgentLike, as_agent, original
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.environment import Environment
@@ -69,6 +72,33 @@ class Policy:
     def values_by_label(self) -> dict[str, float]:
         """The agent's estimate of U in each discrete state."""
         return dict(zip(self.observations.labels, self._in_every_state(_utility, None).tolist(), strict=True))
+
+    def export(self, path: str | os.PathLike[str], *, batched: bool = False) -> None:
+        """Write a file that `jax.export.deserialize(bytes).call(obs)` runs without jaxrl, on CPU, CUDA or TPU.
+
+        The call gives the likeliest action for one observation, or if `batched` for any number along a first axis.
+        If the environment has `legal(state)`, it is `call(obs, legal)`. With memory it is
+        `action, memory = call(obs, memory, is_first)`, with any `legal` after `obs`: `memory` is a tuple of arrays,
+        which is ignored where `is_first` says that an episode starts. No other file is ever replaced.
+        """
+        examples: list[Any] = [self.observations.example]
+        if self.needs_legal:
+            examples.append(np.ones(self.actions.size, bool))
+        if self.has_memory:
+            examples += [tuple(jax.tree.leaves(self.initial_memory())), np.True_]
+        exporting.write(self._exported_step if self.has_memory else self._exported_call, examples, path, batched)
+
+    def _exported_call(self, obs: Any, legal: Array | None = None) -> Array:
+        return self(obs, legal=legal)
+
+    def _exported_step(self, obs: Any, *arguments: Any) -> tuple[Array, tuple[Array, ...]]:
+        """The memory is flat, since its own classes are not at hand where it runs."""
+        legal = arguments[0] if self.needs_legal else None
+        leaves, is_first = arguments[-2:]
+        first = self.initial_memory()
+        memory = optax.tree.where(is_first, first, with_leaves(first, leaves))
+        action, memory = self.step(obs, memory, legal=legal)
+        return action, tuple(jax.tree.leaves(memory))
 
     @property
     def has_memory(self) -> bool:
