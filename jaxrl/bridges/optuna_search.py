@@ -8,10 +8,9 @@ import numpy as np
 
 from jaxrl.core.errors import InputError, missing_extra
 from jaxrl.engine.results import Arrays, blank
-from jaxrl.study import tasks
+from jaxrl.study import statistics, tasks
 from jaxrl.study.results import FreshRuns, Results
 from jaxrl.study.sampling import Range
-from jaxrl.study.selection import Comparison
 from jaxrl.study.space import Axis, SearchSpace, listed
 from jaxrl.study.sweep import SEEDS
 
@@ -35,7 +34,7 @@ def _tell(optuna_study: Any, trial: Any, score: float) -> bool:
 
 
 def search(run: Callable[..., Results], ranges: Mapping[str, Any], trials: int, batch: int, sampler: Any) -> Results:
-    """`run` sweeps a space, and may be given other `seeds`."""
+    """`run` sweeps a space, and may be given other `seeds`. The search follows the objective of its results."""
     with missing_extra("optuna"):
         import optuna
 
@@ -55,7 +54,8 @@ def search(run: Callable[..., Results], ranges: Mapping[str, Any], trials: int, 
             if not parts[-1].complete:
                 return _joined(parts)
             # A failed trial would be forgotten, and its region tried again.
-            scores = np.where(parts[-1].summary["diverged"] > 0, -np.inf, parts[-1].summary["return"])
+            ranked = parts[-1].objective_scores
+            scores = np.where(ranked.failed.any(axis=1), -np.inf, statistics.row_means(ranked.signed))
             goes_on = [_tell(optuna_study, trial, score) for trial, score in zip(asked, scores.tolist(), strict=True)]
             if not all(goes_on):
                 break
@@ -69,15 +69,16 @@ def _with_fresh_runs(study: Results, run: Callable[..., Results], count: int) ->
 
     `count` is the runs of one batch, so that the same compiled program serves.
     """
-    row = Comparison.within_task(study.scores, study.diverged, np.arange(len(study.places))).winner()
+    row = study.comparison_within_task(np.arange(len(study.places))).winner()
     if row is None:
         return study
     used = np.asarray(study.run_options.seeds, np.int64)
     following = (used.max() + 1 + np.arange(count + len(used))) % SEEDS
     seeds = following[~np.isin(following, used)][:count]
-    return dataclasses.replace(
-        study, fresh_runs=FreshRuns(row, seeds, run(study.plan.space.only(row), seeds=seeds).scores[0])
-    )
+    fresh = run(study.plan.space.only(row), seeds=seeds)
+    ranked = fresh.objective_scores
+    objectives = {} if ranked is fresh.returns else {ranked.objective.name: ranked.values[0]}
+    return dataclasses.replace(study, fresh_runs=FreshRuns(row, seeds, fresh.scores[0], objectives))
 
 
 def _joined(parts: Sequence[Results]) -> Results:
@@ -118,4 +119,5 @@ def _joined(parts: Sequence[Results]) -> Results:
         tasks=tasks.find(plan.base, space, with_code=True),
         bounds=np.concatenate([part.bounds for part in parts]),
         metrics=tuple(dict.fromkeys(metric for part in parts for metric in part.metrics)),
+        objective=parts[0].objective,
     )

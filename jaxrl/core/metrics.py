@@ -25,7 +25,8 @@ class Metric:
     """A number that is recorded for each run at each report, as the variable `name` of `study.data`.
 
     Attributes:
-        better: its good direction, if it has one. In a median, a diverged run counts as the worst there could be.
+        better: its good direction, if it has one, which it has as an objective too. In a median, a diverged run counts
+            as the worst there could be.
         over_steps: the mean or the sum of the values since the last report, or the last so far. A NaN is no value.
         over_seeds: how plots sum up the runs: a mean with its 95% band, or a median with the quartiles.
         bounds: the least and the most that it can be, to which bands are held.
@@ -51,6 +52,7 @@ class Metric:
 
 
 ONLINE_RETURN = Metric("online_return", better="higher")
+EVALUATION_RETURN = Metric("evaluation_return", better="higher", over_steps="last")
 EPISODES = Metric("episodes", over_steps="sum", bounds=(0, math.inf))
 EPISODE_LENGTH = Metric("episode_length", bounds=(1, math.inf))
 POLICY_LOSS = Metric("policy_loss", better="lower", over_steps="last", over_seeds="median")
@@ -58,7 +60,12 @@ RMS_ERROR = Metric("rms_error", better="lower", over_steps="last", over_seeds="m
 
 # The table has a column for the last value of each of these.
 EXACT_SCORES = POLICY_LOSS, RMS_ERROR
-ENGINE_METRICS = ONLINE_RETURN, EPISODES, EPISODE_LENGTH, *EXACT_SCORES
+ENGINE_METRICS = ONLINE_RETURN, EVALUATION_RETURN, EPISODES, EPISODE_LENGTH, *EXACT_SCORES
+
+# These have one value for a run, and no curve: all the reward earned while learning, per step, and the share of the
+# final evaluation's episodes that the time limit cut short.
+REWARD_RATE = Metric("reward_rate", better="higher")
+TRUNCATED_EPISODES = Metric("truncated_episodes", bounds=(0, 1))
 
 
 def checked_values(declared: Sequence[Metric], values: Mapping[str, ArrayLike], method: str) -> dict[str, Array]:

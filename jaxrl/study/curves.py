@@ -4,9 +4,10 @@ import warnings
 
 import numpy as np
 
-from jaxrl.core.metrics import EPISODES, ONLINE_RETURN, Metric
+from jaxrl.core.metrics import EPISODES, EVALUATION_RETURN, ONLINE_RETURN, Metric
 from jaxrl.study import statistics
 from jaxrl.study.configuration import sets_evaluation
+from jaxrl.study.objectives import Scores
 from jaxrl.study.results import Results
 
 
@@ -19,7 +20,8 @@ def summarised(study: Results, name: str, rows: np.ndarray) -> statistics.Interv
             median, low, high = np.nanquantile(values, [0.5, 0.25, 0.75], axis=1, method="inverted_cdf")
         return median, low, high
     # The study's bounds are those of the environment that scores the policy.
-    is_bounded_as_scores = metric == ONLINE_RETURN and not any(map(sets_evaluation, study.space.names))
+    is_scored_where_trained = not any(map(sets_evaluation, study.space.names))
+    is_bounded_as_scores = metric == EVALUATION_RETURN or (metric == ONLINE_RETURN and is_scored_where_trained)
     return statistics.band(values, study.bounds[rows] if is_bounded_as_scores else np.array(metric.bounds))
 
 
@@ -52,5 +54,7 @@ def _of_every_seed(study: Results, metric: Metric, rows: np.ndarray) -> np.ndarr
 def _worst(study: Results, metric: Metric, rows: np.ndarray) -> np.ndarray:
     """What a diverged run counts as, [row]. NaN ends the curve."""
     if metric == ONLINE_RETURN:
-        return study.lowest_returns[rows]
+        return study.returns.worst[rows]
+    if metric == EVALUATION_RETURN:
+        return Scores.of(metric, study.curves, study.finals, study.bounds).worst[rows]
     return np.full(len(rows), metric.worst if metric.over_seeds == "median" else np.nan)

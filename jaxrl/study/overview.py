@@ -1,58 +1,83 @@
 """A study as people read it, in a terminal, a notebook or a report."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from jaxrl.core import display
-from jaxrl.core.metrics import EXACT_SCORES, POLICY_LOSS
+from jaxrl.core.metrics import EXACT_SCORES, POLICY_LOSS, TRUNCATED_EPISODES
+from jaxrl.study import objectives, statistics
+from jaxrl.study.objectives import Scores
 from jaxrl.study.results import Results
-from jaxrl.study.selection import Comparison
 
 _MAX_TASKS_WITH_NOTES = 10
 
 
-def _interval_cell(summary: dict[str, Any], row: int) -> str:
-    if summary["seeds_agree"][row]:
-        return "all seeds agree"
-    low, high = summary["return_low"][row], summary["return_high"][row]
-    return "-" if np.isnan(low) else _format_interval(low, high)
+def _estimate_columns(study: Results, scores: Scores, rows: np.ndarray, interval_title: str) -> dict[str, Any]:
+    """The return or the objective, and its interval."""
+    estimates, lows, highs = (column[rows].tolist() for column in _table_columns(study, scores))
+    agreements = statistics.all_agree(scores.values)[rows].tolist()
+    intervals = [
+        "all seeds agree" if agree else format_interval(low, high)
+        for agree, low, high in zip(agreements, lows, highs, strict=True)
+    ]
+    name = scores.objective.name
+    return {name: [float(f"{value:.4g}") for value in estimates], interval_title: intervals}
 
 
-def _format_interval(low: float, high: float) -> str:
+def _table_columns(study: Results, scores: Scores) -> statistics.Interval:
+    name = "return" if scores is study.returns else "objective"
+    return study.summary[name], study.summary[f"{name}_low"], study.summary[f"{name}_high"]
+
+
+def format_interval(low: float, high: float) -> str:
     """With four digits, or as many more as tell the ends apart."""
+    if math.isnan(low):
+        return "-"
     for digits in range(4, 10):
         if f"{low:.{digits}g}" != f"{high:.{digits}g}":
             return f"{low:.{digits}g} to {high:.{digits}g}"
     return f"{low:.4g} to {high:.4g}"
 
 
-def held_out_returns(study: Results, most_tasks: int | None = None) -> dict[int, tuple[float, float, float]]:
-    """For the best row of each task: its return on seeds that did not choose it, and the ends of a 95% interval."""
+def held_out(study: Results, scores: Scores, most_tasks: int | None = None) -> dict[int, tuple[float, float, float]]:
+    """For the best row of each task: its score on seeds that did not choose it, and the ends of a 95% interval."""
     if study.fresh_runs is not None:
-        return {study.fresh_runs.row: study.best_return()}
-    summary = study.summary
-    returns = {}
+        return {study.fresh_runs.row: study.score_of_winner(study.comparison({}), scores)}
+    estimates, lows, highs = _table_columns(study, scores)
+    by_row = {}
     for rows in study.tasks.rows()[:most_tasks]:
-        best_rows = rows[summary["best"][rows]]
+        best_rows = rows[study.summary["best"][rows]]
         for row in best_rows.tolist():
             if len(rows) == 1:  # Nothing was chosen, so there is no selection bias.
-                returns[row] = summary["return"][row], summary["return_low"][row], summary["return_high"][row]
+                by_row[row] = estimates[row], lows[row], highs[row]
             else:
-                returns[row] = study.return_of_winner(Comparison.within_task(study.scores, study.diverged, rows))
-    return returns
+                by_row[row] = study.score_of_winner(study.comparison_within_task(rows), scores)
+    return by_row
 
 
 def _held_out_notes(study: Results) -> Iterator[str]:
     seeds = "seeds that did not choose it" if study.fresh_runs is None else "fresh seeds"
-    for row, (estimate, low, high) in held_out_returns(study, _MAX_TASKS_WITH_NOTES).items():
+    scores = study.objective_scores
+    verb = "returns" if scores is study.returns else f"has {scores.objective.name}"
+    for row, (estimate, low, high) in held_out(study, scores, _MAX_TASKS_WITH_NOTES).items():
         task = ", ".join(f"{name}={study.summary[name][row]}" for name in study.tasks.axes if name in study.varied)
         subject = f"the best with {task}" if task else "the best"
         if np.isfinite(low):
-            yield f"On {seeds}, {subject} returns {estimate:.4g} ({_format_interval(low, high)})."
-        elif study.fresh_runs is not None:
-            yield f"On {seeds}, {subject} returns {estimate:.4g}."
+            yield f"On {seeds}, {subject} {verb} {estimate:.4g} ({format_interval(low, high)})."
+        elif study.fresh_runs is not None and np.isfinite(estimate):
+            yield f"On {seeds}, {subject} {verb} {estimate:.4g}."
+
+
+def _objective_notes(study: Results) -> Iterator[str]:
+    scores = study.objective_scores
+    objective = scores.objective
+    meaning = objectives.meaning_of(objective)
+    yield f"Ranked by {objective.name}: {meaning}, averaged over seeds; {objective.better} is better."
+    if lacking := np.sum(scores.failed & ~study.diverged):
+        yield f"{lacking:,} runs have no finite {objective.name}, and count as diverged runs do."
 
 
 def _has_choice(study: Results) -> bool:
@@ -65,9 +90,14 @@ def _columns(study: Results) -> dict[str, Any]:
     config_count = len(study.backends)
     rows = study.ranking if config_count > display.MAX_ROWS else np.arange(config_count)
     columns: dict[str, Any] = {name: [summary[name][row] for row in rows] for name in study.space.names}
-    columns["return"] = [float(f"{value:.4g}") for value in summary["return"][rows]]
-    columns["95% interval"] = [_interval_cell(summary, row) for row in rows.tolist()]
-    columns |= {score.name: np.round(summary[score.name][rows], 4) for score in EXACT_SCORES if score.name in summary}
+    if study.objective_scores is not study.returns:
+        columns |= _estimate_columns(study, study.objective_scores, rows, "its 95% interval")
+    columns |= _estimate_columns(study, study.returns, rows, "95% interval")
+    for metric in *EXACT_SCORES, TRUNCATED_EPISODES:
+        if metric.name in summary:
+            # If it is the objective, its mean has this title already.
+            title = f"median {metric.name}" if metric.name in columns else metric.name
+            columns[title] = np.round(summary[metric.name][rows], 4)
     columns["diverged"] = summary["diverged"][rows]
     if _has_choice(study):
         columns["best"] = np.select([summary["best"], summary["tied"]], ["best", "tied"], "")[rows].tolist()
@@ -81,6 +111,8 @@ def _notes(study: Results) -> list[str]:
     notes = [f"{study.diverged.size:,} runs ({len(study.run_options.seeds):,} a row) of {steps} steps."]
     if not study.complete:
         notes.append(f"Interrupted: {summary['runs'].sum():,} of them finished.")
+    if study.objective is not None:
+        notes += _objective_notes(study)
     if study.diverged.any():
         notes.append(
             "Diverged: a number became infinite or NaN, or an action or a state was illegal. "

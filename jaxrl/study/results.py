@@ -2,20 +2,21 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.core.metrics import ENGINE_METRICS, EXACT_SCORES, ONLINE_RETURN, Metric
+from jaxrl.core.metrics import ENGINE_METRICS, EXACT_SCORES, REWARD_RATE, TRUNCATED_EPISODES, Metric
 from jaxrl.engine.results import Arrays, RunOptions, restored, section
 from jaxrl.interface.adapters import original
 from jaxrl.interface.changing import after_steps, drifting
 from jaxrl.interface.policy import Policy
-from jaxrl.study import selection, statistics
+from jaxrl.study import objectives, selection, statistics
 from jaxrl.study.encoding import leaf_names
 from jaxrl.study.migration import added_leaves
+from jaxrl.study.objectives import RETURN, Scores
 from jaxrl.study.plan import Plan
 from jaxrl.study.run import Run
 from jaxrl.study.selection import Comparison
@@ -30,17 +31,27 @@ if TYPE_CHECKING:
 RESERVED = {
     "runs", "diverged", "steps", "backend", "best", "tied", "return", "return_low", "return_high", "seeds_agree",
     "seed", "step", "episode", "diverged_at", "backend_reason", "finished", "configuration",
-    *(metric.name for metric in ENGINE_METRICS),
+    "objective", "objective_low", "objective_high",
+    *(metric.name for metric in (*ENGINE_METRICS, REWARD_RATE, TRUNCATED_EPISODES)),
 }  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FreshRuns:
-    """The runs of a search's winner on seeds that the search never saw. `seeds` and `scores` are [seed]."""
+    """The runs of a search's winner on seeds that the search never saw.
+
+    Attributes:
+        seeds, scores: the seeds and their returns, [seed].
+        objectives: their values of the search's objective, [seed], under its name, unless that is the return.
+    """
 
     row: int
     seeds: np.ndarray
     scores: np.ndarray
+    objectives: Arrays = dataclasses.field(default_factory=dict)
+
+    def values_of(self, objective: Metric) -> np.ndarray | None:
+        return self.scores if objective.name == RETURN.name else self.objectives.get(objective.name)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +66,7 @@ class Results:
         learned: for each group, the leaves of its runs' states, and as `drifted/...` their environments' last values.
         bounds: the least and the most return that a policy can expect, as far as is known, [configuration, 2].
         metrics: those that the agents and environments declared.
+        objective: the name of what ranks the configurations. None is the return, and adds no columns to the table.
     """
 
     plan: Plan
@@ -67,6 +79,7 @@ class Results:
     bounds: np.ndarray
     metrics: tuple[Metric, ...]
     fresh_runs: FreshRuns | None = None
+    objective: str | None = None
 
     @property
     def space(self) -> SearchSpace:
@@ -102,20 +115,33 @@ class Results:
     def with_plan(self, plan: Plan) -> "Results":
         return dataclasses.replace(self, plan=plan)
 
-    @functools.cached_property
-    def lowest_returns(self) -> np.ndarray:
-        """The lowest that each configuration ever recorded, or NaN if none of its runs has a final one."""
-        lowest_final = np.fmin.reduce(self.finals["return"], axis=1)
-        lowest_online = np.fmin.reduce(self.curves[ONLINE_RETURN.name], axis=(1, 2))
-        return np.minimum(lowest_final, np.fmin(lowest_final, lowest_online))
+    def with_objective(self, name: str | None) -> Self:
+        """The same results, ranked by "return", "area", "reward_rate" or a recorded metric."""
+        if name == self.objective:
+            return self
+        ranked = dataclasses.replace(self, objective=name)
+        _ = ranked.objective_scores  # So that a name that cannot be used is refused now.
+        return ranked
 
     @functools.cached_property
+    def returns(self) -> Scores:
+        return Scores.of(RETURN, self.curves, self.finals, self.bounds)
+
+    @property
     def scores(self) -> np.ndarray:
         """Each run's return, [configuration, seed]. A diverged run counts as the lowest that its configuration saw."""
-        returns = self.finals["return"]
-        if not self.diverged.any():
-            return returns
-        return np.where(self.diverged & self.finals["finished"], self.lowest_returns[:, None], returns)
+        return self.returns.values
+
+    @functools.cached_property
+    def objective_scores(self) -> Scores:
+        if self.objective in (None, RETURN.name):
+            return self.returns
+        return Scores.of(objectives.named(self.objective, self.metrics), self.curves, self.finals, self.bounds)
+
+    @property
+    def objective_column(self) -> str:
+        """The column of the table by which the configurations are ranked."""
+        return RETURN.name if self.objective is None else "objective"
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -123,13 +149,18 @@ class Results:
         return self._summary("mean")
 
     def _summary(self, statistic: str) -> dict[str, Any]:
-        diverged = self.diverged.sum(axis=1)
         finished = self.finals["finished"]
         estimate, low, high = statistics.interval(self.scores, statistic, bounds=self.bounds)
-        best, tied = selection.best_and_tied(self.scores, estimate, diverged, self.tasks.numbers)
+        ranked = self.objective_scores
+        objective = estimate, low, high
+        if ranked is not self.returns:
+            objective = statistics.interval(ranked.values, statistic, bounds=ranked.bounds)
+        best, tied = selection.best_and_tied(
+            ranked.signed, ranked.sign * objective[0], ranked.failed.sum(axis=1), self.tasks.numbers
+        )
         columns = self.space.columns() | {
             "runs": finished.sum(axis=1),
-            "diverged": diverged,
+            "diverged": self.diverged.sum(axis=1),
             "steps": np.rint(self.finals["steps"].mean(axis=1)).astype(np.int64),
             "backend": [name for name, _ in self.backends],
             "best": best,
@@ -139,26 +170,35 @@ class Results:
             "return_high": high,
             "seeds_agree": statistics.all_agree(self.scores),
         }
+        if self.objective is not None:
+            columns |= dict(zip(("objective", "objective_low", "objective_high"), objective, strict=True))
         if any(score.name in self.curves for score in EXACT_SCORES):
             for score in EXACT_SCORES:
                 last = self.curves[score.name][..., -1] if score.name in self.curves else np.nan * self.scores
                 columns[score.name] = statistics.median_cost(last, self.diverged, finished)
+        if TRUNCATED_EPISODES.name in self.finals:
+            shares = np.where(finished & ~self.diverged, self.finals[TRUNCATED_EPISODES.name], np.nan)
+            columns[TRUNCATED_EPISODES.name], _, _ = statistics.mean_and_error(shares)
         return columns
 
     @property
     def ranking(self) -> np.ndarray:
         """The configurations: the best of each task, then the second best of each, and so on."""
-        return selection.ranking(self.summary["return"], self.summary["diverged"], self.tasks.numbers)
+        ranked = self.objective_scores
+        estimates = ranked.sign * self.summary[self.objective_column]
+        return selection.ranking(estimates, ranked.failed.sum(axis=1), self.tasks.numbers)
+
+    def comparison_within_task(self, rows: np.ndarray) -> Comparison:
+        ranked = self.objective_scores
+        return Comparison(ranked.sign * ranked.values[rows], ranked.failed[rows], rows)
 
     def comparison(self, wanted: dict[str, Any]) -> Comparison:
         """Among the configurations with these values."""
-        rows = self._matching(wanted)
-        if not len(rows):
-            raise InputError(f"No configuration has {wanted}.")
+        rows = self.rows_with(wanted)
         tasks = numbered([self.tasks.numbers[rows]], len(rows))
-        # A search looked for the highest return, wherever it was to be found.
+        # A search looked for the best objective, wherever it was to be found.
         if tasks.max() == 0 or (self.fresh_runs is not None and not wanted):
-            return Comparison.within_task(self.scores, self.diverged, rows)
+            return self.comparison_within_task(rows)
         values = {name: codes(self.summary[name])[rows] for name in self.varied}
         # The fields that vary within a task, which are the ones that can be chosen.
         within = [column for column in values.values() if numbered([tasks, column], len(rows)).max() > tasks.max()]
@@ -167,7 +207,10 @@ class Results:
                 "No two of these configurations have the same task, so none is better than another. "
                 f"Name a task by its {', '.join(self.tasks.axes)}."
             )
-        among_rows = Comparison.across_tasks(self.scores[rows], self.diverged[rows], tasks, numbered(within, len(rows)))
+        ranked = self.objective_scores
+        among_rows = Comparison.across_tasks(
+            ranked.signed[rows], ranked.failed[rows], tasks, numbered(within, len(rows))
+        )
         return dataclasses.replace(among_rows, rows=rows[among_rows.rows])
 
     def best_return(self, settings: dict[str, Any] | None = None, /, **more: Any) -> tuple[float, float, float]:
@@ -175,24 +218,30 @@ class Results:
 
         A sweep's winner is chosen on some seeds and scored on the others. A search's has been run on fresh ones.
         """
-        return self.return_of_winner(self.comparison((settings or {}) | more))
+        return self.score_of_winner(self.comparison((settings or {}) | more), self.returns)
 
-    def return_of_winner(self, comparison: Comparison) -> tuple[float, float, float]:
+    def best_objective(self, settings: dict[str, Any] | None = None, /, **more: Any) -> tuple[float, float, float]:
+        """As `best_return`, of the objective."""
+        return self.score_of_winner(self.comparison((settings or {}) | more), self.objective_scores)
+
+    def score_of_winner(self, comparison: Comparison, scores: Scores) -> tuple[float, float, float]:
         if self.fresh_runs is None:
-            return comparison.winners_return(self.scores, self.bounds)
-        if comparison.winner() != self.fresh_runs.row:
+            return comparison.winners_return(scores.values, scores.bounds)
+        fresh_values = self.fresh_runs.values_of(scores.objective)
+        if fresh_values is None or comparison.winner() != self.fresh_runs.row:
             # All the seeds guided the search, so none of them can give a fair score.
             return np.nan, np.nan, np.nan
-        mean, low, high = statistics.interval(self.fresh_runs.scores[None], bounds=self.bounds[self.fresh_runs.row])
+        mean, low, high = statistics.interval(fresh_values[None], bounds=scores.bounds[self.fresh_runs.row])
         return mean.item(), low.item(), high.item()
 
     def chance_of_beating(self, first: dict[str, Any], second: dict[str, Any]) -> float:
-        """The probability that a run with the first settings returns more than a run with the second."""
-        scores = np.where(self.diverged, -np.inf, self.scores)
+        """The probability that a run with the first settings has a better objective than a run with the second."""
+        ranked = self.objective_scores
+        scores = np.where(ranked.failed, -np.inf, ranked.signed)
         return statistics.chance_of_beating(scores[self._find(first)], scores[self._find(second)])
 
     def table(self, statistic: str = "mean") -> "pd.DataFrame":
-        """A row for each configuration. `statistic`, for the return, may also be "median" or "iqm"."""
+        """A row for each configuration. `statistic`, for return and objective, may also be "median" or "iqm"."""
         import pandas as pd
 
         return pd.DataFrame(self.summary if statistic == "mean" else self._summary(statistic))
@@ -229,8 +278,24 @@ class Results:
         """
         config = self.comparison((settings or {}) | more).winner()
         if config is None:
-            raise InputError("Every run diverged, so none is best." if self.complete else "No run has finished.")
-        return self.run_at(config, int(np.nanargmax(self.finals["return"][config])))
+            raise InputError(self._why_none_is_best())
+        ranked = self.objective_scores
+        candidates = np.where(ranked.failed[config], np.nan, ranked.sign * ranked.values[config])
+        return self.run_at(config, int(np.nanargmax(candidates)))
+
+    def _why_none_is_best(self) -> str:
+        if not self.complete:
+            return "No run has finished."
+        if self.objective is None or self.diverged.all():
+            return "Every run diverged, so none is best."
+        return f"No run has a finite {self.objective}, so none is best."
+
+    def rows_with(self, wanted: dict[str, Any]) -> np.ndarray:
+        """The configurations with these values, of which there must be one at least."""
+        rows = self._matching(wanted)
+        if not len(rows):
+            raise InputError(f"No configuration has {wanted}.")
+        return rows
 
     def _matching(self, wanted: dict[str, Any]) -> np.ndarray:
         matches = np.ones(len(self.backends), bool)

@@ -1,7 +1,8 @@
 """Choosing the best configuration, and estimating its score without selection bias.
 
 Scores and `diverged` are [configuration, seed] unless stated. A task is an environment with its fields. `tasks` gives
-each configuration's, numbered from 0, and only scores on the same task can be compared directly.
+each configuration's, numbered from 0, and only scores on the same task can be compared directly. A higher score is
+better, and `diverged` includes any run that has no finite score.
 """
 
 import dataclasses

@@ -9,7 +9,6 @@ import scipy  # It loads `scipy.special` at the first use, which commands that o
 
 from jaxrl.core.errors import unknown
 
-# The metrics for which lower is better.
 STATISTICS = ("mean", "median", "iqm")
 # The bounds of a score about which nothing is known.
 UNBOUNDED = np.array([-np.inf, np.inf])

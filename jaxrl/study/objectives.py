@@ -1,0 +1,149 @@
+"""Objectives: the number for each run by which a study ranks its configurations."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.metrics import (
+    ENGINE_METRICS,
+    EVALUATION_RETURN,
+    ONLINE_RETURN,
+    POLICY_LOSS,
+    REWARD_RATE,
+    RMS_ERROR,
+    Metric,
+)
+from jaxrl.engine.experiment import Experiment
+from jaxrl.engine.results import Arrays
+from jaxrl.study import statistics
+
+RETURN = Metric("return", better="higher")
+AREA = Metric("area", better="higher")
+_BUILT_IN = RETURN, AREA, REWARD_RATE
+# The objectives that are in the units of the return in the evaluation environment.
+RETURNS = RETURN.name, AREA.name, EVALUATION_RETURN.name
+
+
+def named(name: object, declared: Iterable[Metric]) -> Metric:
+    """The objective with this name, as a metric that has a direction. `max:NAME` and `min:NAME` give it one."""
+    if not isinstance(name, str):
+        raise InputError(f"An objective is a name, such as 'area', not {name!r}.")
+    own = {metric.name: metric for metric in declared}
+    known = {metric.name: metric for metric in (*_BUILT_IN, *ENGINE_METRICS)}
+    prefix, _, rest = name.partition(":")
+    has_direction = prefix in ("max", "min") and name not in own
+    bare_name = rest if has_direction else name
+    if bare_name in known and bare_name in own:
+        raise InputError(f"The objective {bare_name!r} is also the name of a metric of yours. Rename the metric.")
+    known |= own
+    if bare_name not in known:
+        raise unknown("objective", bare_name, known)
+    metric = known[bare_name]
+    if has_direction:
+        return dataclasses.replace(metric, better="higher" if prefix == "max" else "lower")
+    if metric.better is None:
+        raise InputError(
+            f"The metric {name!r} does not declare whether higher or lower is better. "
+            f"Give the objective as max:{name} or min:{name}."
+        )
+    return metric
+
+
+def check(name: object, experiments: Sequence[Experiment]) -> None:
+    """Before any training: raise `InputError` unless some of these experiments will record the objective."""
+    objective = named(name, (metric for experiment in experiments for metric in experiment.metrics))
+    memoryless = [experiment for experiment in experiments if not experiment.agent.has_memory]
+    if objective.name == POLICY_LOSS.name and not any(each.scored_in.has_mdp for each in memoryless):
+        raise InputError("The objective policy_loss needs an environment with a model, and an agent without memory.")
+    estimating = [experiment for experiment in memoryless if experiment.agent.estimates_utility]
+    if objective.name == RMS_ERROR.name and not any(each.env.has_mdp for each in estimating):
+        raise InputError("The objective rms_error needs an environment with a model, and an agent with utilities.")
+
+
+def curve_of(objective: Metric) -> str:
+    """The curve that shows best how an objective came about."""
+    curves = {
+        RETURN.name: ONLINE_RETURN.name,
+        AREA.name: EVALUATION_RETURN.name,
+        REWARD_RATE.name: ONLINE_RETURN.name,
+    }
+    return curves.get(objective.name, objective.name)
+
+
+def meaning_of(objective: Metric) -> str:
+    meanings = {
+        RETURN.name: "the final policy's return",
+        AREA.name: "the mean of the evaluation curve",
+        REWARD_RATE.name: "the reward per step while learning",
+    }
+    return meanings.get(objective.name, "its last recorded value")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scores:
+    """Every run's value of an objective, in the objective's own units.
+
+    Attributes:
+        values: [configuration, seed]. An unfinished run has NaN, and a failed one has its configuration's `worst`.
+        failed: whether each run diverged, or finished with no finite value, [configuration, seed].
+        worst: the worst value that each configuration ever recorded, or NaN if all its runs failed, [configuration].
+        bounds: the least and the most that a mean can be, as far as is known, [configuration, 2].
+    """
+
+    objective: Metric
+    values: np.ndarray
+    failed: np.ndarray
+    worst: np.ndarray
+    bounds: np.ndarray
+
+    @classmethod
+    def of(cls, objective: Metric, curves: Arrays, finals: Arrays, return_bounds: np.ndarray) -> "Scores":
+        finished = finals["finished"]
+        values, history = _recorded(objective, curves, finals)
+        failed = (finals["diverged_at"] >= 0) | (finished & ~np.isfinite(values))
+        values = np.where(finished & ~failed, values, np.nan)
+        worse = np.fmin if objective.better == "higher" else np.fmax
+        worst_final = worse.reduce(values, axis=1)
+        worst_on_the_way = worse.reduce(history, axis=(1, 2), where=np.isfinite(history), initial=np.nan)
+        worst = np.where(np.isnan(worst_final), np.nan, worse(worst_final, worst_on_the_way))
+        values = np.where(failed & finished, worst[:, None], values)
+        bounds = return_bounds if objective.name in RETURNS else np.tile(objective.bounds, (len(values), 1))
+        return cls(objective, values, failed, worst, bounds)
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.objective.better == "higher" else -1
+
+    @property
+    def signed(self) -> np.ndarray:
+        """The values, negated if lower is better, so that selection can always take the highest."""
+        return self.sign * self.values
+
+
+def _recorded(objective: Metric, curves: Arrays, finals: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's value, [configuration, seed], and those that it had on the way, [configuration, seed, report]."""
+    if objective.name == RETURN.name:
+        return finals[RETURN.name], curves[ONLINE_RETURN.name]
+    if objective.name == REWARD_RATE.name:
+        rates = _array(REWARD_RATE.name, finals, objective, finals["finished"])
+        return rates.astype(float), rates[..., None]
+    curve = np.atleast_3d(_array(curve_of(objective), curves, objective, finals["finished"]))
+    if objective.name == AREA.name:
+        means, _, _ = statistics.mean_and_error(curve.swapaxes(1, 2))
+        return means, curve
+    last_recorded = curve.shape[2] - 1 - np.argmax(~np.isnan(curve[..., ::-1]), axis=2, keepdims=True)
+    return np.take_along_axis(curve, last_recorded, axis=2)[..., 0].astype(float), curve
+
+
+def _array(name: str, arrays: Arrays, objective: Metric, finished: np.ndarray) -> np.ndarray:
+    """An unfinished study may not have recorded it yet, and gets NaN for each run."""
+    if name in arrays:
+        return arrays[name]
+    if not finished.all():
+        return np.full(finished.shape, np.nan)
+    advice = "Its agents and environments do not give one."
+    if name in (EVALUATION_RETURN.name, REWARD_RATE.name):
+        advice = "Studies saved by earlier releases of jaxrl lack it, so run this one again in a new folder."
+    raise InputError(f"This study cannot be ranked by {objective.name}, because it did not record {name}. {advice}")
