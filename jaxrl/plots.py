@@ -9,7 +9,8 @@ from jaxrl.registry import names
 from jaxrl.registry.names import EnvironmentArgument
 from jaxrl.study import environment_plots
 from jaxrl.study.environment_plots import grid, rewards
-from jaxrl.study.plots import curves, heatmap, sensitivity
+from jaxrl.study.heatmaps import heatmap
+from jaxrl.study.plots import curves, sensitivity
 
 __all__ = ["animate", "curves", "grid", "heatmap", "rewards", "sensitivity"]
 

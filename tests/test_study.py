@@ -30,8 +30,10 @@ def test_any_runs_policy_acts(study):
         run.policy(11)
 
 
-def test_the_plot_has_a_line_for_each_configuration(study):
-    lines = study.plot().get_lines()
+def test_the_plot_has_a_panel_for_each_task_and_a_line_for_each_configuration(study):
+    panels = study.plot().figure.axes
+    assert [panel.get_title() for panel in panels] == ["slip=0", "slip=0.1", "slip=0.2"]
+    lines = [line for panel in panels for line in panel.get_lines()]
     assert len(lines) == 6
     np.testing.assert_allclose(lines[0].get_ydata(), study.data.online_return[0, 0].mean("seed"), rtol=1e-5)
 

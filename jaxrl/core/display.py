@@ -21,6 +21,11 @@ def text(value: object) -> str:
     return f"{value:,}" if isinstance(value, int | np.integer) else str(value)
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 run" and "1,000 runs"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _row(tag: str, cells: Iterable[Any]) -> str:
     content = "".join(f"<{tag}>{html.escape(text(cell))}</{tag}>" for cell in cells)
     return f"<tr>{content}</tr>"

@@ -1,216 +1,254 @@
-"""Pictures of a study. Each function gives Matplotlib's axes, to change or to save."""
+"""Line plots of a study, with a panel for each task.
 
-import collections
-from typing import Any
+Each function gives the first panel's axes, whose `figure` holds them all. Given one set of axes as `ax`, it draws all
+the tasks there. `where` keeps only the configurations with these values, as in {"slip": 0.2}.
+"""
 
-import matplotlib.pyplot as plt
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
+from matplotlib.container import ErrorbarContainer
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
+from matplotlib.transforms import Affine2D
 
+from jaxrl.core import display
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.core.metrics import ONLINE_RETURN
+from jaxrl.core.metrics import EVALUATION_RETURN, EXACT_SCORES, ONLINE_RETURN, TRUNCATED_EPISODES
+from jaxrl.study import objectives
 from jaxrl.study.curves import summarised
+from jaxrl.study.figures import Panels, Target, plain
+from jaxrl.study.labels import axis_index
+from jaxrl.study.layout import Dashes, Layout, Style, ranked_rows, study_notes
 from jaxrl.study.results import Results
 
-# The best lines get a colour and a place in the legend. The others are grey, and only about _MAX_LINES are drawn.
-_MAX_NAMED = 10
-_MAX_LINES = 300
-_MAX_LEGEND_ENTRIES_INSIDE = 6
-_MAX_TICKS = 12
-_MAX_ANNOTATED_CELLS = 100
+_MAX_UPRIGHT_CHARACTERS = 30
+_MAX_POINTS_WITH_BARS = 64
+# Lines that coincide are drawn one inside another, up to this many deep.
+_MAX_NESTED_LINES = 3
 
 
-def _as_text(value: object) -> str:
-    """Text that Matplotlib will not read as mathematics."""
-    return f"{value:.4g}" if isinstance(value, float) else str(value).replace("$", r"\$")
+def seeds_text(study: Results) -> str:
+    seeds = display.counted(len(study.run_options.seeds), "seed")
+    return seeds if study.complete else f"up to {seeds}"
 
 
-def _prepare_axes(ax: Axes | None) -> Axes:
-    """These axes, or new ones, in the style of all the pictures."""
-    if ax is None:
-        _, ax = plt.subplots(figsize=(6.4, 4), layout="constrained")
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
+def _colours_in_use(target: Target) -> int:
+    """So that a second study on the same axes gets other colours."""
+    return len({str(line.get_color()) for line in target.lines}) if isinstance(target, Axes) else 0
 
 
-def _label(study: Results, config: int, fields: list[str]) -> str:
-    return ", ".join(f"{name}={_as_text(study.summary[name][config])}" for name in fields)
+def _draw_faint_line(ax: Axes, x: Sequence[Any] | np.ndarray, y: np.ndarray, style: Style, joined: bool = True) -> None:
+    look: dict[str, Any] = {} if joined and len(y) > 1 else {"linestyle": "", "marker": "."}
+    ax.plot(x, y, color=style.colour, alpha=0.25, linewidth=0.6, zorder=1, **look)
 
 
-def _add_legend(ax: Axes, line_count: int) -> None:
-    """A long legend goes underneath, where it hides nothing. `line_count` includes the lines that are not named."""
-    handles, _ = ax.get_legend_handles_labels()
-    if not handles:
-        return
-    title = f"the best {_MAX_NAMED} of {line_count:,}" if line_count > _MAX_NAMED else None
-    layout: dict[str, Any] = {"fontsize": "small"}
-    if len(handles) > _MAX_LEGEND_ENTRIES_INSIDE:
-        layout = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "ncols": 2, "fontsize": "x-small"}
-    ax.legend(frameon=False, title=title, title_fontsize="small", **layout)
+def _widen_hidden_lines(lines: Sequence[Line2D]) -> None:
+    """Agents that all reach the optimum draw the same line, and only the last one drawn would show."""
+    values = [dict(np.asarray(line.get_xydata(), float).tolist()) for line in lines]
+    for place, line in enumerate(lines):
+        later = zip(lines[place + 1 :], values[place + 1 :], strict=True)
+        covering = {str(other.get_color()) for other, of_other in later if _coincide(values[place], of_other)}
+        depth = min(len(covering - {str(line.get_color())}), _MAX_NESTED_LINES - 1)
+        line.set(linewidth=line.get_linewidth() + 2 * depth, markersize=line.get_markersize() + 2.5 * depth)
 
 
-def _draw_grey_line(ax: Axes, x: np.ndarray | list[Any], y: np.ndarray) -> None:
-    ax.plot(x, y, color="0.85", linewidth=0.6, zorder=1)
+def _coincide(first: Mapping[float, float], second: Mapping[float, float]) -> bool:
+    """Wherever both lines have a point, each given as y by x."""
+    pairs = np.array([(first[x], second[x]) for x in first.keys() & second.keys()]).reshape(-1, 2)
+    return len(pairs) > 0 and np.allclose(pairs[:, 0], pairs[:, 1], atol=0, equal_nan=True)
 
 
-def curves(study: Results, metric: str = ONLINE_RETURN.name, ax: Axes | None = None) -> Axes:
-    """Means with 95% bands, or medians with quartiles, as the metric declares. The best ten are named."""
+def _legend_entry(style: Style, marker: str, dashes: Dashes) -> Line2D:
+    return Line2D([], [], color=style.colour, linestyle=dashes, marker=marker, markersize=4)
+
+
+def _say_if_empty(ax: Axes) -> None:
+    if not any(np.isfinite(np.asarray(line.get_ydata(), float)).any() for line in ax.lines):
+        ax.text(0.5, 0.5, "no finite values", transform=ax.transAxes, ha="center", va="center", color="0.5")
+        ax.set_yticks([])
+
+
+def usual_curve(study: Results) -> str:
+    """The objective's. An agent that learns from demonstrations plays no episodes, so then it is another."""
+    wanted = objectives.curve_of(study.objective_scores.objective)
+    if wanted != ONLINE_RETURN.name:
+        return wanted
+    names = (metric.name for metric in (ONLINE_RETURN, *study.metrics, *EXACT_SCORES, EVALUATION_RETURN))
+    return next(filter(study.has_curve, names), wanted)
+
+
+def curves(
+    study: Results, metric: str | None = None, ax: Target = None, *, where: Mapping[str, Any] | None = None
+) -> Axes:
+    """Means with 95% bands, or medians with quartiles, as the metric declares. By default the objective's curve."""
+    metric = usual_curve(study) if metric is None else metric
+    if metric == EVALUATION_RETURN.name and metric not in study.curves:
+        raise InputError(f"This study has no {metric}. Studies saved by earlier releases of jaxrl lack it.")
     if metric not in study.curves:
         raise unknown("metric", metric, study.curves)
-    ax = _prepare_axes(ax)
+    layout = Layout.of(study, ranked_rows(study, where), (), ax)
+    styles, style_note = layout.styles(first_colour=_colours_in_use(ax))
+    panels = Panels(ax, layout.titles)
     budget = study.run_options.budget
-    report_times = budget.marks
-    ranking = study.ranking
-    named_configs = np.sort(ranking[:_MAX_NAMED])
-    stride = 1 + len(ranking) // _MAX_LINES
-    configs = np.concatenate([named_configs, ranking[_MAX_NAMED::stride]])
-    centre, low, high = summarised(study, metric, configs)
-    for row, config in enumerate(configs):
-        is_finite = np.isfinite(centre[row])
-        times = report_times[is_finite]
-        if row >= _MAX_NAMED:
-            _draw_grey_line(ax, times, centre[row, is_finite])
-            continue
-        label = _label(study, config, study.varied)
-        if diverged := study.summary["diverged"][config]:
-            label += f" ({diverged:,} diverged)"
-        elif not len(times):  # Another agent of the study has this metric.
-            continue
-        marker = "o" if len(times) == 1 else ""  # A line of one point would not show.
-        (line,) = ax.plot(times, centre[row, is_finite], marker=marker, label=label)
-        ax.fill_between(
-            times, low[row, is_finite], high[row, is_finite], color=line.get_color(), alpha=0.2, linewidth=0
-        )
-    ax.set(xlabel=f"{budget.unit}s", ylabel=_as_text(metric.replace("_", " ")))
-    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _add_legend(ax, len(ranking))
-    return ax
+    legend: dict[str, Any] = {}
+    notes = [_band_note(study, metric)]
+    for panel, panel_rows in zip(panels.axes, layout.rows, strict=True):
+        rows = np.intersect1d(panel_rows, list(styles))
+        centres, lows, highs = summarised(study, metric, rows)
+        named_lines = []
+        for row, centre, low, high in zip(rows.tolist(), centres, lows, highs, strict=True):
+            style = styles[row]
+            is_finite = np.isfinite(centre)
+            times = budget.marks[is_finite]
+            diverged = study.summary["diverged"][row]
+            if style.label is None:
+                _draw_faint_line(panel, times, centre[is_finite], style)
+            elif len(times) or diverged:  # Otherwise it is another agent of the study that has this metric.
+                label = style.label
+                if diverged and len(panels.axes) == 1:
+                    label += f" ({diverged:,} diverged)"
+                marker = style.marker if len(times) == 1 else ""  # A line of one point would not show.
+                look = {"color": style.colour, "linestyle": style.dashes, "marker": marker, "label": plain(label)}
+                named_lines += panel.plot(times, centre[is_finite], **look)
+                panel.fill_between(times, low[is_finite], high[is_finite], color=style.colour, alpha=0.15, linewidth=0)
+                legend[label] = _legend_entry(style, marker, style.dashes)
+        if np.isinf(highs).any():
+            notes.append("Infinite values are not drawn.")
+        if budget.reports > 1 and np.isnan(centres[:, :-1]).all() and np.isfinite(centres).any():
+            notes.append("Where there are only points, there is a value at the last report alone.")
+        _widen_hidden_lines(named_lines)
+        _say_if_empty(panel)
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    panels.share_x()
+    panels.label(f"{budget.unit}s", metric.replace("_", " "))
+    return panels.finish([*dict.fromkeys(notes), style_note, *layout.notes, *study_notes(study)], legend)
 
 
-def _column(study: Results, name: str, allowed: list[str]) -> list[Any]:
-    """A column of the study's table: a value for each configuration."""
-    if name not in allowed:
-        raise unknown("column", name, allowed)
-    return list(study.summary[name])
+def _band_note(study: Results, metric: str) -> str:
+    if len(study.run_options.seeds) == 1:
+        return "Each line is one run."
+    if study.metric(metric).over_seeds == "median":
+        return f"Lines: the median of {seeds_text(study)}. Bands: from the lower quartile to the upper."
+    return f"Lines: the mean of {seeds_text(study)}. Bands: its 95% confidence interval."
 
 
-def _is_numeric(values: list[Any]) -> bool:
+class Column(NamedTuple):
+    """A column of numbers in a study's table, each [configuration], with words for a figure.
+
+    Attributes:
+        errors: the distances to the ends of the interval, [2, configuration], if it has one.
+    """
+
+    values: np.ndarray
+    errors: np.ndarray | None
+    title: str
+    meaning: str
+
+    @classmethod
+    def of(cls, study: Results, name: str | None) -> "Column":
+        """By default the objective."""
+        objective = study.objective_scores.objective.name
+        if name is None or (name == objective and name not in study.summary):
+            name = study.objective_column
+        numeric = [each for each, values in study.summary.items() if not isinstance(values[0], str)]
+        if name not in numeric:
+            raise unknown("column", name, numeric)
+        values = np.array(study.summary[name], float)
+        errors = None
+        if f"{name}_low" in study.summary:
+            errors = np.abs([values - study.summary[f"{name}_low"], study.summary[f"{name}_high"] - values])
+        statistics = dict.fromkeys(("return", "objective", TRUNCATED_EPISODES.name), "mean")
+        statistics |= {score.name: "median" for score in EXACT_SCORES}
+        meaning = f"the {statistics[name]} of {seeds_text(study)}" if name in statistics else f"the table's {name}"
+        return cls(values, errors, (objective if name == "objective" else name).replace("_", " "), meaning)
+
+
+def is_numeric(values: Sequence[Any]) -> bool:
     return not any(isinstance(value, str | bool) for value in values)
 
 
-def _suits_log_scale(values: list[Any]) -> bool:
+def suits_log_scale(values: Sequence[Any]) -> bool:
     """Whether they are positive, span a factor of 20, and would crowd the low end of a linear scale."""
-    return _is_numeric(values) and 0 < 20 * min(values) <= max(values) and np.median(values) < 0.25 * max(values)
+    return is_numeric(values) and 0 < 20 * min(values) <= max(values) and np.median(values) < 0.25 * max(values)
 
 
-def _lines_along(study: Results, axis_index: int) -> np.ndarray:
-    """The configurations as [line, point], where only one axis varies along a line. The best line comes first."""
+def _lines_along(study: Results, index: int, ranked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Lines along which only one axis varies: the best configuration of each, best first, and all, [line, point]."""
     shape = study.space.shape
-    configs = np.arange(np.prod(shape)).reshape(shape)
-    lines = np.moveaxis(configs, axis_index, -1).reshape(-1, shape[axis_index])
-    ranks = np.argsort(study.ranking)
-    best_rank_on_line = ranks[lines].min(axis=1)
-    return lines[best_rank_on_line.argsort()]
+    stride = int(np.prod(shape[index + 1 :]))
+    starts = ranked - ranked // stride % shape[index] * stride
+    _, firsts = np.unique(starts, return_index=True)
+    firsts.sort()
+    return ranked[firsts], starts[firsts, None] + stride * np.arange(shape[index])
 
 
-def sensitivity(study: Results, field: str, metric: str = "return", ax: Axes | None = None) -> Axes:
-    """A column of the table along one field: a line for each setting of the other axes, or points for a sample."""
-    ax = _prepare_axes(ax)
-    field_values = _column(study, field, study.space.names)
-    scores = np.array(_column(study, metric, list(study.summary)), float)
-    low = np.asarray(study.summary.get(f"{metric}_low", scores), float)
-    high = np.asarray(study.summary.get(f"{metric}_high", scores), float)
-    has_interval = f"{metric}_low" in study.summary
-    axis_index = next(index for index, axis in enumerate(study.space.axes) if field in axis.columns)
-    axis = study.space.axes[axis_index]
-    other_fields = [name for name in study.varied if name not in axis.columns]
-    is_numeric = _is_numeric(field_values)
-    is_sampled_or_paired = len(axis.columns) > 1 or axis.name != field
-    linestyle = "-" if is_numeric and not is_sampled_or_paired else ""
-    lines = _lines_along(study, axis_index)
-    for rank, configs in enumerate(lines[:_MAX_LINES]):
-        if is_numeric:
-            configs = configs[np.argsort([field_values[config] for config in configs])]
-            x = [field_values[config] for config in configs]
-        else:
-            x = [_as_text(field_values[config]) for config in configs]
-        y = scores[configs]
-        if rank >= _MAX_NAMED:
-            _draw_grey_line(ax, x, y)
-            continue
-        label = _label(study, configs[0], other_fields)
-        errors = np.abs([y - low[configs], high[configs] - y]) if has_interval else None
-        ax.errorbar(x, y, errors, marker="o", markersize=4, linestyle=linestyle, elinewidth=0.8, label=label or None)
-    ax.set(xlabel=field, ylabel=metric.replace("_", " "))
-    if _suits_log_scale(field_values):
-        ax.set_xscale("log")
-    _add_legend(ax, len(lines))
-    return ax
+def sensitivity(
+    study: Results, field: str, metric: str | None = None, ax: Target = None, *, where: Mapping[str, Any] | None = None
+) -> Axes:
+    """A column of the table along one field: a line for each setting of the other axes, or points for a sample.
 
-
-def heatmap(study: Results, x: str, y: str, metric: str = "return", ax: Axes | None = None) -> Axes:
-    """A column of the table over two fields. Where others vary too, each cell shows its best configuration.
-
-    If those others include the task, it shows the mean over the tasks of each one's best.
+    The column is by default the objective.
     """
-    x_values = _column(study, x, study.space.names)
-    y_values = _column(study, y, study.space.names)
-    ax = _prepare_axes(ax)
-    scores = np.array(_column(study, metric, list(study.summary)), float)
-    if x == y:
-        raise InputError("A heat map needs two different fields.")
-    # Fields that were sampled or paired together do not form a grid.
-    if any(x in axis.columns and y in axis.columns for axis in study.space.axes):
-        colours = _draw_points(ax, study, x_values, y_values, scores)
-    else:
-        colours = _draw_cells(ax, study, x_values, y_values, scores)
-    ax.figure.colorbar(colours, ax=ax, label=metric.replace("_", " "))
-    ax.set(xlabel=x, ylabel=y)
-    return ax
+    index = axis_index(study, field)
+    axis = study.space.axes[index]
+    column = Column.of(study, metric)
+    best_rows, lines = _lines_along(study, index, ranked_rows(study, where))
+    line_of_row = np.zeros(len(study.places), int)
+    line_of_row[best_rows] = np.arange(len(lines))
+    layout = Layout.of(study, best_rows, axis.columns, ax)
+    styles, style_note = layout.styles("agent" in axis.columns, _colours_in_use(ax))
+    panels = Panels(ax, layout.titles)
+
+    values = axis.columns[field]
+    is_ordered = is_numeric(values)
+    joined = is_ordered and list(axis.columns) == [field] == [axis.name]
+    order = np.argsort(values) if is_ordered else np.arange(len(values))
+    x = np.take(values, order) if is_ordered else [plain(layout.labels.value(field, row)) for row in lines[0]]
+    errors = column.errors if len(values) <= _MAX_POINTS_WITH_BARS else None
+    legend: dict[str, Any] = {}
+    for panel, panel_rows in zip(panels.axes, layout.rows, strict=True):
+        # In the study's order, so that the legend's is the same in every figure.
+        rows = sorted(np.intersect1d(panel_rows, list(styles)).tolist(), key=lambda row: lines[line_of_row[row], 0])
+        named = []
+        for row in rows:
+            points = lines[line_of_row[row], order]
+            style = styles[row]
+            if style.label is None:
+                _draw_faint_line(panel, x, column.values[points], style, joined)
+                continue
+            dashes: Dashes = style.dashes if joined else ""
+            look = {"color": style.colour, "marker": style.marker, "linestyle": dashes, "label": plain(style.label)}
+            bars = None if errors is None else errors[:, points]
+            named.append(panel.errorbar(x, column.values[points], bars, markersize=4, elinewidth=0.8, **look))
+            legend[style.label] = _legend_entry(style, style.marker, dashes)
+        if is_ordered:
+            _widen_hidden_lines([each.lines[0] for each in named])
+            # A value at which every run diverged has no point, and still belongs on the axis.
+            panel.update_datalim([(min(values), 0), (max(values), 0)], updatey=False)
+            panel.set_xscale("log" if suits_log_scale(values) else "linear")
+        else:
+            _space_out_names(panel, x, named)
+        _say_if_empty(panel)
+    panels.label(field, column.title)
+    bars_note = "" if errors is None else "Bars: its 95% confidence interval."
+    companions = ", ".join(name for name in axis.columns if name != field and name in study.varied)
+    companions_note = f"The points also differ in {companions}." if companions else ""
+    notes = [f"Points: {column.meaning}.", bars_note, companions_note, style_note, *layout.notes, *study_notes(study)]
+    return panels.finish(notes, legend)
 
 
-def _draw_points(
-    ax: Axes, study: Results, x_values: list[Any], y_values: list[Any], scores: np.ndarray
-) -> ScalarMappable:
-    """A point for each configuration, with the best on top."""
-    best_last = study.ranking[::-1]
-    points = ax.scatter(np.take(x_values, best_last), np.take(y_values, best_last), c=scores[best_last])
-    if _suits_log_scale(x_values):
-        ax.set_xscale("log")
-    if _suits_log_scale(y_values):
-        ax.set_yscale("log")
-    return points
-
-
-def _draw_cells(
-    ax: Axes, study: Results, x_values: list[Any], y_values: list[Any], scores: np.ndarray
-) -> ScalarMappable:
-    """A cell for each pair of values, coloured by the mean over the tasks of its best configuration's score."""
-    column_of = {value: column for column, value in enumerate(dict.fromkeys(x_values))}
-    row_of = {value: row for row, value in enumerate(dict.fromkeys(y_values))}
-    best_scores: dict[tuple[int, int], dict[int, float]] = collections.defaultdict(dict)
-    # From worst to best, so that the best is written last.
-    for config in study.ranking[::-1]:
-        cell = row_of[y_values[config]], column_of[x_values[config]]
-        task = study.tasks.numbers[config]
-        best_scores[cell][task] = float(scores[config])
-    cells = np.full((len(row_of), len(column_of)), np.nan)
-    for cell, by_task in best_scores.items():
-        cells[cell] = sum(by_task.values()) / len(by_task)
-    image = ax.imshow(np.ma.masked_invalid(cells), origin="lower", aspect="auto")
-    ax.set_xticks(*_ticks(list(column_of)), fontsize="small")
-    ax.set_yticks(*_ticks(list(row_of)), fontsize="small")
-    if cells.size <= _MAX_ANNOTATED_CELLS:
-        for (row, column), score in np.ndenumerate(cells):
-            is_dark = np.isfinite(score) and image.norm(score) < 0.5  # type: ignore[operator]
-            colour = "white" if is_dark else "black"
-            ax.text(column, row, f"{score:.3g}", ha="center", va="center", fontsize="small", color=colour)
-    return image
-
-
-def _ticks(values: list[Any]) -> tuple[range, list[str]]:
-    """The positions and the labels of evenly spaced values, few enough to read."""
-    stride = 1 + len(values) // _MAX_TICKS
-    return range(0, len(values), stride), [_as_text(value) for value in values[::stride]]
+def _space_out_names(ax: Axes, names: Sequence[str] | np.ndarray, series: Sequence[ErrorbarContainer]) -> None:
+    """Each series is moved a little to one side, so that its points and bars hide no others."""
+    places = len(set(names))
+    ax.set_xlim(-0.5, places - 0.5)
+    step = min(0.12, 0.7 / max(len(series), 1))
+    for number, container in enumerate(series):
+        shift = Affine2D().translate(step * (number - (len(series) - 1) / 2), 0)
+        for artist in container.get_children():
+            artist.set_transform(shift + ax.transData)
+    if sum(map(len, set(names))) > _MAX_UPRIGHT_CHARACTERS:
+        for label in ax.get_xticklabels():
+            label.set(rotation=30, horizontalalignment="right", rotation_mode="anchor")

@@ -2,16 +2,18 @@
 
 import dataclasses
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from jaxrl.core import display
-from jaxrl.core.metrics import EXACT_SCORES, ONLINE_RETURN
 from jaxrl.study import storage
 from jaxrl.study.overview import overview
 from jaxrl.study.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from jaxrl.study.figures import Target
 
 
 class Study(Results):
@@ -21,15 +23,11 @@ class Study(Results):
     def of(cls, results: Results) -> "Study":
         return cls(**{spec.name: getattr(results, spec.name) for spec in dataclasses.fields(results)})
 
-    def plot(self, metric: str = ONLINE_RETURN.name, ax: "Axes | None" = None) -> "Axes":
-        """Learning curves, a line and a band for each configuration. `jaxrl.plots` has the other pictures."""
+    def plot(self, metric: str | None = None, ax: "Target" = None, *, where: Mapping[str, Any] | None = None) -> "Axes":
+        """Learning curves, with a panel for each task: `jaxrl.plots.curves`, beside which are the other pictures."""
         from jaxrl.study import plots
 
-        if metric == ONLINE_RETURN.name and not self.has_curve(metric):
-            # An agent that learns from demonstrations plays no episodes.
-            others = (other.name for other in (*self.metrics, *EXACT_SCORES))
-            metric = next(filter(self.has_curve, others), metric)
-        return plots.curves(self, metric, ax)
+        return plots.curves(self, metric, ax, where=where)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder that `jaxrl.load`, pandas and xarray can read."""

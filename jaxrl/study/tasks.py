@@ -57,7 +57,7 @@ def codes(values: list[Hashable]) -> np.ndarray:
     return np.array([seen.setdefault(value, len(seen)) for value in values])
 
 
-def _fields(node: Any) -> Mapping[str, Any]:
+def fields_of(node: Any) -> Mapping[str, Any]:
     """Empty for anything but a dataclass, or what stands for one in a loaded study."""
     if isinstance(node, Absent):
         return node.fields
@@ -66,32 +66,37 @@ def _fields(node: Any) -> Mapping[str, Any]:
     return {}
 
 
+def shown_fields(node: Any) -> Mapping[str, Any]:
+    """Without those left out of the `repr`, which are data and not settings."""
+    values = fields_of(node)
+    hidden = {spec.name for spec in dataclasses.fields(node) if not spec.repr} if values else set()
+    return {name: value for name, value in values.items() if name not in hidden}
+
+
 def _settings(node: Any, prefix: Path, guides: bool = False) -> Iterator[tuple[Path, bool]]:
     """The path of each field that can be swept, and whether it only guides learning."""
-    hidden = {spec.name for spec in dataclasses.fields(node) if not spec.repr} if _fields(node) else set()
-    for name, value in _fields(node).items():
-        if name not in hidden:
-            only_guides = guides or name == "discount" or (isinstance(node, Shaped) and name != "env")
-            yield (*prefix, name), only_guides
-            yield from _settings(value, (*prefix, name), only_guides)
+    for name, value in shown_fields(node).items():
+        only_guides = guides or name == "discount" or (isinstance(node, Shaped) and name != "env")
+        yield (*prefix, name), only_guides
+        yield from _settings(value, (*prefix, name), only_guides)
 
 
-def _content(value: Any) -> Hashable:
+def content(value: Any) -> Hashable:
     """Equal for values that set the same task."""
     value = without_shaping(value)
     if isinstance(value, np.ndarray | jax.Array):
         return Constant(keys.as_numbers(value))
-    if fields := _fields(value):
+    if fields := fields_of(value):
         name = value.name if isinstance(value, Absent) else name_of(type(value))
-        return name, *(_content(each) for field, each in fields.items() if field != "discount")
+        return name, *(content(each) for field, each in fields.items() if field != "discount")
     if isinstance(value, dict):
-        return frozenset((key, _content(each)) for key, each in value.items())
+        return frozenset((key, content(each)) for key, each in value.items())
     if isinstance(value, list):
-        return tuple(map(_content, value))
+        return tuple(map(content, value))
     try:
         hash(value)
     except TypeError:
-        return tuple(map(_content, value)) if isinstance(value, tuple) else id(value)
+        return tuple(map(content, value)) if isinstance(value, tuple) else id(value)
     return value
 
 
@@ -114,13 +119,13 @@ def find(base: Configuration, space: SearchSpace, with_code: bool = False) -> Ta
     columns = {}
     if env_axis in values:
         different, which = distinct(envs)
-        columns[env_axis] = codes([(_content(env), with_code and _code_hash(env)) for env in different])[which][
+        columns[env_axis] = codes([(content(env), with_code and _code_hash(env)) for env in different])[which][
             env_index
         ]
     setting_task = [_names_that_set_the_task(env, {name: values[name] for name in names}) for env in envs]
     for name in sorted(set().union(*setting_task)):
         sets_task = np.array([name in of_env for of_env in setting_task])[env_index]
-        columns[name] = np.where(sets_task, codes(list(map(_content, values[name])))[index_of[name]], -1)
+        columns[name] = np.where(sets_task, codes(list(map(content, values[name])))[index_of[name]], -1)
     return Tasks(numbered(list(columns.values()), count), tuple(name for name in space.names if name in columns))
 
 
@@ -142,7 +147,7 @@ def _names_that_set_the_task(env: EnvironmentLike, values: Mapping[str, list[Any
 
     def order(name: str) -> tuple[bool, bool, str]:
         """A component comes before its own fields, and an evaluation's setting replaces that of the training."""
-        return sets_evaluation(name), not _fields(values[name][0]), name
+        return sets_evaluation(name), not fields_of(values[name][0]), name
 
     for name in sorted(values, key=order):
         env_name = "env" + name.removeprefix(EVALUATION_ENV) if sets_evaluation(name) else name
