@@ -45,12 +45,14 @@ from jaxrl.planning import Solution
 from jaxrl.rules import exploration, optimisers, schedules
 from jaxrl.rules.optimisers import OptimiserState
 from jaxrl.rules.replay import Replay
+from jaxrl.study.benchmark import Benchmark, benchmark
 from jaxrl.study.sampling import Range, grid, paired, sample
 from jaxrl.study.study import Study
 
 __all__ = [
     "MDP",
     "Agent",
+    "Benchmark",
     "Box",
     "Buffer",
     "Categorical",
@@ -83,6 +85,7 @@ __all__ = [
     "apprenticeship",
     "approximators",
     "at_step",
+    "benchmark",
     "candidates",
     "check_agent",
     "check_env",

@@ -19,7 +19,9 @@ from jaxrl.interface.adapters import as_agent
 from jaxrl.interface.policy import LogPolicy, Policy
 from jaxrl.planning import Solution
 from jaxrl.planning.candidates import Candidates
-from jaxrl.study.overview import held_out_returns, overview
+from jaxrl.study.benchmark import Benchmark
+from jaxrl.study.objectives import Scores
+from jaxrl.study.overview import held_out, overview
 from jaxrl.study.run import Run
 from jaxrl.study.space import SearchSpace
 from jaxrl.study.study import Study
@@ -67,15 +69,27 @@ def show(columns: Columns, as_json: bool, wrap: bool = True) -> None:
         print(f"... and {len(rows) - MAX_ROWS:,} more rows. --json gives them all.")
 
 
+def _held_out_column(study: Study, scores: Scores) -> list[float | None]:
+    estimates = {row: estimate for row, (estimate, _, _) in held_out(study, scores).items()}
+    return [estimates.get(config) for config in range(len(study.backends))]
+
+
 def show_study(study: Study, as_json: bool) -> None:
     if as_json:
-        estimates = {row: estimate for row, (estimate, _, _) in held_out_returns(study).items()}
-        held_out = [estimates.get(config) for config in range(len(study.backends))]
-        show(study.summary | {"held_out_return": held_out}, as_json)
+        scored = {"held_out_return": study.returns}
+        if study.objective is not None:
+            scored["held_out_objective"] = study.objective_scores
+        show(study.summary | {name: _held_out_column(study, scores) for name, scores in scored.items()}, as_json)
         return
     columns, notes = overview(study)
     show(columns, as_json, wrap=False)
     print("", *notes, sep="\n")
+
+
+def show_benchmark(benchmark: Benchmark, as_json: bool) -> None:
+    show(benchmark.summary if as_json else benchmark.overview, as_json, wrap=False)
+    if not as_json:
+        print("", *benchmark.notes, sep="\n")
 
 
 def show_solutions(space: SearchSpace, solutions: list[Solution], as_json: bool) -> None:
