@@ -9,6 +9,8 @@ from made_up import made_up
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 from scipy import stats
+from test_tasks import BRIEF, Menu
+from toys import Auditor
 
 import jaxrl as rl
 from jaxrl.study import report
@@ -79,7 +81,7 @@ def test_what_is_left_out_or_reduced_is_said():
     np.testing.assert_allclose(given.images[0].get_array(), means.max(axis=0).mean(axis=0))
     assert "the mean over slip" in " ".join(given.texts[-1].get_text().split())
 
-    assert "The best 10 of 40 settings by return" in note(study_of({"epsilon": np.linspace(0, 1, 40)})[0].plot())
+    assert "The best 10 of 40 settings by final return" in note(study_of({"epsilon": np.linspace(0, 1, 40)})[0].plot())
     assert "12 of the 13 tasks" in note(study_of({"slip": np.linspace(0, 0.6, 13)})[0].plot())
 
 
@@ -113,6 +115,19 @@ def test_the_report_has_captions_settings_versions_and_aggregates():
     fixed = re.search("Fixed settings(.*?)</dl>", page)[1]
     assert "exploration.epsilon=0.25" in fixed and "gravity=9.8" in fixed and "force=" not in fixed
     assert f"<dt>jaxrl</dt><dd>{rl.__version__}" in page and "optimality_gap" in page and "not complete" not in page
+
+
+def test_a_page_of_several_studies_replaces_only_its_own(tmp_path):
+    folders = [str(tmp_path / name) for name in ("first", "second")]
+    for action, folder in enumerate(folders):
+        rl.sweep(Auditor(action=action), Menu(), **BRIEF, out=folder)
+    benchmark = rl.benchmark(folders, references={"Menu": (0, 1000)}, resamples=10)
+    assert benchmark.table().set_index("agent").iqm.to_dict() == {"Auditor, action=0": 0, "Auditor, action=1": 0.9}
+    studies = {folder: rl.load(folder) for folder in folders}
+    report.write_benchmark(benchmark, studies, tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text(encoding="utf-8").count("Fixed settings") == 2
+    with pytest.raises(rl.InputError, match="left as it is"):
+        report.write(studies[folders[0]], tmp_path / "first", tmp_path / "page.html")
 
 
 def test_the_report_says_when_a_study_is_not_complete():

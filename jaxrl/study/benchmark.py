@@ -210,7 +210,7 @@ class Benchmark:
         """What the numbers rest on."""
         notes = self._figure_notes("In brackets")
         if self.references.reason:
-            notes.insert(2, self.references.reason)
+            notes.insert(notes.index(self.references.note) + 1, self.references.reason)
         if self.objective.name != objectives.RETURN.name:
             notes.insert(1, f"That is {objectives.meaning_of(self.objective)}; {self.objective.better} is better.")
         if failed := sum(entry.failed for entry in self._all_entries):

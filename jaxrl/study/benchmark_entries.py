@@ -43,25 +43,27 @@ class Entry:
         values: of the objective, [run]. NaN if every run of the configuration failed.
         failed: how many of them diverged, or have no finite value.
         choice: how the configuration was chosen, as the end of a sentence. Empty if there was no other.
+        chosen_fields: those in which it differed from the others.
     """
 
     study: Results
     row: int
     values: np.ndarray
     failed: int
-    choice: str
+    choice: str = ""
+    chosen_fields: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, study: Results, row: int, first_seed: int = 0, choice: str = "") -> "Entry":
+    def of(cls, study: Results, row: int, first_seed: int = 0) -> "Entry":
         scores = study.objective_scores
-        return cls(study, row, scores.values[row, first_seed:], int(scores.failed[row, first_seed:].sum()), choice)
+        return cls(study, row, scores.values[row, first_seed:], int(scores.failed[row, first_seed:].sum()))
 
     @property
     def settings(self) -> str:
         """Its values of the study's axes, apart from those that name the agent and the task."""
         study = self.study
-        names = [name for name in study.space.names if name not in ("agent", *study.tasks.axes)]
-        return labels.Labels(study).of(self.row, names)
+        omitted = {"agent", *study.tasks.axes} - self.chosen_fields
+        return labels.Labels(study).of(self.row, [name for name in study.space.names if name not in omitted])
 
     @property
     def budget(self) -> str:
@@ -217,7 +219,8 @@ def _best_on_other_seeds(agent: str, by_task: dict[str, Candidates], scope: str)
         f"the best of {len(set(flat_settings)):,}, chosen {scope} on the first {choosing:,} of the seeds, "
         "and scored on the rest"
     )
-    return {
-        task: Entry.of(each.study, int(each.rows[of_task.index(best)]), choosing, choice)
-        for (task, each), of_task in zip(by_task.items(), settings, strict=True)
-    }
+    entries = {}
+    for (task, each), of_task in zip(by_task.items(), settings, strict=True):
+        entry = Entry.of(each.study, int(each.rows[of_task.index(best)]), first_seed=choosing)
+        entries[task] = dataclasses.replace(entry, choice=choice, chosen_fields=frozenset(name for name, _ in best))
+    return entries

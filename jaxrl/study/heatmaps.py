@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
 from jaxrl.core.errors import InputError
+from jaxrl.study import statistics
 from jaxrl.study.figures import Panels, Target, plain
 from jaxrl.study.labels import axis_index
 from jaxrl.study.layout import Layout, ranked_rows, study_notes
@@ -44,13 +45,23 @@ def heatmap(
     is_grid = x_axis is not y_axis
     for panel, rows in zip(panels.axes, layout.rows, strict=True):
         colours = (_draw_cells if is_grid else _draw_points)(panel, layout, rows, x, y, column.values)
-        panel.figure.colorbar(colours, ax=panel, label=plain(column.title))
+        _add_colour_bar(panel, colours, column.title)
     panels.label(x, y)
     companions = [name for name in {**x_axis.columns, **y_axis.columns} if name in study.varied and name not in (x, y)]
     notes = [f"Colour: {column.meaning}{', on a scale for each task' if len(panels.axes) > 1 else ''}."]
     if companions:
         notes.append(f"The {'cells' if is_grid else 'points'} also differ in {', '.join(companions)}.")
     return panels.finish([*notes, *_reduction_notes(layout, is_grid), *layout.notes, *study_notes(study)])
+
+
+def _add_colour_bar(ax: Axes, colours: ScalarMappable, title: str) -> None:
+    """Values that differ only by rounding get one colour, and one tick."""
+    values = np.ma.masked_invalid(colours.get_array()).compressed()
+    ticks = None
+    if len(values) and statistics.all_agree(values[None])[0]:
+        ticks = values[:1]
+        colours.set_clim(values[0] - 1, values[0] + 1)
+    ax.figure.colorbar(colours, ax=ax, label=plain(title), ticks=ticks)
 
 
 def _reduction_notes(layout: Layout, is_grid: bool) -> list[str]:

@@ -25,14 +25,14 @@ def class_name(thing: object) -> str:
     return thing.name.rpartition(".")[2] if isinstance(thing, Absent) else type(thing).__name__
 
 
-def text(value: object) -> str:
+def text(value: object, most_characters: int = _MAX_VALUE_LENGTH) -> str:
     """A value on one short line."""
     if isinstance(value, float):
         return f"{value:.4g}"
     line = " ".join((value if isinstance(value, str) else describe(value)).split())
-    half = _MAX_VALUE_LENGTH // 2
+    half = most_characters // 2
     # The end of a path, or a label's number, may be all that differs.
-    return line if len(line) <= _MAX_VALUE_LENGTH else f"{line[:half]}…{line[-half:]}"
+    return line if len(line) <= most_characters else f"{line[:half]}…{line[-half:]}"
 
 
 def settings(thing: object, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from jaxrl.study import figures
 from jaxrl.study.labels import Labels
+from jaxrl.study.objectives import RETURN
 from jaxrl.study.results import Results
 from jaxrl.study.tasks import codes, numbered
 
@@ -75,7 +76,8 @@ class Layout:
 
     @property
     def ranked_by(self) -> str:
-        return self.study.objective_scores.objective.name
+        name = self.study.objective_scores.objective.name
+        return "final return" if name == RETURN.name else name
 
     def has_several_tasks_in_a_panel(self) -> bool:
         return any(np.ptp(self.study.tasks.numbers[rows]) for rows in self.rows)

@@ -25,6 +25,7 @@ ReferencesArgument = Mapping[str, Sequence[float]] | str | None
 EntriesByTask = Mapping[str, Sequence[Entry]]
 # A random policy that is within this share of the optimal return gives no scale: a poor run would score far below 0.
 _LEAST_GAP = 0.01
+_DECIMALS = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,8 @@ class References:
         zero, one = self.by_task[task]
         if _are_equal(zero, one):
             return np.where(np.isnan(values), np.nan, 1.0)
-        return (values - zero) / (one - zero)
+        # Two optimal policies must tie, and not pass 1, whatever the rounding in their exact returns.
+        return np.round((values - zero) / (one - zero), _DECIMALS)
 
 
 def _are_equal(zero: float, one: float) -> bool:

@@ -88,7 +88,7 @@ class Scores:
     Attributes:
         values: [configuration, seed]. An unfinished run has NaN, and a failed one has its configuration's `worst`.
         failed: whether each run diverged, or finished with no finite value, [configuration, seed].
-        worst: the worst value that each configuration ever recorded, or NaN if all its runs failed, [configuration].
+        worst: the worst value that each ever recorded, [configuration]. NaN if none of its runs failed, or all did.
         bounds: the least and the most that a mean can be, as far as is known, [configuration, 2].
     """
 
@@ -104,10 +104,9 @@ class Scores:
         values, history = _recorded(objective, curves, finals)
         failed = (finals["diverged_at"] >= 0) | (finished & ~np.isfinite(values))
         values = np.where(finished & ~failed, values, np.nan)
-        worse = np.fmin if objective.better == "higher" else np.fmax
-        worst_final = worse.reduce(values, axis=1)
-        worst_on_the_way = worse.reduce(history, axis=(1, 2), where=np.isfinite(history), initial=np.nan)
-        worst = np.where(np.isnan(worst_final), np.nan, worse(worst_final, worst_on_the_way))
+        worst = np.full(len(values), np.nan)
+        rows = failed.any(axis=1)
+        worst[rows] = _worst(objective, values[rows], history[rows])
         values = np.where(failed & finished, worst[:, None], values)
         bounds = return_bounds if objective.name in RETURNS else np.tile(objective.bounds, (len(values), 1))
         return cls(objective, values, failed, worst, bounds)
@@ -120,6 +119,14 @@ class Scores:
     def signed(self) -> np.ndarray:
         """The values, negated if lower is better, so that selection can always take the highest."""
         return self.sign * self.values
+
+
+def _worst(objective: Metric, values: np.ndarray, history: np.ndarray) -> np.ndarray:
+    """The worst finite value that each configuration ever recorded, or NaN if none of its runs has a final one."""
+    worse = np.fmin if objective.better == "higher" else np.fmax
+    worst_final = worse.reduce(values, axis=1)
+    worst_on_the_way = worse.reduce(history, axis=(1, 2), where=np.isfinite(history), initial=np.nan)
+    return np.where(np.isnan(worst_final), np.nan, worse(worst_final, worst_on_the_way))
 
 
 def _recorded(objective: Metric, curves: Arrays, finals: Arrays) -> tuple[np.ndarray, np.ndarray]:

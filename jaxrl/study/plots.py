@@ -52,7 +52,9 @@ def _widen_hidden_lines(lines: Sequence[Line2D]) -> None:
         later = zip(lines[place + 1 :], values[place + 1 :], strict=True)
         covering = {str(other.get_color()) for other, of_other in later if _coincide(values[place], of_other)}
         depth = min(len(covering - {str(line.get_color())}), _MAX_NESTED_LINES - 1)
-        line.set(linewidth=line.get_linewidth() + 2 * depth, markersize=line.get_markersize() + 2.5 * depth)
+        line.set_linewidth(line.get_linewidth() + 2 * depth)
+        line.set_markersize(line.get_markersize() + 2.5 * depth)
+        line.set_zorder(line.get_zorder() - depth / 100)
 
 
 def _coincide(first: Mapping[float, float], second: Mapping[float, float]) -> bool:
@@ -228,7 +230,8 @@ def sensitivity(
             _widen_hidden_lines([each.lines[0] for each in named])
             # A value at which every run diverged has no point, and still belongs on the axis.
             panel.update_datalim([(min(values), 0), (max(values), 0)], updatey=False)
-            panel.set_xscale("log" if suits_log_scale(values) else "linear")
+            if suits_log_scale(values):
+                panel.set_xscale("log")
         else:
             _space_out_names(panel, x, named)
         _say_if_empty(panel)

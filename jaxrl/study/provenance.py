@@ -12,6 +12,7 @@ from jaxrl.study.results import Results
 from jaxrl.study.tasks import codes
 
 _MAX_VALUES_LISTED = 12
+_MAX_CHARACTERS = 400
 
 
 def _listed(texts: list[str], count: int) -> str:
@@ -67,7 +68,7 @@ def _fixed_fields(study: Results, part: str, row: int) -> Iterator[str]:
     swept = [path for name in fields for path in paths.matches(list(values), name)]
     for path, value in values.items():
         if not any(path[: len(each)] == each for each in swept):
-            yield f"{'.'.join(path[1:])}={value if isinstance(value, float) else labels.text(value)}"
+            yield f"{'.'.join(path[1:])}={value if isinstance(value, float) else labels.text(value, _MAX_CHARACTERS)}"
 
 
 def options(study: Results) -> dict[str, str]:

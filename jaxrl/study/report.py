@@ -35,6 +35,7 @@ th { position: sticky; top: 0; background: white }
 figure { margin: 2em 0 } img { max-width: 100% } figcaption { max-width: 50em; margin-bottom: .4em }
 dl { display: grid; grid-template-columns: minmax(8em, 14em) 1fr; gap: .3em 1em; font-size: 13px }
 dt { font-weight: 600 } dd { margin: 0 } dt, dd { overflow-wrap: anywhere }
+@media print { div { max-height: none } figure { break-inside: avoid } }
 .warning { background: #fff3cd; border-left: 4px solid #c90; padding: .5em 1em }
 """
 _CURVE_CAPTIONS = {
@@ -80,7 +81,8 @@ def _learning_curves(study: Results) -> Iterator[str]:
 
 def _effects_of_fields(study: Results) -> Iterator[str]:
     objective = study.objective_scores.objective
-    subject = f"{objective.name} ({objectives.meaning_of(objective)})"
+    meaning = objectives.meaning_of(objective)
+    subject = meaning if objective == objectives.RETURN else f"{objective.name} ({meaning})"
     # Different environments have panels, since their scores share no scale.
     fields = [name for name in study.varied if name not in labels.WHOLE_OBJECTS or name not in study.tasks.axes]
     for field in fields[:_MAX_FIELDS_PLOTTED]:
