@@ -55,8 +55,8 @@ ONLINE_RETURN = Metric("online_return", better="higher")
 EVALUATION_RETURN = Metric("evaluation_return", better="higher", over_steps="last")
 EPISODES = Metric("episodes", over_steps="sum", bounds=(0, math.inf))
 EPISODE_LENGTH = Metric("episode_length", bounds=(1, math.inf))
-POLICY_LOSS = Metric("policy_loss", better="lower", over_steps="last", over_seeds="median")
-RMS_ERROR = Metric("rms_error", better="lower", over_steps="last", over_seeds="median")
+POLICY_LOSS = Metric("policy_loss", better="lower", over_steps="last", over_seeds="median", bounds=(0, math.inf))
+RMS_ERROR = Metric("rms_error", better="lower", over_steps="last", over_seeds="median", bounds=(0, math.inf))
 
 # The table has a column for the last value of each of these.
 EXACT_SCORES = POLICY_LOSS, RMS_ERROR

@@ -225,7 +225,8 @@ class Benchmark:
         """The aggregates as people read them."""
         columns: Columns = {"agent": self.agents}
         for name in AGGREGATES:
-            rows = zip(*(self.summary[name + suffix] for suffix in ("", "_low", "_high")), strict=True)
+            # A planner's tolerance leaves an optimal policy with a gap of about 10⁻⁸.
+            rows = np.column_stack([self.summary[name + suffix] for suffix in ("", "_low", "_high")]).round(6)
             columns[name] = [f"{value:.4g} ({format_interval(low, high)})" for value, low, high in rows]
         return columns
 

@@ -56,7 +56,7 @@ def heatmap(
 
 def _add_colour_bar(ax: Axes, colours: ScalarMappable, title: str) -> None:
     """Values that differ only by rounding get one colour, and one tick."""
-    values = np.ma.masked_invalid(colours.get_array()).compressed()
+    values: np.ndarray = np.ma.masked_invalid(np.ma.asarray(colours.get_array())).compressed()
     ticks = None
     if len(values) and statistics.all_agree(values[None])[0]:
         ticks = values[:1]
