@@ -94,7 +94,7 @@ def _usual_runs(name: str) -> int:
 
 def _compared(name: str, runs: int, width: int, steps: int) -> Row:
     train = _their_returns(theirs(name, width, steps), 16)
-    their_speed, returns = rate(lambda: train(_keys(runs)), runs * steps, 2)
+    their_speed, returns = rate(lambda: train(_keys(runs)), runs * steps)
     speed, study = sweep_rate(ours(name, width), "cartpole", runs, steps)
     work = f"{name.upper()}, cart-pole, width {width} ({study.backends[0][0]})"
     check = f"return {study.summary['return'][0]:.0f} and {returns.mean():.0f}"

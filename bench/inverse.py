@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import jaxrl as rl
-from bench.timing import Row, best_time
+from bench.timing import Row, best_time, timed
 from jaxrl.planning.solution import model_of
 
 _PROBLEMS = 1024
@@ -72,6 +72,7 @@ def many_problems() -> Iterator[Row]:
     experts = [np.asarray(study.run(seed=seed).state.expert, float) for seed in range(_PROBLEMS)]
     for name, planner in ("policy iteration, as ours", _by_policy_iteration), ("value iteration", _by_value_iteration):
         solve = functools.partial(_projection, planner, moves, onward, model.start)
-        theirs, distances = best_time(lambda: list(map(solve, experts)), 1 if planner is _by_value_iteration else 3)  # noqa: B023
+        measure = timed if planner is _by_value_iteration else best_time
+        theirs, distances = measure(lambda: list(map(solve, experts)))  # noqa: B023
         check = f"median distance {np.median(study.curves['distance'][0, :, -1]):.5f} and {np.median(distances):.5f}"
         yield Row("Inverse RL by projection, 4×3", _PROBLEMS, "s", seconds, f"a NumPy loop, by {name}", theirs, check)

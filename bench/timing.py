@@ -13,7 +13,6 @@ import jaxrl as rl
 from jaxrl.registry.names import AgentArgument, EnvironmentArgument
 
 ON_CPU = jax.default_backend() == "cpu"
-_REPEATS = 3 if ON_CPU else 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,14 +46,16 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-def best_time(function: Callable[[], Any], repeats: int = _REPEATS) -> tuple[float, Any]:
-    """The fastest of several calls. The first includes compilation, so it is never that one."""
-    return min((timed(function) for _ in range(repeats)), key=lambda pair: pair[0])
+def best_time(function: Callable[[], Any]) -> tuple[float, Any]:
+    """After a call that compiles: on a CPU, which others disturb, the faster of two, and else the median of three."""
+    timed(function)
+    calls = sorted((timed(function) for _ in range(2 if ON_CPU else 3)), key=lambda pair: pair[0])
+    return calls[0 if ON_CPU else 1]
 
 
-def rate(function: Callable[[], Any], steps: int, repeats: int = _REPEATS) -> tuple[float, Any]:
+def rate(function: Callable[[], Any], steps: int) -> tuple[float, Any]:
     """Millions of steps a second, and the result."""
-    seconds, result = best_time(function, repeats)
+    seconds, result = best_time(function)
     return steps / seconds / 1e6, result
 
 
