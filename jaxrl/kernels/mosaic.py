@@ -2,8 +2,9 @@
 
 A lane executes one run. It is a thread, or a whole warp if the step has a perceptron from `warp_perceptron`.
 
-A run's tables are laid out [entry, lane], so that no two threads share a memory bank, and live in shared memory as far
-as they fit. A lane touches only its own column, so lanes never wait for each other.
+A run's tables live in shared memory as far as they fit, laid out [entry, lane] so that no two threads share a bank. In
+main memory that layout suits a table that all lanes read at the same place. One that each reads at a place of its own
+is laid out [lane, entry], so that neighbouring entries come in one fetch. Lanes never wait for each other.
 """
 
 import itertools
@@ -22,10 +23,10 @@ from jaxlib.mlir.dialects import arith, gpu, llvm
 
 from jaxrl.kernels import mlir_arithmetic
 from jaxrl.kernels.cards import Card
-from jaxrl.kernels.graph import BOOL, Table
+from jaxrl.kernels.graph import BOOL, INDEX, Node, Table
 from jaxrl.kernels.mlir_program import Place, Writer
 from jaxrl.kernels.program import Program
-from jaxrl.kernels.schedule import Load
+from jaxrl.kernels.schedule import For, Load, walk
 
 BLOCK_THREADS = 128
 _WORD_BYTES = 4
@@ -41,34 +42,45 @@ def run(program: Program, card: Card, threads_per_lane: int = 1) -> Any:
         program, on_chip = _using_shared_memory(program, card.shared_bytes // (BLOCK_THREADS * _WORD_BYTES))
     own = [table for table in program.contents if table.per_run]
     own += [table for table in program.scratch if table not in on_chip]
+    scattered = _read_at_own_places(program)
+    by_entry = [table for table in own if table not in scattered]
+    by_lane = [table for table in own if table in scattered]
     common = [table for table in program.contents if not table.per_run]
     loaded = {access.table for access, _ in program.accesses if isinstance(access, Load)}
 
-    def write_statements(_: mgpu.LaunchContext, own_memory: Any, common_memory: Any, chip_memory: Any) -> None:
+    def write_statements(
+        _: mgpu.LaunchContext, entry_memory: Any, lane_memory: Any, common_memory: Any, chip_memory: Any
+    ) -> None:
         block = gpu.block_id(gpu.Dimension.x)
         lane = arith.divui(mlir_arithmetic.thread_number(), mlir_arithmetic.index_constant(threads_per_lane))
         chip_memory = _hide_from_alias_analysis(chip_memory)
-        places = {table: Place(own_memory, start, [block], [lane]) for table, start in _starts(own)}
+        places = {table: Place(entry_memory, start, [block], [lane]) for table, start in _starts(by_entry)}
+        places |= {table: Place(lane_memory, start, [block, lane]) for table, start in _starts(by_lane)}
         places |= {table: Place(common_memory, start) for table, start in _starts(common)}
         places |= {table: Place(chip_memory, start, after=[lane]) for table, start in _starts(on_chip)}
         Writer(places, loaded if threads_per_lane > 1 else ()).write(program.statements)
 
     def lane_words(table: Table) -> Array:
-        """[block, entry, lane]. Spare lanes repeat the last run, so that they too hold valid data."""
+        """[block, lane, entry]. Spare lanes repeat the last run, so that they too hold valid data."""
         if table.is_scratch:
-            return jnp.zeros((blocks, table.size, lanes_per_block), jnp.int32)
+            return jnp.zeros((blocks, lanes_per_block, table.size), jnp.int32)
         words = _to_words(program.contents[table]).reshape(runs, table.size)
         padded = jnp.pad(words, [(0, blocks * lanes_per_block - runs), (0, 0)], mode="edge")
-        return padded.reshape(blocks, lanes_per_block, table.size).swapaxes(1, 2)
+        return padded.reshape(blocks, lanes_per_block, table.size)
+
+    def end_to_end(tables: Sequence[Table]) -> Array:
+        """[block, lane, entry], with at least one entry."""
+        return jnp.concatenate(list(map(lane_words, tables or [Table(1, INDEX, is_scratch=True)])), axis=2)
 
     if not program.written:
         return program.rebuild_carry({})
     # The runs' tables change in place. Pallas takes any inline access for a write, so the others are a reference too.
-    own_ref = jax.new_ref(jnp.concatenate([lane_words(table) for table in own], axis=1))
+    entry_ref = jax.new_ref(end_to_end(by_entry).swapaxes(1, 2))
+    lane_ref = jax.new_ref(end_to_end(by_lane))
     common_ref = jax.new_ref(jnp.concatenate([_to_words(program.contents[table]).ravel() for table in common]))
 
     def kernel(chip_ref: Any) -> None:
-        plgpu.inline_mgpu(arg_types=(plgpu.RefType(),) * 3)(write_statements)(own_ref, common_ref, chip_ref)
+        plgpu.inline_mgpu(arg_types=(plgpu.RefType(),) * 4)(write_statements)(entry_ref, lane_ref, common_ref, chip_ref)
 
     plgpu.kernel(
         kernel,
@@ -83,13 +95,32 @@ def run(program: Program, card: Card, threads_per_lane: int = 1) -> Any:
         ),
     )()
 
-    last_words = own_ref[...]
     last_contents = {}
-    for table, start in _starts(own):
-        if table in program.written:
-            by_lane = last_words[:, start : start + table.size].swapaxes(1, 2).reshape(-1, table.size)
-            last_contents[table] = _from_words(by_lane[:runs], table.dtype)
+    for tables, last_words in (by_entry, entry_ref[...].swapaxes(1, 2)), (by_lane, lane_ref[...]):
+        for table, start in _starts(tables):
+            if table in program.written:
+                words = last_words[:, :, start : start + table.size].reshape(-1, table.size)
+                last_contents[table] = _from_words(words[:runs], table.dtype)
     return program.rebuild_carry(last_contents)
+
+
+def _read_at_own_places(program: Program) -> set[Table]:
+    """The tables that the loop uses only at places that depend on data, and so differ from lane to lane."""
+    from_data: set[Node] = set()
+    for statement, _ in walk(program.statements):
+        if isinstance(statement, Load):
+            from_data.add(statement.node)
+        elif isinstance(statement, For):
+            from_data.update(node for each in statement.scalars for node in (each.current, each.final))
+        elif isinstance(statement, Node) and not from_data.isdisjoint(statement.args):
+            from_data.add(statement)
+    at_own_places: set[Table] = set()
+    at_same_places: set[Table] = set()
+    for access, depth in program.accesses:
+        index = access.node.args[1] if isinstance(access, Load) else access.flat_index
+        if depth > 0:
+            (at_own_places if index in from_data else at_same_places).add(access.table)
+    return at_own_places - at_same_places
 
 
 def _starts(tables: Sequence[Table]) -> Iterable[tuple[Table, int]]:
