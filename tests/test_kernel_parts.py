@@ -11,9 +11,11 @@ from conftest import CARD, HAS_GPU, needs_gpu, needs_kernels
 from test_conformance import batch_of
 
 import jaxrl as rl
+from jaxrl.core.distributions import Gaussian
 from jaxrl.engine import backends
-from jaxrl.kernels import parts, perceptrons, xla
+from jaxrl.kernels import descents, parts, perceptrons, xla
 from jaxrl.kernels.graph import Unsupported
+from jaxrl.rules.optimisers import GradientStep, Optimiser, OptimiserState
 
 pytestmark = needs_kernels
 
@@ -35,6 +37,13 @@ def kernels(monkeypatch):
     monkeypatch.setattr(plgpu, "kernel", interpreted)
 
 
+def random_layers(rng, inputs, outputs):
+    return [
+        (jnp.array(rng.normal(size=(m, n)) / m**0.5), jnp.array(rng.normal(size=n) / 4))
+        for m, n in itertools.pairwise([inputs, 64, 64, outputs])
+    ]
+
+
 def with_rounded_operands(layers, x):
     def rounded(array):
         return array + jax.lax.stop_gradient(array.astype(jnp.bfloat16).astype(array.dtype) - array)
@@ -42,6 +51,7 @@ def with_rounded_operands(layers, x):
     (weights, biases), *later = layers
     x = rounded(x) @ rounded(weights) + rounded(biases)[None]
     for weights, biases in later:
+        biases = biases if weights is later[-1][0] else rounded(biases)
         x = rounded(jax.nn.relu(x)) @ rounded(weights) + biases[None]
     return x
 
@@ -49,13 +59,10 @@ def with_rounded_operands(layers, x):
 @pytest.mark.parametrize(("activation", "rows", "inputs", "outputs"), [("tanh", 128, 4, 2), ("relu", 200, 15, 16)])
 @pytest.mark.parametrize("wanted", [0, (0, 1)], ids=["weights", "inputs too"])
 def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, outputs, wanted):
-    from jaxrl.kernels import tensor_cores
+    from jaxrl.kernels import perceptron_kernels
 
-    rng, sizes = np.random.default_rng(0), [inputs, 64, 64, outputs]
-    layers = [
-        (jnp.array(rng.normal(size=(m, n)) / m**0.5), jnp.array(rng.normal(size=n) / 4))
-        for m, n in itertools.pairwise(sizes)
-    ]
+    rng = np.random.default_rng(0)
+    layers = random_layers(rng, inputs, outputs)
     x = jnp.array(rng.normal(size=(rows, inputs)))
 
     def loss(layers, x):
@@ -64,7 +71,7 @@ def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, o
 
     with jax.default_matmul_precision("highest"):
         expected = jax.grad(loss, wanted, has_aux=True)(layers, x)
-    with parts.replacing({perceptrons.perceptron: tensor_cores.perceptron}) as used:
+    with parts.replacing({perceptrons.perceptron: perceptron_kernels.perceptron}) as used:
         actual = jax.grad(loss, wanted, has_aux=True)(layers, x)
     assert used
     if wanted and activation == "relu":
@@ -78,16 +85,85 @@ def test_values_and_gradients_match_float32(kernels, activation, rows, inputs, o
         assert np.linalg.norm(first - second) < 0.03 * np.linalg.norm(second)
 
 
+def gaussian_objective(activation, weight):
+    """A likelihood, with a standard deviation for each output as extra parameters, and one entry picked by an index."""
+
+    def predict(parameters, minibatch):
+        means = perceptrons.perceptron(activation, parameters["layers"], minibatch["x"])
+        return jax.vmap(lambda mean: Gaussian(mean, parameters["log_std"]))(means)
+
+    def loss(prediction, sample):
+        picked = jnp.where(sample["counts"], prediction.mode[sample["index"]], 0)
+        return weight * picked**2 - prediction.log_probability(sample["y"]), {"entropy": prediction.entropy}
+
+    return descents.Objective(predict, loss)
+
+
+def descent_problem(seed, inputs, outputs, steps, rows):
+    rng = np.random.default_rng(seed)
+    parameters = {"layers": random_layers(rng, inputs, outputs), "log_std": jnp.array(rng.normal(size=outputs) / 4)}
+    minibatches = {
+        "x": jnp.array(rng.normal(size=(steps, rows, inputs))),
+        "y": jnp.array(1 + rng.normal(size=(steps, rows, outputs))),
+        "index": jnp.array(rng.integers(outputs, size=(steps, rows))),
+        "counts": jnp.array(rng.random((steps, rows)) < 0.5),
+    }
+    return parameters, minibatches
+
+
+def descents_of_runs(activation, optimiser, in_kernel):
+    from jaxrl.kernels import descent_kernel
+
+    def of_run(parameters, minibatches, rate, max_norm, only_if):
+        step = GradientStep(rate, Optimiser(optimiser), max_norm, only_if)
+        state = OptimiserState.start(parameters, step.optimiser)
+        objective = gaussian_objective(activation, 100 * rate)
+        # So that the moments are not all alike.
+        with jax.default_matmul_precision("highest"):
+            state = state.descend(
+                objective, jax.tree.map(jnp.flip, minibatches), GradientStep(rate, step.optimiser)
+            ).state
+        with parts.replacing({descents.descend: descent_kernel.descend} if in_kernel else {}) as used:
+            result = state.descend(objective, minibatches, step)
+        assert bool(used) == in_kernel
+        return jax.tree.map(jnp.subtract, result.state, state), result.metrics, result.squared_norms
+
+    return jax.jit(jax.vmap(of_run))
+
+
+def three_runs(*sizes):
+    """One as usual, one whose gradients are clipped, and one that takes no step."""
+    problems = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(descent_problem(seed, *sizes) for seed in range(3)))
+    return *problems, jnp.array([0.002, 0.003, 0.001]), jnp.array([100, 0.5, 100]), jnp.array([True, True, False])
+
+
+@pytest.mark.parametrize(
+    ("activation", "optimiser", "sizes", "tolerance"),
+    [
+        ("tanh", "sgd", (4, 2, 3, 128), 0.02),
+        ("tanh", "adam", (11, 5, 2, 70), 0.06),
+        ("relu", "adagrad", (3, 1, 1, 9), 0.06),
+    ],
+)
+def test_gradient_steps_in_a_kernel_match_float32(kernels, activation, optimiser, sizes, tolerance):
+    with jax.default_matmul_precision("highest"):
+        expected = descents_of_runs(activation, optimiser, False)(*three_runs(*sizes))
+    actual = descents_of_runs(activation, optimiser, True)(*three_runs(*sizes))
+    for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        for run in range(3):
+            assert np.linalg.norm(first[run] - second[run]) <= tolerance * np.linalg.norm(second[run])
+
+
 def test_the_inputs_gradient_lowers():
-    from jaxrl.kernels import tensor_cores
+    from jaxrl.kernels import perceptron_kernels
 
     layers = [(jnp.ones((m, n)), jnp.ones(n)) for m, n in itertools.pairwise([3, 64, 64, 1])]
-    slope = jax.grad(lambda x: tensor_cores.perceptron("relu", layers, x).sum())
+    slope = jax.grad(lambda x: perceptron_kernels.perceptron("relu", layers, x).sum())
     lowered = jax.jit(jax.vmap(slope)).trace(jnp.ones((2, 256, 3))).lower(lowering_platforms=("cuda",))
     assert lowered.as_text().count("custom_call @mosaic_gpu") == 1
 
 
-@pytest.mark.parametrize(("capability", "kernels"), [(8.0, 1), (8.9, 1), (9.0, 7), (10.0, 1), (12.0, 1)])
+@pytest.mark.parametrize(("capability", "kernels"), [(8.0, 1), (8.9, 1), (9.0, 5), (10.0, 1), (12.0, 1)])
 def test_only_hopper_is_offered_the_tensor_core_kernels(capability, kernels):
     _, best_for_parts, *_ = backends.gpu_ways(CARD._replace(capability=capability))
     traced = jax.jit(backends.advancing(best_for_parts.repeat)).trace(
@@ -96,13 +172,13 @@ def test_only_hopper_is_offered_the_tensor_core_kernels(capability, kernels):
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == kernels
 
 
-def in_parts():
+def in_parts(name="repeat_in_parts"):
     from jaxrl.kernels import gpu
 
-    return jax.jit(backends.advancing(functools.partial(gpu.repeat_in_parts, CARD)))
+    return jax.jit(backends.advancing(functools.partial(getattr(gpu, name), CARD)))
 
 
-@pytest.mark.parametrize(("name", "kernels"), [("ppo", 7), ("dqn", 4)])
+@pytest.mark.parametrize(("name", "kernels"), [("ppo", 5), ("dqn", 3)])
 def test_default_agents_lower_with_the_kernels(name, kernels):
     traced = in_parts().trace(*batch_of(rl.agent(name), rl.env("cartpole"), 3), 1)
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == kernels
@@ -129,7 +205,8 @@ def test_a_rollout_in_a_kernel_agrees_with_vmap(fields, env, monkeypatch):
         emulator.install(monkeypatch)
     arguments = *batch_of(rl.agent("ppo", rollout=4, epochs=1, minibatches=1, **fields), rl.env(env), 5), 3
     with jax.default_matmul_precision("highest"):
-        actual, expected = in_parts()(*arguments), jax.jit(backends.advancing(xla.repeat))(*arguments)
+        actual = in_parts("repeat_with_rollouts")(*arguments)
+        expected = jax.jit(backends.advancing(xla.repeat))(*arguments)
     for first, second in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(first, second, rtol=1e-3, atol=1e-4)
 

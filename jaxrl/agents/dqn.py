@@ -1,6 +1,7 @@
 """Deep Q-learning."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,15 @@ from jaxrl.core.training_only import TrainingOnly
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
 from jaxrl.interface.environment import Environment
+from jaxrl.kernels.descents import Objective
 from jaxrl.rules import double_q_learning_target, epsilon_greedy, masked, q_learning_target, schedules, value_of
-from jaxrl.rules.optimisers import MakeTransformation, OptimiserState, gradient_clip_field, optimiser_field
+from jaxrl.rules.optimisers import (
+    GradientStep,
+    MakeTransformation,
+    OptimiserState,
+    gradient_clip_field,
+    optimiser_field,
+)
 from jaxrl.rules.replay import Replay
 from jaxrl.rules.schedules import Harmonic, Ramp, Rate, saturating_increment, value_at
 
@@ -31,6 +39,14 @@ class State:
     updates: Array
     since_copy: Array  # steps since Q was last copied to Q⁻
     actions: Discrete = fields.static()
+
+
+class Sample(NamedTuple):
+    """Q(obs, action) is to move towards `target`."""
+
+    obs: Observation
+    action: Array
+    target: Array
 
 
 @struct
@@ -96,25 +112,20 @@ class DQN(Agent[State]):
         else:
             targets = q_learning_target(batch, next_q)
 
-        def loss_and_mean_q(function: Function) -> tuple[Array, Array]:
-            values = value_of(self._q_on_batch(function, batch.obs), batch.action)
-            return jnp.mean((values - targets) ** 2) / 2, jnp.mean(values)
-
-        (loss, mean_q), gradient = jax.value_and_grad(loss_and_mean_q, has_aux=True)(state.online.parameters)
         step_number = self._step_number(state)
-        online = state.online.step(
-            gradient, value_at(self.learning_rate, step_number), self.optimiser, self.gradient_clip
-        )
         # A run that was resumed without its buffer has to fill it again.
         is_warm = (step_number > self.warm_up) & (replay.size >= jnp.minimum(self.warm_up, replay.capacity))
-        online = optax.tree.where(is_warm, online, state.online)
+        rate = value_at(self.learning_rate, step_number)
+        gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip, only_if=is_warm)
+        one_minibatch = jax.tree.map(lambda array: array[None], Sample(batch.obs, batch.action, targets))
+        online, metrics, _ = state.online.descend(Objective(self._values, _loss), one_minibatch, gradient_step)
 
         since_copy = state.since_copy + self.environments
         target = optax.tree.where(since_copy >= self.target_period, TrainingOnly(online.parameters), state.target)
         since_copy = (since_copy % self.target_period).astype(jnp.int32)
         state = State(online, target, replay, saturating_increment(state.updates), since_copy, state.actions)
         # NaN is no value: during the warm-up there was no gradient step to report on.
-        return Update(state, {"loss": jnp.where(is_warm, loss, jnp.nan), "mean_q": jnp.where(is_warm, mean_q, jnp.nan)})
+        return Update(state, optax.tree.where(is_warm, metrics, dict.fromkeys(metrics, jnp.nan)))
 
     def policy(self, state: State, obs: Observation) -> Array:
         return jnp.argmax(self.q(state, obs))
@@ -130,6 +141,10 @@ class DQN(Agent[State]):
         """[batch, action]"""
         return jax.vmap(self._action_values)(function.on_batch(observations.value), observations.legal)
 
+    def _values(self, function: Function, minibatch: Sample) -> Array:
+        """Q(s, a), [batch]."""
+        return value_of(self._q_on_batch(function, minibatch.obs), minibatch.action)
+
     def _action_values(self, outputs: Array, legal: Array | None) -> Array:
         if self.dueling:
             advantages = outputs[:-1]
@@ -139,3 +154,7 @@ class DQN(Agent[State]):
     def _step_number(self, state: State) -> Array:
         """From 1, over all the environments. It is a float, since it may pass 2³¹."""
         return 1 + state.updates * float(self.environments)
+
+
+def _loss(value: Array, sample: Sample) -> tuple[Array, dict[str, Array]]:
+    return (value - sample.target) ** 2 / 2, {"mean_q": value}

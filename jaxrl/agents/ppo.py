@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxrl.approximators import MLP, Approximator, Function, StochasticPolicy, approximator_field, build_policy
 from jaxrl.core import fields
-from jaxrl.core.distributions import Distribution, entropies, log_probabilities
+from jaxrl.core.distributions import Distribution, Gaussian, Softmax, log_probabilities
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Transition, Update
 from jaxrl.core.metrics import Metric
@@ -18,12 +18,14 @@ from jaxrl.core.structs import struct
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
 from jaxrl.interface.environment import Environment
+from jaxrl.kernels.descents import Objective
 from jaxrl.rules import approximate_kl, clipped_surrogate, generalised_advantages, sampling, schedules, standardised
 from jaxrl.rules.optimisers import (
+    GradientStep,
     MakeTransformation,
     OptimiserState,
     gradient_clip_field,
-    gradient_norm,
+    norm_from_square,
     optimiser_field,
 )
 from jaxrl.rules.scales import Moments
@@ -121,27 +123,26 @@ class PPO(Agent[State]):
         root_mean_square = jnp.sqrt(jnp.mean(samples.target**2) + 1e-12)
         return_scale = state.return_scale + scale_step_size * (root_mean_square - state.return_scale)
         samples = samples._replace(target=samples.target / return_scale)
-        rate = value_at(self.learning_rate, 1 + state.updates * float(count))
-
-        def descend(state: State, batch: Sample) -> tuple[State, dict[str, Array]]:
-            actor_gradient, metrics = jax.grad(self._actor_loss, has_aux=True)(state.actor.parameters, batch)
-            critic_loss, critic_gradient = jax.value_and_grad(_critic_loss)(state.critic.parameters, batch)
-            actor = state.actor.step(actor_gradient, rate, self.optimiser, self.gradient_clip)
-            critic = state.critic.step(critic_gradient, rate, self.optimiser, self.gradient_clip)
-            metrics["value_loss"] = critic_loss * return_scale**2
-            metrics["gradient_norm"] = jnp.sqrt(
-                gradient_norm(actor_gradient) ** 2 + gradient_norm(critic_gradient) ** 2
-            )
-            return state._replace(actor=actor, critic=critic), metrics
-
         order = sampling.shuffles(key, self.epochs, count).reshape(self.epochs * self.minibatches, -1)
-        state, metrics = lax.scan(descend, state, jax.tree.map(lambda array: array[order], samples))
+        minibatches = jax.tree.map(lambda array: array[order], samples)
+        minibatches = minibatches._replace(advantage=jax.vmap(standardised)(minibatches.advantage))
+
+        rate = value_at(self.learning_rate, 1 + state.updates * float(count))
+        gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip)
+        actor = state.actor.descend(Objective(_distributions, self._actor_loss), minibatches, gradient_step)
+        critic = state.critic.descend(Objective(_values, _critic_loss), minibatches, gradient_step)
+        metrics = {
+            "entropy": actor.metrics["entropy"],
+            "approx_kl": actor.metrics["approx_kl"],
+            "value_loss": critic.metrics["loss"] * return_scale**2,
+            "gradient_norm": jnp.mean(norm_from_square(actor.squared_norms + critic.squared_norms)),
+        }
 
         moments = state.observation_moments
         if moments is not None:
             moments = moments.add(lax.collapse(step.obs.value, 0, 2))
-        state = State(state.actor, state.critic, moments, return_scale, saturating_increment(state.updates))
-        return Update(state, jax.tree.map(jnp.mean, metrics))
+        state = State(actor.state, critic.state, moments, return_scale, saturating_increment(state.updates))
+        return Update(state, metrics)
 
     def _samples(self, state: State, step: Transition) -> Sample:
         """The networks have not changed since the rollout, so their outputs then can be computed now, in one batch."""
@@ -154,11 +155,10 @@ class PPO(Agent[State]):
         log_probability = log_probabilities(state.actor.parameters.on_batch(obs), flat.action)
         return Sample(obs, flat.action, log_probability, advantages.ravel(), (advantages + values).ravel())
 
-    def _actor_loss(self, actor: StochasticPolicy, batch: Sample) -> tuple[Array, dict[str, Array]]:
-        distributions = actor.on_batch(batch.obs)
-        log_ratio = log_probabilities(distributions, batch.action) - batch.log_probability
-        surrogate = clipped_surrogate(log_ratio, standardised(batch.advantage), self.clip)
-        entropy = jnp.mean(entropies(distributions))
+    def _actor_loss(self, distribution: Softmax | Gaussian, sample: Sample) -> tuple[Array, dict[str, Array]]:
+        log_ratio = distribution.log_probability(sample.action) - sample.log_probability
+        surrogate = clipped_surrogate(log_ratio, sample.advantage, self.clip)
+        entropy = distribution.entropy
         loss = -(surrogate + self.entropy_bonus * entropy)
         return loss, {"entropy": entropy, "approx_kl": approximate_kl(log_ratio)}
 
@@ -169,5 +169,13 @@ class PPO(Agent[State]):
         return state.return_scale * state.critic.parameters(state.normalised(obs).value)[0]
 
 
-def _critic_loss(critic: Function, batch: Sample) -> Array:
-    return jnp.mean((critic.on_batch(batch.obs.value)[:, 0] - batch.target) ** 2) / 2
+def _distributions(actor: StochasticPolicy, minibatch: Sample) -> Softmax | Gaussian:
+    return actor.on_batch(minibatch.obs)
+
+
+def _values(critic: Function, minibatch: Sample) -> Array:
+    return critic.on_batch(minibatch.obs.value)[:, 0]
+
+
+def _critic_loss(value: Array, sample: Sample) -> tuple[Array, dict[str, Array]]:
+    return (value - sample.target) ** 2 / 2, {}

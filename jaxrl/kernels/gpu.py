@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.structs import with_leaves
-from jaxrl.kernels import mosaic, parts, tensor_cores, warp_perceptron, xla
+from jaxrl.kernels import descent_kernel, mosaic, parts, perceptron_kernels, warp_perceptron, xla
 from jaxrl.kernels.cards import TARGET, Card
+from jaxrl.kernels.descents import descend
 from jaxrl.kernels.graph import Unsupported
 from jaxrl.kernels.perceptrons import perceptron
 from jaxrl.kernels.program import Repetition, build
@@ -33,8 +34,13 @@ def repeat_whole(card: Card, repetition: Repetition) -> Any:
 
 
 def repeat_in_parts(card: Card, repetition: Repetition) -> Any:
-    """`vmap` over the step, with a kernel for each rollout and for each batch's pass through a perceptron."""
-    return _repeat_with({perceptron: tensor_cores.perceptron, rollout: functools.partial(_rollout, card)}, repetition)
+    """`vmap` over the step, with a kernel for each rollout, and for a perceptron's passes and gradient steps."""
+    replacements: dict[parts.Function, parts.Function] = {
+        descend: descent_kernel.descend,
+        perceptron: perceptron_kernels.perceptron,
+        rollout: functools.partial(_rollout, card),
+    }
+    return _repeat_with(replacements, repetition)
 
 
 def repeat_with_rollouts(card: Card, repetition: Repetition) -> Any:

@@ -15,6 +15,7 @@ from jaxrl.core import fields
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.structs import struct, with_leaves
 from jaxrl.core.training_only import TrainingOnly
+from jaxrl.kernels import descents
 
 MakeTransformation = Callable[[Any], optax.GradientTransformation]
 # Makes a tree like the original from its grouped arrays.
@@ -90,10 +91,8 @@ def gradient_clip_field(default: float) -> Any:
     return fields.positive(default, "The gradient is scaled down to at most this norm.")
 
 
-def gradient_norm(gradient: Any) -> Array:
-    """Over all of its leaves."""
-    arrays, _ = _with_small_leaves_joined(gradient)
-    return jnp.sqrt(optax.tree.norm(arrays, squared=True) + _TINY)
+def norm_from_square(squared_norm: Array) -> Array:
+    return jnp.sqrt(squared_norm + _TINY)
 
 
 def _is_elementwise(optimiser: MakeTransformation) -> bool:
@@ -144,6 +143,46 @@ class LateStartingState(NamedTuple):
         return changes, self._replace(state=state, has_started=True)
 
 
+@dataclasses.dataclass(frozen=True)
+class GradientStep:
+    """The optimiser's step down a gradient that is first scaled to at most `max_norm`.
+
+    If `only_if` is given and false, nothing changes.
+    """
+
+    learning_rate: ArrayLike
+    optimiser: MakeTransformation = ADAM
+    max_norm: ArrayLike | None = None
+    only_if: ArrayLike | None = None
+
+    @property
+    def is_elementwise(self) -> bool:
+        return _is_elementwise(self.optimiser)
+
+    def grouped(self, tree: Any) -> tuple[Any, _Ungroup]:
+        return _grouped(self.optimiser, tree)
+
+    def changes(self, gradients: Any, squared_norm: Array, parameters: Any, moments: Any) -> tuple[Any, Any]:
+        if self.max_norm is not None:
+            gradients = optax.tree.scale(jnp.minimum(1, self.max_norm / norm_from_square(squared_norm)), gradients)
+        transformation = self.optimiser(self.learning_rate)
+        if self.is_elementwise:
+            stepped = transformation.update(gradients, moments, parameters)
+        else:
+            stepped = moments.update(transformation, gradients, parameters)
+        if self.only_if is None:
+            return stepped
+        return optax.tree.where(self.only_if, stepped, (optax.tree.zeros_like(gradients), moments))
+
+
+class Descended(NamedTuple):
+    """`metrics` are means over all the samples, with `loss` among them. `squared_norms` are the gradients', [step]."""
+
+    state: "OptimiserState"
+    metrics: dict[str, Array]
+    squared_norms: Array
+
+
 class OptimiserState(NamedTuple):
     """Parameters, which may be any pytree, and what their optimiser remembers of past gradients."""
 
@@ -164,13 +203,12 @@ class OptimiserState(NamedTuple):
         max_norm: ArrayLike | None = None,
     ) -> "OptimiserState":
         """One step down `gradient`, which is first scaled down to at most `max_norm`."""
-        gradients, ungroup = _grouped(optimiser, gradient)
-        if max_norm is not None:
-            gradients = optax.tree.scale(jnp.minimum(1, max_norm / gradient_norm(gradient)), gradients)
-        parameters, _ = _grouped(optimiser, self.parameters)
-        transformation = optimiser(learning_rate)
-        if _is_elementwise(optimiser):
-            changes, moments = transformation.update(gradients, self.moments.data, parameters)
-        else:
-            changes, moments = self.moments.data.update(transformation, gradients, parameters)
-        return OptimiserState(optax.apply_updates(self.parameters, ungroup(changes)), TrainingOnly(moments))
+        rule = GradientStep(learning_rate, optimiser, max_norm)
+        parameters, moments, _ = descents.apply_gradient(rule, gradient, self.parameters, self.moments.data)
+        return OptimiserState(parameters, TrainingOnly(moments))
+
+    def descend(self, objective: descents.Objective, minibatches: Any, step: GradientStep) -> Descended:
+        """One step on each of `minibatches`, [minibatch, sample, ...], in turn. On a GPU they may be one kernel."""
+        result = descents.descend(objective, step, self.parameters, self.moments.data, minibatches)
+        state = OptimiserState(result.parameters, TrainingOnly(result.moments))
+        return Descended(state, result.metrics, result.squared_norms)

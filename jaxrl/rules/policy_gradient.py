@@ -1,4 +1,7 @@
-"""The parts of PPO's objective (Schulman and others, 2017). Arrays are [batch], and ρ = π(a | s) / π_old(a | s)."""
+"""The parts of PPO's objective (Schulman and others, 2017).
+
+Arrays are [batch], or scalars for one sample. ρ = π(a | s) / π_old(a | s).
+"""
 
 import chex
 import jax.numpy as jnp
