@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ from jaxrl.core import draws
 from jaxrl.core.errors import InputError, missing_extra, unknown
 from jaxrl.core.fields import Flag, Number, refusal
 from jaxrl.core.paths import configure
-from jaxrl.core.spaces import as_label, have_same_meaning
+from jaxrl.core.spaces import as_label
 from jaxrl.core.trials import Trials
 from jaxrl.core.user_code import has_user_code
 from jaxrl.engine import batch as batch_learning
@@ -44,13 +44,16 @@ from jaxrl.planning.iteration import policy_evaluation
 from jaxrl.planning.solution import TOLERANCE, Solution
 from jaxrl.registry import names
 from jaxrl.registry.names import AgentArgument, EnvironmentArgument
-from jaxrl.study import storage
+from jaxrl.study import starting, storage
 from jaxrl.study import sweep as sweeping
 from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations, sets_evaluation
 from jaxrl.study.plan import Plan
 from jaxrl.study.run import Run
 from jaxrl.study.space import SearchSpace
 from jaxrl.study.study import Study
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Axes = SearchSpace | Mapping[str, Any] | None
 Agents = AgentArgument | Sequence[AgentArgument]
@@ -251,18 +254,13 @@ def train(
 
 
 def _state_to_start_from(given: Any, env: Environment) -> Any:
-    if given is not None and (undrawn := draws.undrawn_fields(env)):
-        raise InputError(
-            f"A new key would draw {undrawn[0]} afresh, so training would go on in another problem. "
-            "Give the earlier run's environment, or a new one, as jaxrl.draw(key, env)."
-        )
+    if given is not None:
+        starting.refuse_new_draws(env)
     if isinstance(given, Trained | Run):
         given = given.policy
     if not isinstance(given, Policy):
         return given
-    same_observations = have_same_meaning(given.observations, env.observation_space)
-    if not (same_observations and have_same_meaning(given.actions, env.action_space)):
-        raise InputError("start_from was learned with other observations or actions than this environment has.")
+    starting.require_same_spaces(given, env)
     return given.learned
 
 
@@ -274,13 +272,15 @@ def sweep(
     seeds: Any,
     steps: float | None = None,
     episodes: float | None = None,
-    reports: int | None = None,
+    reports: int | Sequence[int] | None = None,
     backend: str = "auto",
     evaluation_env: Environments | None = None,
     evaluation_episodes: int = 16,
     watch: Sequence[str] = (),
     keep_buffers: bool = False,
     out: str | os.PathLike[str] | None = None,
+    start_from: starting.Source | None = None,
+    cluster: "str | Client | None" = None,
     chunk: int | None = None,
     progress: bool = True,
 ) -> Study:
@@ -291,14 +291,19 @@ def sweep(
         axes: values for fields of the agent or the environment, by bare name or dotted path.
         seeds: how many, or which.
         steps: each run's budget, unless `episodes` is.
-        reports: the points on each curve. By default 20, or one for each episode up to 500.
+        reports: how many points each curve has, or at which steps or episodes. By default 20, or one for each episode
+            up to 500, or at the spacing of the study in `out`.
         backend: "xla" (plain vmap), "fused" (one compiled function or kernel), or "auto" for fused where it can run.
         evaluation_env: the one that scores the policies, or a list of them. By default each run's own. The axis
             `evaluation_env.FIELD` changes a field for the scoring alone.
         evaluation_episodes: those on which each final policy is scored, where its return is not computed exactly.
         watch: states whose utility estimates are recorded as curves, each named "utility LABEL".
-        keep_buffers: whether results hold replay buffers, optimisers' moments and target networks too.
-        out: a folder to save the study in as it goes. The same call again resumes it, or helps with it.
+        keep_buffers: whether results hold replay buffers, optimisers' moments and target networks too. `out` then keeps
+            what more steps need, however large that is.
+        out: a folder to save the study in as it goes. The same call again resumes it, and one with more seeds,
+            values, steps or episodes grows it.
+        start_from: a study, its folder, or one run, from whose learned states the runs begin.
+        cluster: a Dask scheduler's address, or a `Client`, whose workers do the training.
         chunk: the runs to advance together. By default as many as suit the device.
         progress: whether long work shows a bar.
     """
@@ -322,8 +327,9 @@ def sweep(
         space.labelled(),
         run_options,
     )
+    resources = sweeping.Resources(out, cluster, None if chunk is None else count_of("chunk", chunk), progress)
     with tracers.explaining_tracers():
-        return Study.of(sweeping.sweep(plan, out, None if chunk is None else count_of("chunk", chunk), progress))
+        return Study.of(sweeping.sweep(plan, resources, start_from, reports_given=reports is not None))
 
 
 def search(
@@ -354,7 +360,10 @@ def search(
 
 
 def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> Study:
-    """A saved study. Loading runs no code, so give as `using` any functions of yours that a policy needs."""
+    """A saved study, or an unfinished one as far as its checkpoints go.
+
+    Loading runs no code, so give as `using` any functions of yours that a policy needs.
+    """
     return Study.of(storage.load(path, using))
 
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -23,9 +24,11 @@ from test_conformance import CASES, batch
 from toys import Bandit, UpperConfidence
 
 import jaxrl as rl
+from jaxrl.core import files
 from jaxrl.engine import backends, pool
 from jaxrl.kernels import xla
 from jaxrl.study import storage
+from jaxrl.study.checkpoints import Checkpoints
 
 SMALL = {"agent": "q-learning", "env": "4x3", "axes": {"epsilon": [0.1, 0.3]}, "seeds": 3, "steps": 200}
 LONG = {
@@ -112,7 +115,7 @@ def test_loading_runs_and_imports_none_of_the_users_code(tmp_path):
 def test_nothing_is_overwritten_or_mixed_in(tmp_path):
     study = rl.sweep(**SMALL, out=tmp_path / "study")
     assert_same(rl.sweep(**SMALL, out=tmp_path / "study"), study)
-    for change, named in ({"seeds": 4}, "seeds"), ({"env": rl.env("4x3", slip=0.1)}, "env"), ({"steps": 201}, "budget"):
+    for change, named in ({"seeds": 2}, "seeds"), ({"env": rl.env("4x3", slip=0.1)}, "env"), ({"steps": 199}, "budget"):
         with pytest.raises(rl.InputError, match=f"different study.*{named}"):
             rl.sweep(**SMALL | change, out=tmp_path / "study")
     with pytest.raises(rl.InputError, match="holds other files"):
@@ -158,7 +161,7 @@ def test_a_full_disk_leaves_the_last_good_state_with_the_optimiser(agent, tmp_pa
     real, writes = os.fsync, iter(range(10**6))
 
     def fills_up(descriptor):
-        if next(writes) > 5:
+        if next(writes) > 6:
             raise OSError(errno.ENOSPC, "No space left on device")
         real(descriptor)
 
@@ -167,9 +170,8 @@ def test_a_full_disk_leaves_the_last_good_state_with_the_optimiser(agent, tmp_pa
         patch.setattr(pool, "CHECKPOINT_SECONDS", 0)
         patch.setattr(pool, "_CHECKPOINT_SHARE", 1e9)
         rl.sweep(**study, out=tmp_path)
-    assert 0 < np.load(tmp_path / "unfinished" / "0-0.npz")["reported"] < 20 and not list(tmp_path.rglob("*.partial"))
-    with pytest.raises(rl.InputError, match="unfinished"):
-        rl.load(tmp_path)
+    so_far = rl.load(tmp_path)
+    assert 0 < so_far.table().steps[0] < 5120 and not so_far.complete and not list(tmp_path.rglob("*.partial"))
     assert_same(rl.sweep(**study, out=tmp_path), rl.sweep(**study))
 
 
@@ -189,15 +191,14 @@ def test_ctrl_c_returns_what_is_done_and_the_same_call_finishes(unbroken, tmp_pa
             sent.append(name)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    from jaxrl.study.folder import Folder
-
-    write, sent = Folder.write, []
-    monkeypatch.setattr(Folder, "write", interrupt_once_a_tile_is_done)
+    write, sent = Checkpoints.write, []
+    monkeypatch.setattr(Checkpoints, "write", interrupt_once_a_tile_is_done)
     with pytest.warns(UserWarning, match="Interrupted"):
         partial = rl.sweep(**LONG, out=tmp_path)
     done = partial.finals["finished"]
     assert 0 < partial.table().runs.sum() == done.sum() < done.size and not partial.complete
     np.testing.assert_array_equal(partial.finals["return"][done], unbroken.finals["return"][done])
+    np.testing.assert_array_equal(rl.load(tmp_path).finals["return"][done], unbroken.finals["return"][done])
     assert_same(rl.sweep(**LONG, out=tmp_path), unbroken)
 
 
@@ -230,13 +231,31 @@ def test_two_processes(unbroken, one_dies, tmp_path):
     try:
         if one_dies:
             wait_for_a_new_checkpoint(tmp_path, second)
-            second.kill()
-        statuses = [process.wait(timeout=90) for process in (first, second)]
+        else:
+            assert [process.wait(timeout=90) for process in (first, second)] == [0, 0]
     finally:
-        first.kill()
-        second.kill()
-    assert one_dies or statuses == [0, 0]
-    assert_same(rl.load(tmp_path), unbroken)
+        for process in second, first:
+            process.kill()
+            process.wait()
+    assert rl.load(tmp_path).complete != one_dies
+    assert_same(rl.sweep(**LONG, out=tmp_path), unbroken)
+
+
+@pytest.mark.parametrize("answer", [None, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.mark.filterwarnings("ignore:.*flock")
+def test_a_second_writer_is_refused_with_or_without_flock(answer, tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(answer, os.strerror(answer))
+
+    if answer:
+        monkeypatch.setattr("fcntl.flock", unsupported)
+    with (
+        ThreadPoolExecutor() as threads,
+        files.sole_writer(tmp_path),
+        pytest.raises(rl.InputError, match="Another process is writing"),
+    ):
+        threads.submit(rl.sweep, **SMALL, out=tmp_path).result()
+    assert rl.sweep(**SMALL, out=tmp_path).complete
 
 
 @pytest.mark.parametrize("name", CASES)

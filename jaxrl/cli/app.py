@@ -125,9 +125,20 @@ def sweep(
     steps: Annotated[float | None, _count("Environment steps for each run.")] = None,
     episodes: Annotated[float | None, _count("Episodes for each run, in place of --steps.")] = None,
     backend: Annotated[str | None, typer.Option(metavar="auto|xla|fused", help="xla is the plain way.")] = None,
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="Save here. The same command resumes.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Save here. The same command resumes, and a larger one grows it.")
+    ] = None,
+    keep_buffers: Annotated[
+        bool, typer.Option("--keep-buffers", help="Keep replay and optimisers' moments, however large they are.")
+    ] = False,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="DIR", help="Begin from what a saved study's runs learned.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask scheduler's workers.")
+    ] = None,
     distributed: Annotated[
-        bool, typer.Option("--distributed", help="Join the other processes of a cluster job.")
+        bool, typer.Option("--distributed", help="Share the work with the other processes of a TPU pod or of srun.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -139,7 +150,16 @@ def sweep(
     from jaxrl import api
     from jaxrl.cli import output, parsing
 
-    options = {"seeds": seeds, "steps": steps, "episodes": episodes, "backend": backend, "out": out}
+    options = {
+        "seeds": seeds,
+        "steps": steps,
+        "episodes": episodes,
+        "backend": backend,
+        "out": out,
+        "keep_buffers": keep_buffers or None,
+        "start_from": start_from,
+        "cluster": cluster,
+    }
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Interrupted")
         study = api.sweep(**parsing.study(agent, arguments or [], options))
@@ -150,7 +170,7 @@ def sweep(
 
 @app.command()
 def report(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A saved study.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A saved study, which may still be running.")],
     page: Annotated[str | None, typer.Option(metavar="FILE", help="[default: DIR/report.html]")] = None,
     as_json: Json = False,
 ) -> None:

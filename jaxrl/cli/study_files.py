@@ -16,7 +16,11 @@ from jaxrl.study.space import SearchSpace
 
 # The keys whose values are names, or paths, to look up.
 _NAMED_PARTS = "agent", "env", "evaluation_env"
-_OPTIONS = *_NAMED_PARTS, "seeds", "steps", "episodes", "reports", "backend", "evaluation_episodes", "watch", "out"
+_FOLDERS = "out", "start_from"
+_OPTIONS = (
+    *_NAMED_PARTS, *_FOLDERS, "seeds", "steps", "episodes", "reports", "backend", "evaluation_episodes", "watch",
+    "keep_buffers",
+)  # fmt: skip
 _SECTIONS = "fields", "paired", "sample"
 
 
@@ -126,6 +130,6 @@ def read(path: str | Path) -> dict[str, Any]:
     study = _resolve_names(study, folder)
     arguments = {key: value for key, value in study.items() if key not in _SECTIONS}
     arguments["axes"] = _search_space(study, folder)
-    if "out" in study:
-        arguments["out"] = folder / os.path.expanduser(str(study["out"]))
+    for key in study.keys() & _FOLDERS:
+        arguments[key] = folder / os.path.expanduser(str(study[key]))
     return arguments

@@ -1,6 +1,9 @@
 """How long a run lasts, and when it reports."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import jax
@@ -26,13 +29,30 @@ def count_of(name: str, value: Any, most: int = _LARGEST_BUDGET) -> int:
     return int(number)
 
 
+def _checked_marks(reports: Sequence[float] | np.ndarray, total: int) -> list[int]:
+    marks = [count_of("each of reports", mark) for mark in reports]
+    windows = np.diff(marks, prepend=0)
+    if not marks or marks[-1] != total or windows.min() < 1 or windows.max() > _LONGEST_WINDOW:
+        raise InputError(
+            f"A list of reports must rise, by at most {_LONGEST_WINDOW:,} at a time, and end at the budget, {total:,}."
+        )
+    return marks
+
+
 @dataclasses.dataclass(frozen=True)
 class Budget:
-    """`total` steps or episodes, as `unit` says, in `reports` windows of nearly equal length."""
+    """`total` steps or episodes, as `unit` says, in `reports` windows.
+
+    Attributes:
+        uneven_marks: where the reports are, unless the windows are of nearly equal length.
+        kept_spacing: that of further reports, unless it is the mean length of a window.
+    """
 
     unit: str
     total: int
     reports: int
+    uneven_marks: tuple[int, ...] = ()
+    kept_spacing: Fraction | None = None
 
     @classmethod
     def of(cls, steps: Any, episodes: Any, reports: Any = None) -> "Budget":
@@ -46,14 +66,39 @@ class Budget:
             unit = "episode"
             total = count_of("episodes", episodes)
             usual_reports = EPISODE_REPORTS
+        if isinstance(reports, Sequence | np.ndarray) and np.ndim(reports) == 1:
+            return cls._at(unit, _checked_marks(reports, total))
         wanted = usual_reports if reports is None else count_of("reports", reports)
         fewest = -(-total // _LONGEST_WINDOW)
         return cls(unit, total, max(min(wanted, total), fewest))
 
+    @classmethod
+    def _at(cls, unit: str, marks: list[int], spacing: Fraction | None = None) -> "Budget":
+        even = cls(unit, marks[-1], len(marks))
+        uneven_marks = () if even.marks.tolist() == marks else tuple(marks)
+        return cls(unit, even.total, even.reports, uneven_marks, None if spacing == even.spacing else spacing)
+
     @property
     def marks(self) -> np.ndarray:
         """The steps or episodes completed at each report."""
+        if self.uneven_marks:
+            return np.array(self.uneven_marks)
         return np.array([self.total * report // self.reports for report in range(1, self.reports + 1)])
+
+    @property
+    def spacing(self) -> Fraction:
+        return self.kept_spacing or Fraction(self.total, self.reports)
+
+    def extended_to(self, total: int) -> "Budget":
+        """With further reports at the same spacing, and one at the new end."""
+        numbers = range(math.ceil((self.total + 1) / self.spacing), math.ceil(total / self.spacing))
+        further = [number * self.spacing.numerator // self.spacing.denominator for number in numbers]
+        return self._at(self.unit, [*self.marks.tolist(), *further, total], self.spacing)
+
+    def followed_by(self, larger: "Budget") -> "Budget":
+        """With the reports that a larger budget makes after the end of this one."""
+        further = [mark for mark in larger.marks.tolist() if mark > self.total]
+        return self._at(self.unit, [*self.marks.tolist(), *further], larger.spacing)
 
     def check(self, agent: Agent[Any]) -> None:
         if self.unit == "episode" and isinstance(agent.collection, Offline):

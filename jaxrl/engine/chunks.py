@@ -67,8 +67,9 @@ def evaluation_setups(experiments: Batch, learned: Any, episodes: int, words: An
 
 
 @jax.jit
-def start(setups: Batch) -> Carry:
-    return setups.map(loop.start)
+def start(setups: Batch, learned: Any = None) -> Carry:
+    """With `learned`, [run, ...], training goes on from those states."""
+    return setups.map(loop.start, learned)
 
 
 @functools.partial(jax.jit, static_argnames="with_policy")

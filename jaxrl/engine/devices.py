@@ -35,8 +35,8 @@ def _processors() -> list[Any]:
     return [devices[worker % len(devices)] for worker in range(max(cores, len(devices)))]
 
 
-def chunk_width(runs: int, run_bytes: int, has_network: bool, reports: int = 1) -> int:
-    """The widest chunk that fits, narrowed so that every processor gets as many."""
+def chunk_width(runs: int, run_bytes: int, has_network: bool, reports: int, processors: int | None = None) -> int:
+    """The widest chunk that fits, narrowed so that every processor gets as many. By default they are JAX's."""
     if jax.default_backend() == "cpu":
         widest = min(_CPU_RUNS if reports < _MANY_REPORTS else _CPU_RUNS_WITH_MANY_REPORTS, _CPU_BYTES // run_bytes)
         if not has_network:
@@ -44,7 +44,7 @@ def chunk_width(runs: int, run_bytes: int, has_network: bool, reports: int = 1) 
             widest = max(widest, min(_LANES, _MOST_CPU_BYTES // run_bytes))
     else:
         widest = min(_ACCELERATOR_RUNS, device_memory() // _ACCELERATOR_SHARE // run_bytes)
-    processors = len(_processors()) * jax.process_count()
+    processors = processors or len(_processors()) * jax.process_count()
     chunks_each = math.ceil(runs / max(1, widest) / processors)
     width = math.ceil(runs / (processors * chunks_each))
     # A large chunk is rounded up to whole vectors of lanes.

@@ -18,8 +18,9 @@ from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import shapes_of
 from jaxrl.core.training_only import without_training_parts
-from jaxrl.engine import backends, chunks, devices, identity, loop, moments, scoring
+from jaxrl.engine import backends, checkpoint, chunks, devices, identity, loop, moments, scoring
 from jaxrl.engine.experiment import Experiment
+from jaxrl.engine.initial_states import InitialStates
 from jaxrl.engine.loop import Carry
 from jaxrl.engine.results import RunOptions
 from jaxrl.engine.scoring import ExactScorer, References
@@ -60,6 +61,14 @@ def _program_bytes(compiled: Any) -> int:
     return analysis.argument_size_in_bytes + analysis.temp_size_in_bytes if analysis else 0
 
 
+def code_hashes(batch: Batch, first: Experiment) -> dict[str, str | None]:
+    """Of what the user's code computes in a batch of experiments. Its `prepare` shows in the values that it gave."""
+    hashes = identity.of_experiment(first)
+    if hashes["learning"] is not None:
+        hashes["learning"] = hash_of([hashes["learning"], jax.tree.leaves(batch.tree.agent)])
+    return hashes
+
+
 class Job:
     """Run number i is of experiment i // len(seeds) and seed i % len(seeds).
 
@@ -69,11 +78,25 @@ class Job:
         changes: whether they change during a run.
         has_policy_loss: whether policies can be scored against the optimum of a model.
         has_episode_length: whether the steps of the episodes that have ended are known exactly at each report.
+        initial_states: what the runs have learned before their first step, if anything.
         width: the runs in a chunk.
         kept: the shapes of what the results keep of one run's learned state.
+        carry_shapes: those of the carry of a chunk of one run.
+        carry_bytes: of what the results leave out of all the runs' carries.
     """
 
-    def __init__(self, experiments: Sequence[Experiment], run_options: RunOptions, width: int | None = None) -> None:
+    def __init__(
+        self,
+        experiments: Sequence[Experiment],
+        run_options: RunOptions,
+        initial_states: InitialStates | None = None,
+        width: int | None = None,
+        processors: int | None = None,
+    ) -> None:
+        """Unless `width` is given, it suits so many `processors`, which by default are JAX's."""
+        self._asked_width = width
+        self._processors = processors
+        self.initial_states = initial_states
         self.experiments = experiments
         self.run_options = run_options
         self.runs = len(experiments) * len(run_options.seeds)
@@ -84,7 +107,7 @@ class Job:
         first = experiments[0]
         first.check()
         self.agent = first.agent
-        self.code = self._code_hashes()
+        self.code = code_hashes(self.batch, first)
         run_options.budget.check(self.agent)
         self.draws = bool(undrawn_fields(first.env) or undrawn_fields(first.evaluation_env))
         self.changes = first.is_changing
@@ -96,22 +119,33 @@ class Job:
         self.loss_at_every_report = self.has_policy_loss and scoring.is_small(self.example.scored_in)
         self.watched = self._watched_states()
 
-        _, carry = self.shapes(1)
+        setups, carry = self.shapes(1)
+        self.carry_shapes = carry
+        if initial_states is not None:
+            # This refuses the states of another agent.
+            chunks.start.eval_shape(setups, initial_states.of_runs(np.zeros(1, int)))
         self.has_episode_length = self._knows_episode_lengths(carry)
         self.kept = carry.learned if run_options.keep_buffers else without_training_parts(carry.learned)
         self.run_bytes = _bytes(carry) + self._working_bytes()
         curves = (5 if self.has_policy_loss else 3) + len(self.watched) + len(first.metrics)
         self.result_bytes = self.runs * (_bytes((self.kept, carry.drifted)) + 4 * curves * run_options.budget.reports)
-        with_network = has_network(carry.learned)
-        usual_width = devices.chunk_width(self.runs, self.run_bytes, with_network, run_options.budget.reports)
-        self.width = min(width, self.runs) if width else usual_width
+        self.carry_bytes = self.runs * (_bytes(carry) - _bytes((self.kept, carry.drifted)))
+        self.choose_width(self.runs)
+
+    def choose_width(self, runs: int) -> None:
+        """Set the width for training so many of the runs."""
+        with_network = has_network(self.carry_shapes.learned)
+        reports = self.run_options.budget.reports
+        usual_width = devices.chunk_width(runs, self.run_bytes, with_network, reports, self._processors)
+        self.width = min(self._asked_width, runs) if self._asked_width else usual_width
         if with_network and jax.__version_info__ >= (0, 12):
             # There, products in a batch of one round differently, so a run would depend on its place in the study.
             self.width = max(self.width, 2)
 
-    @property
-    def chunks(self) -> list[range]:
-        return [range(first, min(first + self.width, self.runs)) for first in range(0, self.runs, self.width)]
+    @functools.cached_property
+    def leaf_names(self) -> list[str]:
+        """The name in a checkpoint of each leaf of the carry."""
+        return checkpoint.leaf_names(self.carry_shapes, self.run_options.keep_buffers)
 
     @functools.cached_property
     def seeds(self) -> np.ndarray:
@@ -146,13 +180,6 @@ class Job:
             raise InputError("watch needs utilities of the state alone: no memory, and with legal(), an mdp() too.")
         states = discrete(env.observation_space, "watch", "states")
         return {f"utility {label}": states.index(label, "state") for label in self.run_options.watch}
-
-    def _code_hashes(self) -> dict[str, str | None]:
-        """Of what the user's code computes. Its `prepare` shows in the values that it gave."""
-        hashes = identity.of_experiment(self.experiments[0])
-        if hashes["learning"] is not None:
-            hashes["learning"] = hash_of([hashes["learning"], jax.tree.leaves(self.batch.tree.agent)])
-        return hashes
 
     def experiments_of_runs(self, configs: np.ndarray, words: np.ndarray) -> Batch:
         """For the runs of these configurations, [run], whose keys come from these words, [run, 2]."""

@@ -1,21 +1,23 @@
 """Running jobs' chunks on worker threads, so that the caller's thread stays free for Ctrl-C."""
 
+import collections
 import contextlib
 import functools
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.structs import shapes_of
 from jaxrl.engine import devices
 from jaxrl.engine.job import Job
 from jaxrl.engine.memory import Memory
-from jaxrl.engine.results import Arrays
+from jaxrl.engine.store import Chunk, Store
 from jaxrl.engine.training import Training
 
 CHECKPOINT_SECONDS = 10.0
@@ -27,25 +29,9 @@ _POLL_SECONDS = 0.05
 Task = Callable[[], object]
 
 
-class Store:
-    """Where chunks are kept between processes. This one keeps nothing."""
-
-    keeps = False
-
-    @contextlib.contextmanager
-    def claim(self, name: str) -> Iterator[bool]:
-        """Whether this process may work on a chunk."""
-        yield True
-
-    def read(self, name: str) -> Arrays | None:
-        return None
-
-    def write(self, name: str, arrays: Arrays) -> None:
-        pass
-
-    def is_complete(self) -> bool:
-        """Whether another process has finished the whole study."""
-        return False
+def checkpoint_interval(cost: float) -> float:
+    """The seconds between checkpoints that each take so many to make."""
+    return max(CHECKPOINT_SECONDS, cost / _CHECKPOINT_SHARE)
 
 
 class _Stopped(Exception):
@@ -69,20 +55,28 @@ def _is_first_of_its_kind(job: Job) -> bool:
 
 
 class Pool:
-    """`results[job][first run]` holds each chunk's results, finished or as far as it got."""
+    """Trains chunks on this process's devices, from their checkpoints in `store` and into it."""
 
-    def __init__(self, jobs: Sequence[Job], store: Store, memory: Memory, progress: Callable[[float], None]) -> None:
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        chunks: Sequence[Chunk],
+        store: Store,
+        memory: Memory,
+        progress: Callable[[float], None],
+    ) -> None:
         self.jobs = jobs
+        self.chunks = chunks
         self.store = store
         self.memory = memory
         self.progress = progress
-        self.results: list[dict[int, Arrays]] = [{} for _ in jobs]
-        self._pending: queue.SimpleQueue[tuple[int, range]] = queue.SimpleQueue()
+        self._pending: queue.SimpleQueue[Chunk] = queue.SimpleQueue()
+        self._chunks_left = collections.Counter(chunk.job for chunk in chunks)
+        self._counting = threading.Lock()
         self._stop = threading.Event()
         self._errors: list[BaseException] = []
-        for number, job in enumerate(jobs):
-            for chunk in job.chunks:
-                self._pending.put((number, chunk))
+        for chunk in chunks:
+            self._pending.put(chunk)
 
     def run(self, while_compiling: Task = lambda: None) -> bool:
         """False if it was interrupted. `while_compiling` is called if there are programs to wait for."""
@@ -90,8 +84,9 @@ class Pool:
         ended = threading.Semaphore(0)  # Each thread releases it once, as it ends.
         workers = devices.workers()
         tasks: list[tuple[Task, Any]] = [(functools.partial(self._work, device), device) for device in workers]
-        if len(workers) > 1 and not self.store.is_complete():
-            tasks += [(task, workers[0]) for task in self._preparations(self.jobs[0], workers[0], while_compiling)]
+        if len(workers) > 1 and self.chunks:
+            first_job = self.jobs[self.chunks[0].job]
+            tasks += [(task, workers[0]) for task in self._preparations(first_job, workers[0], while_compiling)]
         threads = [threading.Thread(target=self._run_task, args=(*task, x64, ended)) for task in tasks]
         running = 0
         try:
@@ -125,17 +120,26 @@ class Pool:
             ended.release()
 
     def _work(self, device: Any) -> None:
-        while not self._stop.is_set() and not self.store.is_complete():
-            number, chunk = self._pending.get_nowait()
-            if not self._attempt(number, chunk, device):
-                self._pending.put((number, chunk))
-                self._stop.wait(_POLL_SECONDS)
+        while not self._stop.is_set():
+            chunk = self._pending.get_nowait()
+            job = self.jobs[chunk.job]
+            with self.memory.reserve(job, device):
+                # A policy that cannot be scored is refused before the first step.
+                job.compile_returns(device)
+                self._train(Training(job, chunk.runs, device, self.store.read(chunk)), chunk)
+            with self._counting:
+                self._chunks_left[chunk.job] -= 1
+                if not self._chunks_left[chunk.job]:
+                    job.release()
 
     def _preparations(self, job: Job, device: Any, while_compiling: Task) -> list[Task]:
         """What to plan and compile while the workers compile the loop. None waits for another, so each has a thread."""
 
+        def example() -> Training:
+            return Training(job, np.arange(min(job.width, job.runs)), device, None)
+
         def compile_reports() -> None:
-            Training(job, job.chunks[0], device, None).compile_reports()
+            example().compile_reports()
             # By now the other threads have done their tracing, and no longer need the interpreter.
             while_compiling()
 
@@ -145,55 +149,28 @@ class Pool:
         if self.memory.has_room_to_spare(job):
             tasks.append(compile_reports)
             if job.draws or job.changes:
-                tasks.append(lambda: Training(job, job.chunks[0], device, None).yardstick.references)
+                tasks.append(lambda: example().yardstick.references)
             if job.loss_at_every_report:
-                tasks.append(lambda: Training(job, job.chunks[0], device, None).compile_losses())
+                tasks.append(lambda: example().compile_losses())
         return tasks
 
-    def _attempt(self, number: int, chunk: range, device: Any) -> bool:
-        """False if another process has the chunk. If that one dies, a later attempt takes over from its checkpoint."""
-        name = f"{number}-{chunk.start}"
-        with self.store.claim(name) as claimed:
-            if not claimed:
-                return False
-            job = self.jobs[number]
-            results = self.results[number]
-            saved = self.store.read(name)
-            is_checkpoint = saved is not None and "reported" in saved
-            if saved is None or is_checkpoint:
-                with self.memory.reserve(job, device):
-                    # A policy that cannot be scored is refused before the first step.
-                    job.compile_returns(device)
-                    self._train(Training(job, chunk, device, saved), name, results)
-            else:
-                results[chunk.start] = saved
-                self.progress(len(chunk))
-        if len(results) * job.width >= job.runs:
-            job.release()
-        return True
-
-    def _train(self, training: Training, name: str, results: dict[int, Arrays]) -> None:
+    def _train(self, training: Training, chunk: Chunk) -> None:
         shown = 0.0  # The share of this chunk that the progress bar has been told of.
         next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
 
         def between_segments() -> None:
             nonlocal shown, next_checkpoint
             share_done = training.share_done
-            self.progress((share_done - shown) * len(training.chunk))
+            self.progress((share_done - shown) * len(chunk.runs))
             shown = share_done
             stopping = self._stop.is_set()
             began = time.monotonic()
-            if stopping:
-                results[training.chunk.start] = training.results()
-            if self.store.keeps and (stopping or began >= next_checkpoint):
-                self.store.write(name, training.checkpoint())
-                next_checkpoint = time.monotonic() + max(
-                    CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE
-                )
+            if stopping or (self.store.is_durable and began >= next_checkpoint):
+                self.store.write(chunk, training.checkpoint(with_carry=self.store.is_durable))
+                next_checkpoint = time.monotonic() + checkpoint_interval(time.monotonic() - began)
             if stopping:
                 raise _Stopped
 
         training.finish(between_segments)
-        results[training.chunk.start] = training.results()
-        self.store.write(name, results[training.chunk.start])
-        self.progress((1 - shown) * len(training.chunk))
+        self.store.write(chunk, training.checkpoint(with_carry=self.store.keeps_carries))
+        self.progress((1 - shown) * len(chunk.runs))

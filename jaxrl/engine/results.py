@@ -27,21 +27,12 @@ class RunOptions:
 
 
 def section(arrays: Arrays, name: str) -> Arrays:
-    """The arrays called `name/...`, without that prefix.
-
-    The results of some runs are one flat mapping, each array with a first axis over the runs. `curves/...` are
-    [run, report], `finals/...` are [run], and `learned/...` are the leaves of the agents' states.
-    """
+    """The arrays called `name/...`, without that prefix."""
     return {key.removeprefix(f"{name}/"): array for key, array in arrays.items() if key.startswith(f"{name}/")}
 
 
-def flattened(tree: Any, name: str) -> Arrays:
-    """The leaves as NumPy arrays, numbered in their order."""
-    return {f"{name}/{number}": np.array(keys.as_numbers(leaf)) for number, leaf in enumerate(jax.tree.leaves(tree))}
-
-
 def restored(like: Any, arrays: Iterable[np.ndarray]) -> Any:
-    """A tree with the structure and types of `like`, from the arrays that `flattened` made of its leaves."""
+    """A tree with the structure and types of `like`, from its leaves as NumPy arrays."""
 
     def leaf_of(array: Any, leaf: Any) -> Any:
         if keys.is_key(leaf):

@@ -7,68 +7,83 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxrl.core import keys
 from jaxrl.core.batches import Batch
 from jaxrl.core.metrics import EPISODE_LENGTH, EPISODES, ONLINE_RETURN, POLICY_LOSS
 from jaxrl.core.training_only import without_training_parts
-from jaxrl.engine import chunks, moments, scoring
+from jaxrl.engine import checkpoint, chunks, moments, scoring
 from jaxrl.engine.job import Job
 from jaxrl.engine.loop import Carry
 from jaxrl.engine.loss_curve import LossCurve
-from jaxrl.engine.results import Arrays, blank, flattened, restored, section
+from jaxrl.engine.results import Arrays, blank, restored, section
 from jaxrl.engine.scoring import Reference
 from jaxrl.engine.yardstick import Yardstick
 
 
 class Training:
-    """`chunk` numbers the runs within `job`, and `saved` is a checkpoint to go on from.
+    """`runs` are numbers within `job`, and `saved` is their checkpoint to go on from.
 
     Attributes:
         reported: the reports made so far.
         policies: those that the latest report scored, if any, [run, state] or [run, state, action].
         diverged_at: the step at which each run was first seen to have diverged, or −1, [run].
+        has_return: whether each run's final return is a number, or is still to come, [run].
         steps: those taken so far, [run].
         episodes: those that had ended by the latest report, [run].
         steps_in_episodes: the steps that they took, [run].
         moment: the values of the fields that change, at the latest report. `yardstick` is for those.
     """
 
-    def __init__(self, job: Job, chunk: range, device: Any, saved: Arrays | None) -> None:
+    def __init__(self, job: Job, runs: np.ndarray, device: Any, saved: Arrays | None) -> None:
         self.job = job
-        self.chunk = chunk
+        self.runs = runs
         self.device = device
         self.budget = job.run_options.budget
 
-        # The last chunk repeats a run rather than compile for another width.
-        runs = np.minimum(np.arange(job.width) + chunk.start, chunk.stop - 1)
-        self.configs, seeds = np.divmod(runs, len(job.seeds))
+        # A short chunk repeats a run rather than compile for another width.
+        rows = np.minimum(np.arange(job.width), len(runs) - 1)
+        self.configs, seeds = np.divmod(runs[rows], len(job.seeds))
         words, self.evaluation_words = chunks.run_words(job.seeds[seeds])
         experiments = job.experiments_of_runs(self.configs, words)
         self.experiments = experiments
+        learned = None
+        if job.initial_states is not None:
+            learned = job.initial_states.of_runs(runs[rows])
+            # The draws above are still the seed's own, so a run goes on in the problem that it had.
+            words = job.initial_states.training_words(runs[rows], job.seeds[seeds])
         quota = np.zeros(job.width, np.int32) if self.budget.unit == "episode" else None
         self.setups = chunks.training_setups(*jax.device_put((experiments, words, quota), device))
 
         self.moment = moments.first(experiments, job.width) if job.changes else ({}, {})
         self.yardstick = Yardstick(job, moments.frozen(experiments, self.moment), self.configs, device)
 
-        self.curves = section(saved or {}, "curves")
+        self.curves: Arrays = {}
         if saved is None:
             # A start that reads none of its arguments is tied to no device, and its reports would be compiled apart.
-            self.carry = jax.device_put(chunks.start(self.setups), device)
+            self.carry = jax.device_put(chunks.start(self.setups, learned), device)
             self.reported = 0
             self.diverged_at = np.full(job.width, -1)
             self.steps_in_episodes = np.zeros(job.width, np.int64)
         else:
-            leaves = section(saved, "carry").values()
-            self.carry = jax.device_put(restored(chunks.start.eval_shape(self.setups), leaves), device)
-            self.reported = int(saved["reported"])
-            self.diverged_at = saved["diverged_at"]
-            self.steps_in_episodes = saved["steps_in_episodes"]
+            self._restore(checkpoint.take(saved, rows))
         self._advance_to(self.carry)
         self.episodes = self._curve(EPISODES.name, np.zeros(0, np.int32)).sum(axis=1, dtype=np.int64)
         self.losses = LossCurve(self._curve(POLICY_LOSS.name, np.zeros(0, np.float32))) if job.has_policy_loss else None
         self.returns = np.full(job.width, np.nan)
+        self.has_return = np.ones(job.width, bool)
         self.policies: Array | None = None
         self.finished = False
+
+    def _restore(self, saved: Arrays) -> None:
+        leaves = [saved[name] for name in self.job.leaf_names]
+        self.carry = jax.device_put(restored(self.job.carry_shapes, leaves), self.device)
+        self.curves = section(saved, "curves")
+        self.reported = int(saved[checkpoint.REPORTED][0])
+        self.diverged_at = saved[checkpoint.DIVERGED_AT]
+        self.steps_in_episodes = saved[checkpoint.STEPS_IN_EPISODES]
+        if self.job.has_policy_loss and not self.job.loss_at_every_report:
+            # Only the last report has a loss, and the last of a smaller budget is no longer that.
+            del self.curves[POLICY_LOSS.name]
 
     def _advance_to(self, carry: Carry) -> None:
         self.carry = carry
@@ -81,27 +96,24 @@ class Training:
             return self.reported / self.budget.reports
         return float(self.steps[0] / self.budget.total)
 
-    def checkpoint(self) -> Arrays:
+    def checkpoint(self, with_carry: bool) -> Arrays:
+        """The results, so far if it has not finished, and `with_carry` all else that it takes to go on."""
         arrays = self._curves_so_far()
-        arrays |= flattened(self.carry, "carry")
-        arrays["steps_in_episodes"] = self.steps_in_episodes
-        return arrays | {"reported": np.array(self.reported), "diverged_at": self.diverged_at}
-
-    def results(self) -> Arrays:
-        """So far, if it has not finished."""
-        learned = self.carry.learned
-        arrays = self._curves_so_far()
+        arrays[checkpoint.RUNS] = self.runs
         arrays["finals/return"] = self.returns
         arrays["finals/steps"] = self.steps
-        arrays["finals/diverged_at"] = self.diverged_at
-        arrays["finals/finished"] = np.full(self.job.width, self.finished)
-        arrays |= flattened(
-            learned if self.job.run_options.keep_buffers else without_training_parts(learned), "learned"
-        )
-        arrays |= flattened(self.carry.drifted, "drifted")
-        without_repeats = {name: array[: len(self.chunk)] for name, array in arrays.items()}
+        arrays["finals/diverged_at"] = np.where((self.diverged_at < 0) & ~self.has_return, self.steps, self.diverged_at)
+        arrays[checkpoint.FINISHED] = np.full(self.job.width, self.finished)
+        if with_carry:
+            arrays[checkpoint.REPORTED] = np.full(self.job.width, self.reported)
+            arrays[checkpoint.DIVERGED_AT] = self.diverged_at
+            arrays[checkpoint.STEPS_IN_EPISODES] = self.steps_in_episodes
+        for name, leaf in zip(self.job.leaf_names, jax.tree.leaves(self.carry), strict=True):
+            if with_carry or not checkpoint.is_of_carry(name):
+                arrays[name] = np.array(keys.as_numbers(leaf))
         backend = self.job.trainer(self.device).backend
-        return without_repeats | {"backend": np.array([backend.name, backend.reason])}
+        arrays[checkpoint.BACKEND] = np.array([backend.name, backend.reason])
+        return checkpoint.take(arrays, slice(len(self.runs)))
 
     def compile_reports(self) -> None:
         """Compile the reports by making one, which needs neither the training nor the planner."""
@@ -122,8 +134,9 @@ class Training:
             train_until(mark, between_segments)
             self._report()
         returns = self._final_returns(between_segments)
-        self._flag_divergence(np.isfinite(returns))
-        self.returns = np.where(self.diverged_at < 0, returns, np.nan)
+        # Kept apart from `diverged_at`: a policy that cannot be scored now does not spoil a run that trains further.
+        self.has_return = np.isfinite(returns)
+        self.returns = np.where((self.diverged_at < 0) & self.has_return, returns, np.nan)
         self.finished = True
 
     def _train_until_step(self, step: int, between_segments: Callable[[], None]) -> None:

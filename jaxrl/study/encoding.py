@@ -75,11 +75,18 @@ class Encoder:
     def __init__(self) -> None:
         self.arrays: Arrays = {}
         self._functions: dict[str, list[Any]] = collections.defaultdict(list)
+        self._classes: dict[type, None] = {}
+
+    @property
+    def using(self) -> list[Any]:
+        """The user's classes, functions and other objects met so far, as a `Decoder` takes them."""
+        return [*self._classes, *(thing for same_name in self._functions.values() for thing in same_name)]
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, np.generic):
             value = value.item()
         if isinstance(value, enum.Enum):
+            self._classes[type(value)] = None
             return {"enum": name_of(type(value)), "member": value.name}
         if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and math.isfinite(value)):
             return value
@@ -91,6 +98,8 @@ class Encoder:
             return self._array(value)
         if (attributes := attributes_of(type(value))) is not None:
             record = schema.BY_CLASS.get(type(value))
+            if record is None:
+                self._classes[type(value)] = None
             fields = {stored: getattr(value, attribute) for stored, attribute in attributes.items()}
             omitted = [name for name in record.optional if _is_default(value, attributes[name])] if record else []
             fields = {name: self(field_value) for name, field_value in fields.items() if name not in omitted}

@@ -54,7 +54,8 @@ class Rebuilt(NamedTuple):
 class Plan:
     """`base` with the fields of `space` set. `labels` is `space` with a number or a text for each value.
 
-    A group is the configurations that share a compiled program.
+    A group is the configurations that share a compiled program. `start_hash` is that of the states from which the
+    runs began, if they had any.
     """
 
     base: Configuration
@@ -64,6 +65,7 @@ class Plan:
     code: Code = dataclasses.field(default_factory=dict)
     float64: bool = dataclasses.field(default_factory=lambda: bool(jax.config.read("jax_enable_x64")))
     stored: Stored | None = None
+    start_hash: str | None = None
     _rebuilt: dict[int, Rebuilt] = dataclasses.field(default_factory=dict, init=False)
 
     def configuration(self, position: int) -> Configuration:

@@ -1,13 +1,16 @@
 """Saving and loading studies."""
 
 import csv
+import dataclasses
 import functools
 import importlib.metadata
 import io
 import os
 import platform
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +24,25 @@ from jaxrl.engine import identity
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.results import Arrays, RunOptions, section
 from jaxrl.study import tasks
+from jaxrl.study.checkpoints import Checkpoints
 from jaxrl.study.configuration import Configuration
 from jaxrl.study.encoding import Decoder, Encoder
-from jaxrl.study.folder import ARRAYS, DATA, TABLE, Folder, Writer, load_arrays
+from jaxrl.study.folder import (
+    ARRAYS,
+    CARRIES,
+    DATA,
+    NPZ_ERRORS,
+    TABLE,
+    Description,
+    Folder,
+    Manifest,
+    Writer,
+    differences,
+    load_arrays,
+    new_manifest,
+    save_arrays,
+)
+from jaxrl.study.gathering import gathered
 from jaxrl.study.migration import migrated, migrated_leaves
 from jaxrl.study.plan import Plan, Stored
 from jaxrl.study.results import FreshRuns, Results
@@ -37,17 +56,28 @@ _MAX_IN_NETCDF_3 = 2**31 - 4
 _STORED_AS = {"finished": (np.int8, bool), "steps": (float, np.int64), "diverged_at": (float, np.int64)}
 
 
-def description(plan: Plan, encode: Encoder) -> dict[str, Any]:
+def _described_budget(budget: Budget) -> dict[str, Any]:
+    described: dict[str, Any] = {"unit": budget.unit, "total": budget.total, "reports": budget.reports}
+    if budget.uneven_marks:
+        described["marks"] = list(budget.uneven_marks)
+    if budget.kept_spacing:
+        described["spacing"] = str(budget.kept_spacing)
+    return described
+
+
+def budget_in(manifest: Manifest) -> Budget:
+    stored = manifest["study"]["budget"]
+    spacing = Fraction(stored["spacing"]) if "spacing" in stored else None
+    return Budget(stored["unit"], stored["total"], stored["reports"], tuple(stored.get("marks", ())), spacing)
+
+
+def description(plan: Plan, encode: Encoder) -> Description:
     """Everything that decides the results. Two studies are the same if this is."""
     run_options = plan.run_options
     seeds = run_options.seeds
     return {
         "seeds": {"range": [seeds.start, seeds.stop, seeds.step]} if isinstance(seeds, range) else list(seeds),
-        "budget": {
-            "unit": run_options.budget.unit,
-            "total": run_options.budget.total,
-            "reports": run_options.budget.reports,
-        },
+        "budget": _described_budget(run_options.budget),
         "backend": run_options.backend,
         "evaluation_episodes": run_options.evaluation_episodes,
         "watch": list(run_options.watch),
@@ -58,6 +88,7 @@ def description(plan: Plan, encode: Encoder) -> dict[str, Any]:
         "env": encode(plan.base.env),
         "float64": plan.float64,
         "code": plan.code,
+        "start_from": plan.start_hash,
     }
 
 
@@ -71,6 +102,7 @@ def notes(widths: Sequence[int] = ()) -> dict[str, Any]:
     """Where and how a study ran. `widths` are those of each group's chunks."""
     return {
         "versions": _installed_versions() | {"python": platform.python_version()},
+        "release": identity.of_release(),
         "tracer": identity.of_tracer(),
         "device": jax.local_devices()[0].device_kind,
         "devices": jax.device_count(),
@@ -139,27 +171,31 @@ def table_writer(study: Results) -> Writer:
     return lambda path: path.write_bytes(as_csv(study.summary))
 
 
-def save(study: Results, path: str | os.PathLike[str]) -> None:
-    if not study.complete:
-        raise InputError("This study was interrupted. Give sweep an `out` folder to keep and resume an unfinished one.")
-    folder = Folder(path)
-    stored = study.plan.stored
-    if stored is None:
+def _outline_to_store(study: Results) -> tuple[dict[str, Any], Arrays]:
+    """What is known of a study before it runs, beyond its description: entries for its manifest, and arrays."""
+    if (stored := study.plan.stored) is None:
         encode = Encoder()
-        described = description(study.plan, encode)
-        origin = notes()
+        description(study.plan, encode)
         spaces = encode(study.plan.spaces(study.places))
         given = encode.arrays
     else:
-        described = stored.description
-        origin = {name: stored.manifest.get(name) for name in notes()}
         spaces = stored.manifest["spaces"]
         given = stored.decoder.arrays
-    if "files" in folder.open(described, origin):
-        folder.restore(TABLE, table_writer(study))
-        return
     arrays = {f"given/{name}": array for name, array in given.items()}
     arrays |= {"places": study.places, "tasks": study.tasks.numbers, "bounds": study.bounds}
+    return {"spaces": spaces, "task_axes": study.tasks.axes, "metrics": Encoder()(study.metrics)}, arrays
+
+
+def begin(folder: Folder, manifest: Manifest, outline: Results, leaf_names: list[list[str]]) -> None:
+    """Make this the folder's unfinished study, with all that a reader needs beside its checkpoints."""
+    entries, arrays = _outline_to_store(outline)
+    Checkpoints(folder.checkpoints, manifest).write_outline(arrays)
+    folder.begin(manifest | entries | {"leaves": leaf_names})
+
+
+def complete(folder: Folder, manifest: Manifest, study: Results, carries: Arrays) -> None:
+    """Make this the folder's finished study. `carries` may be empty."""
+    entries, arrays = _outline_to_store(study)
     if study.fresh_runs is not None:
         fresh_runs = study.fresh_runs
         arrays |= {
@@ -169,13 +205,48 @@ def save(study: Results, path: str | os.PathLike[str]) -> None:
         }
     for group, leaves in enumerate(study.learned):
         arrays |= {f"learned/{group}/{name}": leaf for name, leaf in leaves.items()}
-    backends = [study.backends[config] for config in np.unique(study.places[:, 0], return_index=True)[1]]
+    entries["backends"] = [study.backends[config] for config in np.unique(study.places[:, 0], return_index=True)[1]]
     writers: dict[str, Writer] = {DATA: functools.partial(_write_netcdf, study), TABLE: table_writer(study)}
-    folder.complete(
-        writers,
-        arrays,
-        {"backends": backends, "spaces": spaces, "task_axes": study.tasks.axes, "metrics": Encoder()(study.metrics)},
+    if carries:
+        writers[CARRIES] = functools.partial(save_arrays, carries)
+    manifest = {name: value for name, value in manifest.items() if name != "leaves"}
+    folder.complete(manifest | entries, writers, arrays)
+
+
+def require_same(folder: Folder, described: Description, manifest: Manifest) -> None:
+    differing = differences(described, manifest)
+    if differing == ["code"]:
+        raise changed_code_error(folder)
+    if differing:
+        raise folder.refusal(f"it differs in {', '.join(differing)}")
+
+
+def changed_code_error(folder: Folder) -> InputError:
+    return folder.refusal(
+        "your code or its data has changed, or jaxrl or JAX has and so they cannot be compared",
+        "Give another folder. `jaxrl report` and `load` still open this one.",
     )
+
+
+def save(study: Results, path: str | os.PathLike[str]) -> None:
+    if not study.complete:
+        raise InputError("This study is unfinished. Give sweep an `out` folder to keep and resume such a one.")
+    folder = Folder(path)
+    if (stored := study.plan.stored) is None:
+        described = description(study.plan, Encoder())
+        origin = notes()
+    else:
+        described = stored.description
+        origin = {name: stored.manifest.get(name) for name in notes()}
+    with folder.writing():
+        if folder.has_results_of(described):
+            folder.mend(table_writer(study))
+            return
+        earlier = folder.unfinished() or folder.finished()
+        if earlier is not None:
+            require_same(folder, described, earlier)
+        folder.refuse_foreign_files()
+        complete(folder, new_manifest(described, origin, earlier), study, carries={})
 
 
 def _plan(manifest: dict[str, Any], decode: Decoder) -> Plan:
@@ -184,7 +255,7 @@ def _plan(manifest: dict[str, Any], decode: Decoder) -> Plan:
     values = zip(labels.axes, decode(stored["values"]), strict=True)
     run_options = RunOptions(
         seeds=range(*stored["seeds"]["range"]) if isinstance(stored["seeds"], dict) else tuple(stored["seeds"]),
-        budget=Budget(stored["budget"]["unit"], stored["budget"]["total"], stored["budget"]["reports"]),
+        budget=budget_in(manifest),
         backend=stored["backend"],
         evaluation_episodes=stored["evaluation_episodes"],
         watch=tuple(stored["watch"]),
@@ -198,39 +269,85 @@ def _plan(manifest: dict[str, Any], decode: Decoder) -> Plan:
         stored["code"],
         stored["float64"],
         Stored(stored, manifest, decode),
+        stored.get("start_from"),
     )
 
 
-def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> Results:
-    folder = Folder(path)
-    manifest = folder.manifest()
-    if "files" not in manifest:
-        raise InputError(f"The study in {path} is unfinished. Run the same sweep again to finish it.")
-    arrays = load_arrays(folder.checked(manifest, ARRAYS))
+def _outline(manifest: Manifest, arrays: Arrays, using: Iterable[Any]) -> Results:
+    """A stored study without the results of its runs."""
     decode = Decoder(section(arrays, "given"), using)
     plan = _plan(manifest, decode)
-    variables = _read_netcdf(folder.checked(manifest, DATA))
     places = arrays["places"]
-    learned = [section(arrays, f"learned/{group}") for group in range(len(manifest["backends"]))]
     if manifest["format"] == 1:
-        learned = list(map(migrated_leaves, learned, decode(manifest["spaces"])))
         # It kept neither of these.
         study_tasks = tasks.find(plan.base, plan.space)
         bounds = np.tile(UNBOUNDED, (len(places), 1))
     else:
         study_tasks = tasks.Tasks(arrays["tasks"], tuple(manifest["task_axes"]))
         bounds = arrays["bounds"]
+    # In format 1, only inverse RL had metrics of jaxrl's own.
+    metrics = decode(manifest["metrics"]) if "metrics" in manifest else InverseAgent.metrics
+    return Results(plan, {}, {}, [], places, [], study_tasks, bounds, metrics)
+
+
+def load_finished(folder: Folder, manifest: Manifest, using: Iterable[Any] = ()) -> Results:
+    arrays = load_arrays(folder.checked(manifest, ARRAYS))
+    outline = _outline(manifest, arrays, using)
+    variables = _read_netcdf(folder.checked(manifest, DATA))
+    learned = [section(arrays, f"learned/{group}") for group in range(len(manifest["backends"]))]
+    if manifest["format"] == 1:
+        assert outline.plan.stored is not None
+        learned = list(map(migrated_leaves, learned, outline.plan.stored.decoder(manifest["spaces"])))
     fresh = section(arrays, "retrial")
-    return Results(
-        plan,
+    return dataclasses.replace(
+        outline,
         curves={name: array for name, array in variables.items() if array.ndim == 3},
         finals={name: array for name, array in variables.items() if array.ndim == 2},
-        backends=[tuple(manifest["backends"][group]) for group in places[:, 0]],
-        places=places,
+        backends=[tuple(manifest["backends"][group]) for group in outline.places[:, 0]],
         learned=learned,
-        tasks=study_tasks,
-        bounds=bounds,
-        # In format 1, only inverse RL had metrics of jaxrl's own.
-        metrics=decode(manifest["metrics"]) if "metrics" in manifest else InverseAgent.metrics,
         fresh_runs=FreshRuns(int(fresh["row"]), fresh["seeds"], fresh["scores"]) if fresh else None,
     )
+
+
+def load_outline(checkpoints: Checkpoints, using: Iterable[Any]) -> Results:
+    """Of an unfinished study."""
+    try:
+        arrays = checkpoints.read_outline()
+    except NPZ_ERRORS:
+        raise InputError(
+            f"The study is unfinished, and {checkpoints.path} cannot be read. Run the same sweep again to finish it."
+        ) from None
+    return _outline(checkpoints.manifest, arrays, using)
+
+
+def _load(folder: Folder, using: Sequence[Any]) -> Results:
+    manifest = folder.manifest()
+    if "files" in manifest:
+        return load_finished(folder, manifest, using)
+    # The manifest of a study that is growing lies among its checkpoints.
+    checkpoints = Checkpoints(folder.checkpoints if folder.checkpoints.exists() else folder.path, manifest)
+    outline = load_outline(checkpoints, using)
+    return gathered(outline, manifest["leaves"], checkpoints.saved(with_carry=False))
+
+
+def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> Results:
+    """It takes no lock and writes nothing. If a writer moved the files meanwhile, it reads them again."""
+    folder = Folder(path)
+    using = list(using)
+    while True:
+        before = folder.stamp()
+        try:
+            study = _load(folder, using)
+        except (*NPZ_ERRORS, OSError):
+            if folder.stamp() == before:
+                raise
+        else:
+            if folder.stamp() == before:
+                break
+    if folder.finished() and folder.unfinished():
+        warnings.warn(
+            f"The study in {path} has begun to grow, and this is what it was before. "
+            f"For the larger one so far, open {folder.checkpoints}.",
+            stacklevel=3,
+        )
+    return study
