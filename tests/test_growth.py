@@ -275,6 +275,15 @@ def test_runs_begin_from_those_with_their_seed_and_settings(jaxrl, tmp_path):
             rl.sweep(**FIRST | {"start_from": source} | change)
 
 
+def test_an_agent_begins_from_the_one_of_its_class():
+    call = FIRST | {"axes": None}
+    source = rl.sweep(**call | {"agent": ["sarsa", "q-learning"]})
+    study = rl.sweep(**call | {"agent": rl.agent("q-learning", learning_rate=1e-30)}, start_from=source)
+    np.testing.assert_allclose(
+        values_of(study.run(seed=1)), values_of(source.run(agent="q-learning", seed=1)), atol=1e-20
+    )
+
+
 def test_each_stage_meets_new_random_numbers():
     # A policy that is wholly random earns the same again if it meets the same numbers.
     call = FIRST | {"axes": {"epsilon": [1.0]}}

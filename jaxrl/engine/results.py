@@ -48,4 +48,4 @@ def blank(like: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
     """What stands for runs or reports that have no result."""
     if like.dtype.kind == "f":
         return np.full(shape, np.nan, like.dtype)
-    return np.full(shape, -1 if name.endswith("diverged_at") else 0, like.dtype)
+    return np.full(shape, -1, like.dtype) if name.endswith("diverged_at") else np.zeros(shape, like.dtype)

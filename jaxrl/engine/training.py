@@ -110,7 +110,8 @@ class Training:
             arrays[checkpoint.STEPS_IN_EPISODES] = self.steps_in_episodes
         for name, leaf in zip(self.job.leaf_names, jax.tree.leaves(self.carry), strict=True):
             if with_carry or not checkpoint.is_of_carry(name):
-                arrays[name] = np.array(keys.as_numbers(leaf))
+                # The next segment would overwrite the carry in place.
+                arrays[name] = np.array(keys.as_numbers(leaf), copy=None if self.finished else True)
         backend = self.job.trainer(self.device).backend
         arrays[checkpoint.BACKEND] = np.array([backend.name, backend.reason])
         return checkpoint.take(arrays, slice(len(self.runs)))

@@ -8,7 +8,8 @@ from jaxrl.engine import checkpoint
 from jaxrl.engine.job import Job
 from jaxrl.engine.results import Arrays
 from jaxrl.engine.store import Chunk, Store
-from jaxrl.study.folder import NPZ_ERRORS, Manifest, checkpoint_prefix, load_arrays, save_arrays
+from jaxrl.study.archives import NPZ_ERRORS, load_arrays, save_arrays
+from jaxrl.study.folder import Manifest, checkpoint_prefix
 
 
 def _read(path: Path, is_wanted: Callable[[str], bool]) -> Arrays | None:

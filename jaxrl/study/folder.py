@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import json
 import os
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ import numpy as np
 from jaxrl.core import files
 from jaxrl.core.errors import InputError
 from jaxrl.engine.results import Arrays
+from jaxrl.study.archives import NPZ_ERRORS, save_arrays
 from jaxrl.study.migration import FORMAT, migrated
 
 MANIFEST = "study.json"
@@ -25,22 +25,12 @@ DATA = "data.nc"
 ARRAYS = "arrays.npz"
 CARRIES = "carries.npz"
 UNFINISHED = "unfinished"
-# What reading a missing or damaged .npz file can raise.
-NPZ_ERRORS = FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, KeyError
+_PREFIX_LENGTH = 12
+_FORMAT_1_CHECKPOINTS = "[0-9]*-[0-9]*.npz", "[0-9]*-[0-9]*.lock"
 Manifest = dict[str, Any]
 Description = dict[str, Any]
 # Writes one of the study's files to the path that it is given.
 Writer = Callable[[Path], object]
-
-
-def save_arrays(arrays: Arrays, path: Path) -> None:
-    with path.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
-
-
-def load_arrays(path: Path, is_wanted: Callable[[str], bool] = lambda name: True) -> Arrays:
-    with np.load(path, allow_pickle=False) as archive:
-        return {name: archive[name] for name in archive if is_wanted(name)}
 
 
 def _hash_of(description: Description) -> str:
@@ -56,7 +46,7 @@ def new_manifest(description: Description, notes: Mapping[str, Any], earlier: Ma
 
 def checkpoint_prefix(manifest: Manifest) -> str:
     """It begins the names of an unfinished study's files, so that those of two sizes of a study never mix."""
-    return f"{_hash_in(manifest)[:12]}-"
+    return f"{_hash_in(manifest)[:_PREFIX_LENGTH]}-"
 
 
 def _hash_in(manifest: Manifest) -> str:
@@ -278,7 +268,7 @@ class Folder:
         leftovers += self._staging.glob(f".{drafts}")
         for name in MANIFEST, TABLE:
             leftovers += self.path.glob(f".{name}{drafts}")
-        for pattern in "[0-9a-f]*-[0-9]*.npz", "[0-9a-f]*-outline", "[0-9]*-[0-9]*.lock", f".{drafts}":
+        for pattern in "[0-9a-f]" * _PREFIX_LENGTH + "-*", *_FORMAT_1_CHECKPOINTS, f".{drafts}":
             leftovers += (path for path in self.checkpoints.glob(pattern) if not path.name.startswith(in_use))
         for path in leftovers:
             path.unlink(missing_ok=True)

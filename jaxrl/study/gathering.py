@@ -64,7 +64,11 @@ def gathered_carries(checkpoints: Iterable[tuple[int, Arrays]], jobs: Sequence[J
         if not checkpoint.has_carry(arrays):
             return {}
         for name in filter(checkpoint.is_of_carry, arrays):
-            _write_rows(carries, f"{group}/{name}", arrays[checkpoint.RUNS], arrays[name], jobs[group].runs)
+            stored_name = f"{group}/{name}"
+            if stored_name not in carries:
+                # Every row gets written, so none need be made blank first.
+                carries[stored_name] = np.empty((jobs[group].runs, *arrays[name].shape[1:]), arrays[name].dtype)
+            _write_rows(carries, stored_name, arrays[checkpoint.RUNS], arrays[name], jobs[group].runs)
     return carries
 
 

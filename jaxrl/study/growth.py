@@ -16,9 +16,10 @@ from jaxrl.engine import checkpoint, identity
 from jaxrl.engine.results import Arrays
 from jaxrl.engine.store import Chunk
 from jaxrl.study import matching, storage
+from jaxrl.study.archives import load_arrays
 from jaxrl.study.checkpoints import Checkpoints
 from jaxrl.study.encoding import Encoder
-from jaxrl.study.folder import CARRIES, Folder, Manifest, differences, load_arrays, new_manifest
+from jaxrl.study.folder import CARRIES, Folder, Manifest, differences, new_manifest
 from jaxrl.study.gathering import group_checkpoint, group_positions
 from jaxrl.study.grouping import MOST_CARRY_BYTES, Grouping
 from jaxrl.study.plan import Plan

@@ -107,7 +107,11 @@ def _paired_configurations(source: Results, plan: Plan) -> np.ndarray:
         label = labels[name][position] if name in labels else label_of(value)
         if label in by_label[name]:
             return label
-        return next((known for known, other in by_label[name].items() if other == value), label)
+        alike = [known for known, other in by_label[name].items() if other == value]
+        if not alike and name == "agent":
+            # An agent goes on from the only one of its class, whatever its fields.
+            alike = [known for known, other in by_label[name].items() if type(other) is type(value)]
+        return alike[0] if len(alike) == 1 else label
 
     # For the values of the shared fields, the first row with each setting of all the varied ones.
     candidates: dict[tuple[object, ...], dict[tuple[object, ...], int]] = {}

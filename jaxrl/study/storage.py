@@ -24,6 +24,7 @@ from jaxrl.engine import identity
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.results import Arrays, RunOptions, section
 from jaxrl.study import tasks
+from jaxrl.study.archives import NPZ_ERRORS, load_arrays, save_arrays
 from jaxrl.study.checkpoints import Checkpoints
 from jaxrl.study.configuration import Configuration
 from jaxrl.study.encoding import Decoder, Encoder
@@ -31,16 +32,13 @@ from jaxrl.study.folder import (
     ARRAYS,
     CARRIES,
     DATA,
-    NPZ_ERRORS,
     TABLE,
     Description,
     Folder,
     Manifest,
     Writer,
     differences,
-    load_arrays,
     new_manifest,
-    save_arrays,
 )
 from jaxrl.study.gathering import gathered
 from jaxrl.study.migration import migrated, migrated_leaves
