@@ -65,7 +65,7 @@ def test_workers_share_a_study_and_finish_the_chunks_of_one_that_is_killed(clien
     from jaxrl.engine import pool
     from jaxrl.study.checkpoints import Checkpoints
 
-    rl.sweep(**SMALL, cluster=client, out=tmp_path)
+    rl.sweep(**SMALL, reports=2, cluster=client, out=tmp_path)
     assert list(tasks_done(client).values()) == [1, 1, 1]
 
     pids, write, killed = client.run(os.getpid), Checkpoints.write, []
@@ -77,12 +77,12 @@ def test_workers_share_a_study_and_finish_the_chunks_of_one_that_is_killed(clien
             killed.append(busy[0])
             os.kill(pids[busy[0]], 9)
 
-    # Each task is then one segment, so every chunk travels as a checkpoint many times.
+    # Each task is then one segment, so every chunk travels as a checkpoint several times.
     monkeypatch.setattr(pool, "checkpoint_interval", lambda cost: 0)
     monkeypatch.setattr(Checkpoints, "write", kill_a_busy_worker)
-    grown = rl.sweep(**SMALL | {"steps": 300}, cluster=client, out=tmp_path)
+    grown = rl.sweep(**SMALL | {"steps": 500}, cluster=client, out=tmp_path)
     assert killed and killed[0] not in client.nthreads()
-    assert_same(grown, rl.sweep(**SMALL | {"steps": 300, "reports": 30}))
+    assert_same(grown, rl.sweep(**SMALL | {"steps": 500, "reports": 5, "chunk": 2}))
 
 
 @pytest.mark.slow
