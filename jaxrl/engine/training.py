@@ -128,12 +128,21 @@ class Training:
                 chunks.policies.eval_shape(self.yardstick.experiments, self.carry.learned), self.device
             )
 
-    def finish(self, between_segments: Callable[[], None]) -> None:
-        """`between_segments` may raise, to stop the work."""
+    def values_at(self, report: int) -> Arrays:
+        """Each curve's value at a report that has been made, [run]. This scores any policies that were waiting."""
+        return {
+            name: curve[: len(self.runs), report] for name, curve in section(self._curves_so_far(), "curves").items()
+        }
+
+    def finish(
+        self, between_segments: Callable[[], None], after_report: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """`after_report` gets each report's number once its values are known. Either may raise, to stop the work."""
         train_until = self._train_until_step if self.budget.unit == "step" else self._train_until_episode
         for mark in self.budget.marks[self.reported :]:
             train_until(mark, between_segments)
             self._report()
+            after_report(self.reported - 1)
         returns = self._final_returns(between_segments)
         # Kept apart from `diverged_at`: a policy that cannot be scored now does not spoil a run that trains further.
         self.has_return = np.isfinite(returns)
