@@ -1,6 +1,7 @@
 """How long a run lasts, and when it reports."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -84,6 +85,11 @@ class Budget:
         if self.uneven_marks:
             return np.array(self.uneven_marks)
         return np.array([self.total * report // self.reports for report in range(1, self.reports + 1)])
+
+    @functools.cached_property
+    def windows(self) -> np.ndarray:
+        """The steps or episodes between each report and the one before."""
+        return np.diff(self.marks, prepend=0)
 
     @property
     def spacing(self) -> Fraction:

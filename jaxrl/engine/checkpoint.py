@@ -24,6 +24,7 @@ RUNS = "runs"
 BACKEND = "backend"
 FINISHED = "finals/finished"
 REPORTED = "carry/reported"
+EVALUATED = "carry/evaluated"
 DIVERGED_AT = "carry/diverged_at"
 STEPS_IN_EPISODES = "carry/steps_in_episodes"
 
@@ -65,9 +66,10 @@ def extended(checkpoint: Arrays, reports: int) -> Arrays:
     runs = len(checkpoint[RUNS])
     unfinished = {
         FINISHED: np.zeros(runs, bool),
-        "finals/return": np.full(runs, np.nan),
         "finals/diverged_at": checkpoint[DIVERGED_AT],
     }
+    scores = "finals/return", "finals/reward_rate", "finals/truncated_episodes"
+    unfinished |= {name: np.full(runs, np.nan) for name in scores if name in checkpoint}
     for name, curve in checkpoint.items():
         if name.startswith("curves/"):
             unfinished[name] = np.hstack([curve, blank(curve, (runs, reports - curve.shape[1]), name)])

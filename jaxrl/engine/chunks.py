@@ -37,6 +37,11 @@ def run_words(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([np.zeros_like(seeds), seeds], axis=1), np.stack([~np.zeros_like(seeds), seeds], axis=1)
 
 
+def report_words(evaluation_words: np.ndarray, report: int) -> np.ndarray:
+    """Each report plays episodes of its own, so that their luck averages out along a curve."""
+    return evaluation_words - np.array([1 + report, 0], np.uint32)
+
+
 @jax.jit
 def draw_environments(experiments: Batch, words: Array) -> Batch:
     """With each run's own draws."""
@@ -56,14 +61,15 @@ def training_setups(experiments: Batch, words: Any, quota: Any) -> Batch:
     return Batch.arranged(setup, experiments, Batch.whole((words, quota)))
 
 
-def evaluation_setups(experiments: Batch, learned: Any, episodes: int, words: Any, quota: Any) -> Batch:
-    """The setups that play what was `learned`, for `episodes` episodes."""
+def evaluation_setups(experiments: Batch, learned: Any, environments: int, words: Any, quota: np.ndarray) -> Batch:
+    """The setups that play what was `learned`. Each run's `quota` of episodes is a multiple of `environments`."""
 
-    def setup(experiment: Experiment, rest: tuple[Any, Any, Any]) -> Setup:
-        learned, words, quota = rest
-        return Setup(evaluator(experiment.agent, learned, episodes), experiment.scored_in, words, quota)
+    def setup(experiment: Experiment, rest: tuple[Any, Any, Any, Any]) -> Setup:
+        learned, words, quota, episodes_each = rest
+        agent = evaluator(experiment.agent, learned, environments, episodes_each)
+        return Setup(agent, experiment.scored_in, words, quota)
 
-    return Batch.arranged(setup, experiments, Batch.whole((learned, words, quota)))
+    return Batch.arranged(setup, experiments, Batch.whole((learned, words, quota, quota // np.int32(environments))))
 
 
 @jax.jit

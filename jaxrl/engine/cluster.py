@@ -112,8 +112,7 @@ def _train_chunk(order: _Order, runs: np.ndarray, saved: Arrays | None, seconds:
             deadline = time.monotonic() + seconds
 
             def between_segments() -> None:
-                # A checkpoint holds nothing of the final evaluation, so that is never cut short.
-                if time.monotonic() >= deadline and training.reported < training.budget.reports:
+                if time.monotonic() >= deadline and not training.is_evaluating:
                     raise _TimeIsUp
 
             with contextlib.suppress(_TimeIsUp):

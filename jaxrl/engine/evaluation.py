@@ -1,9 +1,11 @@
 """Evaluation by playing: the one loop, with an agent that follows a learned policy and learns nothing."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrl.approximators.networks import has_network
@@ -11,12 +13,21 @@ from jaxrl.core import fields
 from jaxrl.core.distributions import Distribution
 from jaxrl.core.experience import Decision, Observation, Transition
 from jaxrl.core.structs import struct
+from jaxrl.engine.budget import Budget
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Collection, Rollouts
 from jaxrl.interface.environment import Environment
 
 _MAX_ENVIRONMENTS = 32
 _ROLLOUT_STEPS = 32
+_PLAYED_FOR_EACH_EVALUATED = 20
+
+
+class Counts(NamedTuple):
+    """The episodes that have ended in each environment, and how many of those that count the time limit cut short."""
+
+    ended: Array
+    truncated: Array
 
 
 @struct
@@ -26,8 +37,8 @@ class Evaluator(Agent[Any]):
     agent: Agent[Any]
     learned: Any
 
-    def init(self, key: Array, env: Environment) -> Any:
-        return None
+    def init(self, key: Array, env: Environment) -> Counts:
+        return Counts(jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
     def initial_memory(self, state: Any) -> Any:
         return self.agent.initial_memory(self.learned)
@@ -35,41 +46,55 @@ class Evaluator(Agent[Any]):
     def policy(self, state: Any, obs: Observation) -> Array | Distribution | Decision:
         return self.agent.policy(self.learned, obs)
 
-    def update(self, key: Array, state: Any, step: Transition) -> Any:
-        return state
+    def update(self, key: Array, state: Counts, step: Transition) -> Counts:
+        return Counts(state.ended + step.ended, state.truncated + step.truncated)
 
 
 @dataclasses.dataclass(frozen=True)
 class _FirstEpisodes(Rollouts):
     """Counts each environment's first episodes. To count the first that end anywhere would favour short ones."""
 
-    episodes_each: int
+    episodes_each: Array
 
-    def counted_episodes(self, learned: Array, ended: Array) -> Array:
-        return ended & (learned[None] + jnp.cumsum(ended, axis=0) <= self.episodes_each)
+    def counted_episodes(self, learned: Counts, ended: Array) -> Array:
+        return ended & (learned.ended[None] + jnp.cumsum(ended, axis=0) <= self.episodes_each)
 
 
 @struct
 class BatchedEvaluator(Evaluator):
-    """Plays in several environments at once. Its state is the episodes that each has ended, [environment]."""
+    """Plays in several environments at once."""
 
+    episodes_each: Array
     environments: int = fields.static()
-    episodes_each: int = fields.static()
 
     @property
     def collection(self) -> Collection:
         return _FirstEpisodes(_ROLLOUT_STEPS, self.environments, self.episodes_each)
 
-    def init(self, key: Array, env: Environment) -> Array:
-        return jnp.zeros(self.environments, jnp.int32)
+    def init(self, key: Array, env: Environment) -> Counts:
+        return Counts(jnp.zeros(self.environments, jnp.int32), jnp.zeros((), jnp.int32))
 
-    def update(self, key: Array, state: Array, step: Transition) -> Array:
-        return state + step.ended.sum(axis=0)
+    def update(self, key: Array, state: Counts, step: Transition) -> Counts:
+        counted = self.collection.counted_episodes(state, step.ended)
+        return Counts(state.ended + step.ended.sum(axis=0), state.truncated + jnp.sum(counted & step.truncated))
 
 
-def evaluator(agent: Agent[Any], learned: Any, episodes: int) -> Evaluator:
-    """The faster of the two. A network takes a batch of observations in little more time than one."""
+def environments_for(learned: Any, episodes: int) -> int:
+    """How many should play so many episodes. A network takes a batch of observations in less time than each alone."""
     if not has_network(learned):
-        return Evaluator(agent, learned)
-    environments = max(count for count in range(1, _MAX_ENVIRONMENTS + 1) if episodes % count == 0)
-    return BatchedEvaluator(agent, learned, environments, episodes // environments)
+        return 1
+    return max(count for count in range(1, _MAX_ENVIRONMENTS + 1) if episodes % count == 0)
+
+
+def evaluator(agent: Agent[Any], learned: Any, environments: int, episodes_each: Array) -> Evaluator:
+    """On an accelerator a network plays in rollouts even in one environment, since a GPU has a kernel for those."""
+    if environments > 1 or (has_network(learned) and jax.default_backend() != "cpu"):
+        return BatchedEvaluator(agent, learned, episodes_each, environments)
+    return Evaluator(agent, learned)
+
+
+def episodes_at_report(budget: Budget, report: int, time_limits: np.ndarray, most: int) -> np.ndarray:
+    """For each run, as many as take about a twentieth of what it has played since the last report, and at least one."""
+    window = budget.windows[report]
+    episodes_in_window = np.full_like(time_limits, window) if budget.unit == "episode" else window // time_limits
+    return np.clip(episodes_in_window // _PLAYED_FOR_EACH_EVALUATED, 1, most)

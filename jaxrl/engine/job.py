@@ -18,7 +18,7 @@ from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.core.structs import shapes_of
 from jaxrl.core.training_only import without_training_parts
-from jaxrl.engine import backends, checkpoint, chunks, devices, identity, loop, moments, scoring
+from jaxrl.engine import backends, checkpoint, chunks, devices, evaluation, identity, loop, moments, scoring
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.initial_states import InitialStates
 from jaxrl.engine.loop import Carry
@@ -78,6 +78,7 @@ class Job:
         changes: whether they change during a run.
         has_policy_loss: whether policies can be scored against the optimum of a model.
         has_episode_length: whether the steps of the episodes that have ended are known exactly at each report.
+        evaluation_environments: those in which a final policy plays at once, if it has to be played.
         initial_states: what the runs have learned before their first step, if anything.
         width: the runs in a chunk.
         kept: the shapes of what the results keep of one run's learned state.
@@ -124,10 +125,11 @@ class Job:
         if initial_states is not None:
             # This refuses the states of another agent.
             chunks.start.eval_shape(setups, initial_states.of_runs(np.zeros(1, int)))
+        self.evaluation_environments = evaluation.environments_for(carry.learned, run_options.evaluation_episodes)
         self.has_episode_length = self._knows_episode_lengths(carry)
         self.kept = carry.learned if run_options.keep_buffers else without_training_parts(carry.learned)
         self.run_bytes = _bytes(carry) + self._working_bytes()
-        curves = (5 if self.has_policy_loss else 3) + len(self.watched) + len(first.metrics)
+        curves = (6 if self.has_policy_loss else 4) + len(self.watched) + len(first.metrics)
         self.result_bytes = self.runs * (_bytes((self.kept, carry.drifted)) + 4 * curves * run_options.budget.reports)
         self.carry_bytes = self.runs * (_bytes(carry) - _bytes((self.kept, carry.drifted)))
         self.choose_width(self.runs)
@@ -197,17 +199,16 @@ class Job:
         quota = np.full(len(seeds), chunks.NO_QUOTA) if self.run_options.budget.unit == "episode" else None
         return chunks.training_setups(self.experiments_of_runs(np.zeros(len(seeds), int), words), words, quota)
 
-    def _evaluation_setups(self, training: Batch, carry: Carry) -> Batch:
+    def _evaluation_setups(self, environments: int, training: Batch, carry: Carry) -> Batch:
         words = training.tree.run
         quota = np.full(len(words), chunks.NO_QUOTA)
         learned = without_training_parts(carry.learned)
-        episodes = self.run_options.evaluation_episodes
-        return chunks.evaluation_setups(self._example_chunk(len(words)), learned, episodes, words, quota)
+        return chunks.evaluation_setups(self._example_chunk(len(words)), learned, environments, words, quota)
 
-    def _evaluation_example(self, seeds: np.ndarray) -> Batch:
+    def _evaluation_example(self, environments: int, seeds: np.ndarray) -> Batch:
         """Of policies that have learned nothing yet."""
         training = self.training_example(seeds)
-        return self._evaluation_setups(training, chunks.start(training))
+        return self._evaluation_setups(environments, training, chunks.start(training))
 
     def shapes(self, width: int) -> tuple[Batch, Carry]:
         """Of the setups and the carry of a chunk."""
@@ -240,25 +241,42 @@ class Job:
         return SegmentTimer(backends.choose(name, *self.shapes(self.width), device, self.training_example))
 
     @_once
-    def evaluator(self, device: Any) -> SegmentTimer:
-        setups = shapes_of(self._evaluation_setups(*self.shapes(self.width)))
+    def evaluator(self, device: Any, environments: int) -> SegmentTimer:
+        setups = shapes_of(self._evaluation_setups(environments, *self.shapes(self.width)))
         name = "xla" if self.run_options.backend == "xla" else "auto"
         carry = chunks.start.eval_shape(setups)
-        return SegmentTimer(backends.choose(name, setups, carry, device, self._evaluation_example))
+        example = functools.partial(self._evaluation_example, environments)
+        return SegmentTimer(backends.choose(name, setups, carry, device, example))
 
     def scorer(self, experiments: Batch) -> ExactScorer:
         """For the policies of a chunk."""
         return ExactScorer(Batch.arranged(lambda experiment: experiment.scored_in, experiments), self._longest_limit)
 
     @functools.cached_property
+    def time_limits(self) -> np.ndarray:
+        """Those under which the policies are scored, [configuration]."""
+        return np.array([int(experiment.scored_in.time_limit) for experiment in self.experiments])
+
+    @functools.cached_property
     def _longest_limit(self) -> int:
-        return max(int(experiment.scored_in.time_limit) for experiment in self.experiments)
+        return int(self.time_limits.max())
+
+    @functools.cached_property
+    def has_exact_curve(self) -> np.ndarray:
+        """Whether each configuration's return is computed at every report, since to play would cost more."""
+        if not self.has_exact_return:
+            return np.zeros(len(self.experiments), bool)
+        return scoring.has_cheap_return(self.example.scored_in) | (self.time_limits > LONG_LIMIT)
+
+    @property
+    def plays_at_reports(self) -> bool:
+        return self.run_options.budget.reports > 1 and not self.has_exact_curve.all()
 
     @_once
     def compile_returns(self, device: Any) -> None:
         """Compile what gives the final policies' returns, which needs nothing from the training."""
         if not self.has_exact_return:
-            self.evaluator(device)
+            self.evaluator(device, self.evaluation_environments)
         elif self._longest_limit <= LONG_LIMIT:
             # This scores a made-up policy, which under a longer limit could take long.
             experiments = self._example_chunk(self.width)

@@ -150,6 +150,8 @@ class Pool:
             tasks.append(compile_reports)
             if job.draws or job.changes:
                 tasks.append(lambda: example().yardstick.references)
+            if job.plays_at_reports:
+                tasks.append(lambda: example().compile_evaluation())
             if job.loss_at_every_report:
                 tasks.append(lambda: example().compile_losses())
         return tasks

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MAX_EXACT_STATES = 10_000
 MAX_EXACT_ENTRIES = 1_000_000
+_MAX_CHEAP_STATES = 128
 # An optimal policy can come out this far above the optimum, as a share of it.
 _ROUNDING = 1e-7
 
@@ -90,6 +91,11 @@ def has_exact_return(env: Environment) -> bool:
         return False
     model = model_shape(env)
     return model.start.size <= MAX_EXACT_STATES and model.successors.size <= MAX_EXACT_ENTRIES
+
+
+def has_cheap_return(env: Environment) -> bool:
+    """Whether a policy's exact return costs about what an episode does, or less."""
+    return model_shape(env).start.size <= _MAX_CHEAP_STATES
 
 
 def references(experiments: Sequence[Experiment]) -> References:

@@ -5,16 +5,23 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxrl.core import keys
 from jaxrl.core.batches import Batch
-from jaxrl.core.metrics import EPISODE_LENGTH, EPISODES, ONLINE_RETURN, POLICY_LOSS
+from jaxrl.core.metrics import (
+    EPISODE_LENGTH,
+    EPISODES,
+    EVALUATION_RETURN,
+    ONLINE_RETURN,
+    POLICY_LOSS,
+    REWARD_RATE,
+    TRUNCATED_EPISODES,
+)
 from jaxrl.core.training_only import without_training_parts
-from jaxrl.engine import checkpoint, chunks, moments, scoring
+from jaxrl.engine import checkpoint, chunks, evaluation, moments, scoring
+from jaxrl.engine.exact_curves import ExactCurves
 from jaxrl.engine.job import Job
 from jaxrl.engine.loop import Carry
-from jaxrl.engine.loss_curve import LossCurve
 from jaxrl.engine.results import Arrays, blank, restored, section
 from jaxrl.engine.scoring import Reference
 from jaxrl.engine.yardstick import Yardstick
@@ -25,9 +32,10 @@ class Training:
 
     Attributes:
         reported: the reports made so far.
-        policies: those that the latest report scored, if any, [run, state] or [run, state, action].
+        evaluated: those of them that are complete. The last of a budget never is: it takes the final return, and gets
+            the usual evaluation only if the budget grows.
         diverged_at: the step at which each run was first seen to have diverged, or −1, [run].
-        has_return: whether each run's final return is a number, or is still to come, [run].
+        finals: the final scores, once it has finished, each [run].
         steps: those taken so far, [run].
         episodes: those that had ended by the latest report, [run].
         steps_in_episodes: the steps that they took, [run].
@@ -62,16 +70,21 @@ class Training:
             # A start that reads none of its arguments is tied to no device, and its reports would be compiled apart.
             self.carry = jax.device_put(chunks.start(self.setups, learned), device)
             self.reported = 0
+            self.evaluated = 0
             self.diverged_at = np.full(job.width, -1)
             self.steps_in_episodes = np.zeros(job.width, np.int64)
         else:
             self._restore(checkpoint.take(saved, rows))
         self._advance_to(self.carry)
         self.episodes = self._curve(EPISODES.name, np.zeros(0, np.int32)).sum(axis=1, dtype=np.int64)
-        self.losses = LossCurve(self._curve(POLICY_LOSS.name, np.zeros(0, np.float32))) if job.has_policy_loss else None
-        self.returns = np.full(job.width, np.nan)
-        self.has_return = np.ones(job.width, bool)
-        self.policies: Array | None = None
+        self.has_exact_curve = job.has_exact_curve[self.configs]
+        self._curve(EVALUATION_RETURN.name, np.zeros(0, float))
+        if job.has_policy_loss:
+            self._curve(POLICY_LOSS.name, np.zeros(0, np.float32))
+        exact = [EVALUATION_RETURN, POLICY_LOSS] if job.loss_at_every_report else [EVALUATION_RETURN]
+        exact_curves = {metric.name: self.curves[metric.name] for metric in exact}
+        self.exact_curves = ExactCurves(exact_curves, np.flatnonzero(self.has_exact_curve))
+        self.finals: Arrays = {"return": np.full(job.width, np.nan)}
         self.finished = False
 
     def _restore(self, saved: Arrays) -> None:
@@ -79,6 +92,7 @@ class Training:
         self.carry = jax.device_put(restored(self.job.carry_shapes, leaves), self.device)
         self.curves = section(saved, "curves")
         self.reported = int(saved[checkpoint.REPORTED][0])
+        self.evaluated = int(saved[checkpoint.EVALUATED][0])
         self.diverged_at = saved[checkpoint.DIVERGED_AT]
         self.steps_in_episodes = saved[checkpoint.STEPS_IN_EPISODES]
         if self.job.has_policy_loss and not self.job.loss_at_every_report:
@@ -91,6 +105,11 @@ class Training:
         self.steps = ((high << 32) + low) * self.job.agent.collection.steps_per_update
 
     @property
+    def is_evaluating(self) -> bool:
+        """A checkpoint holds nothing of an evaluation, so one that is stopped has to begin again."""
+        return self.evaluated < self.reported
+
+    @property
     def share_done(self) -> float:
         if self.budget.unit == "episode" or self.finished:
             return self.reported / self.budget.reports
@@ -100,12 +119,15 @@ class Training:
         """The results, so far if it has not finished, and `with_carry` all else that it takes to go on."""
         arrays = self._curves_so_far()
         arrays[checkpoint.RUNS] = self.runs
-        arrays["finals/return"] = self.returns
+        arrays |= {f"finals/{name}": values for name, values in self.finals.items()}
         arrays["finals/steps"] = self.steps
-        arrays["finals/diverged_at"] = np.where((self.diverged_at < 0) & ~self.has_return, self.steps, self.diverged_at)
+        # Kept apart from `diverged_at`: a policy that cannot be scored now does not spoil a run that trains further.
+        lacks_return = self.finished & (self.diverged_at < 0) & np.isnan(self.finals["return"])
+        arrays["finals/diverged_at"] = np.where(lacks_return, self.steps, self.diverged_at)
         arrays[checkpoint.FINISHED] = np.full(self.job.width, self.finished)
         if with_carry:
             arrays[checkpoint.REPORTED] = np.full(self.job.width, self.reported)
+            arrays[checkpoint.EVALUATED] = np.full(self.job.width, self.evaluated)
             arrays[checkpoint.DIVERGED_AT] = self.diverged_at
             arrays[checkpoint.STEPS_IN_EPISODES] = self.steps_in_episodes
         for name, leaf in zip(self.job.leaf_names, jax.tree.leaves(self.carry), strict=True):
@@ -120,7 +142,12 @@ class Training:
         """Compile the reports by making one, which needs neither the training nor the planner."""
         self._measure(jax.device_put(scoring.blank_reference(self.job.example, self.job.width)))
         if not self.job.has_exact_return:
-            chunks.start(self._evaluation_setups())
+            chunks.start(self._evaluation_setups(self.job.evaluation_environments, self.evaluation_words, 0))
+
+    def compile_evaluation(self) -> None:
+        """Compile the playing of episodes at reports."""
+        self.job.evaluator(self.device, 1)
+        chunks.start(self._evaluation_setups(1, self.evaluation_words, 0))
 
     def compile_losses(self) -> None:
         if self.yardstick.scorer is not None:
@@ -139,15 +166,18 @@ class Training:
     ) -> None:
         """`after_report` gets each report's number once its values are known. Either may raise, to stop the work."""
         train_until = self._train_until_step if self.budget.unit == "step" else self._train_until_episode
-        for mark in self.budget.marks[self.reported :]:
-            train_until(mark, between_segments)
+        marks = self.budget.marks
+        if self.is_evaluating and self.job.changes:
+            self._follow_changes()
+        while self.reported < len(marks):
+            if self.is_evaluating:
+                self._evaluate_report(between_segments)
+                after_report(self.reported - 1)
+            train_until(marks[self.reported], between_segments)
             self._report()
-            after_report(self.reported - 1)
-        returns = self._final_returns(between_segments)
-        # Kept apart from `diverged_at`: a policy that cannot be scored now does not spoil a run that trains further.
-        self.has_return = np.isfinite(returns)
-        self.returns = np.where((self.diverged_at < 0) & self.has_return, returns, np.nan)
+        self.finals = self._final_scores(between_segments)
         self.finished = True
+        after_report(self.reported - 1)
 
     def _train_until_step(self, step: int, between_segments: Callable[[], None]) -> None:
         trainer = self.job.trainer(self.device)
@@ -166,7 +196,7 @@ class Training:
             between_segments()
 
     def _measure(self, reference: Reference | None) -> chunks.Report:
-        with_policy = self.job.loss_at_every_report
+        with_policy = bool(self.job.has_exact_curve.any())
         return chunks.report(
             self.yardstick.experiments, self.carry, reference, self.job.watched, with_policy=with_policy
         )
@@ -194,12 +224,8 @@ class Training:
             curve[:, self.reported] = values
             if name != EPISODES.name:
                 curve[has_diverged, self.reported] = np.nan
-        if self.losses is not None:
-            self.policies = report.policy
-            if self.policies is None and self.reported == self.budget.reports - 1:
-                self.policies = chunks.policies(self.yardstick.experiments, self.carry.learned)
-            if self.policies is not None:
-                self.losses.add(self.reported, np.array(self.policies), self.yardstick, has_diverged)
+        if report.policy is not None:
+            self.exact_curves.add(self.reported, np.array(report.policy), self.yardstick, has_diverged)
         self.reported += 1
 
     def _curve(self, name: str, like: np.ndarray) -> np.ndarray:
@@ -210,8 +236,7 @@ class Training:
         return self.curves[name]
 
     def _curves_so_far(self) -> Arrays:
-        if self.losses is not None:
-            self.losses.flush()
+        self.exact_curves.flush()
         return {f"curves/{name}": values for name, values in self.curves.items()}
 
     def _episode_lengths(self, episodes: np.ndarray) -> np.ndarray:
@@ -226,18 +251,65 @@ class Training:
         if not is_sound.all():
             self.diverged_at = np.where((self.diverged_at < 0) & ~is_sound, self.steps, self.diverged_at)
 
-    def _evaluation_setups(self) -> Batch:
-        episodes = self.job.run_options.evaluation_episodes
+    def _evaluation_setups(self, environments: int, words: np.ndarray, episodes: np.ndarray | int) -> Batch:
         quota = np.where(self.diverged_at < 0, episodes, 0).astype(np.int32)
         learned = without_training_parts(self.carry.learned)
-        return chunks.evaluation_setups(self.yardstick.experiments, learned, episodes, self.evaluation_words, quota)
+        return chunks.evaluation_setups(self.yardstick.experiments, learned, environments, words, quota)
 
-    def _final_returns(self, between_segments: Callable[[], None]) -> np.ndarray:
-        if self.yardstick.scorer is not None and self.job.has_exact_return:
-            assert self.policies is not None, "The last report scores the policies."
-            return self.yardstick.scorer.returns(self.policies)
-        setups = self._evaluation_setups()
+    def _play(
+        self, environments: int, words: np.ndarray, episodes: np.ndarray | int, between_segments: Callable[[], None]
+    ) -> Carry:
+        """The evaluator's carry, once each run that has not diverged has played so many episodes of its policy."""
+        setups = self._evaluation_setups(environments, words, episodes)
         carry = chunks.start(setups)
-        for carry in self.job.evaluator(self.device).until_quota(setups, carry):  # noqa: B007, B020
+        for carry in self.job.evaluator(self.device, environments).until_quota(setups, carry):  # noqa: B007, B020
             between_segments()
-        return np.asarray(carry.tally.returns.sum.total, float) / self.job.run_options.evaluation_episodes
+        return carry
+
+    def _evaluate_report(self, between_segments: Callable[[], None]) -> None:
+        """Play a few episodes for the runs whose curve is not exact."""
+        plays = ~self.has_exact_curve & (self.diverged_at < 0)
+        if plays.any():
+            report = self.reported - 1
+            limits = self.job.time_limits[self.configs]
+            episodes = evaluation.episodes_at_report(
+                self.budget, report, limits, self.job.run_options.evaluation_episodes
+            )
+            carry = self._play(
+                1, chunks.report_words(self.evaluation_words, report), episodes * plays, between_segments
+            )
+            returns = np.asarray(carry.tally.returns.sum.total, float) / episodes
+            self.curves[EVALUATION_RETURN.name][plays, report] = returns[plays]
+        self.evaluated = self.reported
+
+    def _final_scores(self, between_segments: Callable[[], None]) -> Arrays:
+        """They are NaN for a run that has diverged. The curves get their last values too."""
+        self.exact_curves.flush()
+        missing = [POLICY_LOSS] if self.job.has_policy_loss and not self.job.loss_at_every_report else []
+        if self.job.has_exact_return and not self.has_exact_curve.all():
+            missing.append(EVALUATION_RETURN)
+        last: Arrays = {}
+        if missing:
+            policies = np.array(chunks.policies(self.yardstick.experiments, self.carry.learned))
+            last = self.yardstick.scores([metric.name for metric in missing], np.arange(self.job.width), policies)
+        finals: Arrays = {}
+        if not self.job.has_exact_return:
+            episodes = self.job.run_options.evaluation_episodes
+            carry = self._play(self.job.evaluation_environments, self.evaluation_words, episodes, between_segments)
+            last[EVALUATION_RETURN.name] = np.asarray(carry.tally.returns.sum.total, float) / episodes
+            finals[TRUNCATED_EPISODES.name] = np.asarray(carry.learned.truncated) / episodes
+        for name, values in last.items():
+            self.curves[name][:, -1] = np.where(self.diverged_at < 0, values, np.nan)
+        finals["return"] = self.curves[EVALUATION_RETURN.name][:, -1]
+        finals[REWARD_RATE.name] = self._total_rewards() / self.steps
+        return {name: np.where(np.isfinite(finals["return"]), values, np.nan) for name, values in finals.items()}
+
+    def _total_rewards(self) -> np.ndarray:
+        """Of all the episodes of the training, with those under way, [run]."""
+        episodes = self.curves[EPISODES.name]
+        by_report = np.where(episodes > 0, self.curves[ONLINE_RETURN.name].astype(float) * episodes, 0)
+        # A running sum rounds alike however the array lies in memory.
+        totals = by_report.cumsum(axis=1)[:, -1]
+        if self.carry.episode is None:
+            return totals
+        return totals + np.array(self.carry.episode.score.total, float).reshape(self.job.width, -1).sum(axis=1)

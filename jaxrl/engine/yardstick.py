@@ -1,13 +1,16 @@
 """What a chunk's runs are measured against."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxrl.core.batches import Batch
+from jaxrl.core.batches import Batch, distinct_rows, float64_is_on_a_cpu
+from jaxrl.core.metrics import EVALUATION_RETURN, POLICY_LOSS
 from jaxrl.engine.job import Job
+from jaxrl.engine.results import Arrays
 from jaxrl.engine.scoring import References
 
 
@@ -32,15 +35,36 @@ class Yardstick:
         training, optimum = self._job.references_of_runs(self._on_host, self._configs)
         return References(jax.device_put(training), optimum)
 
-    def losses(self, runs: np.ndarray, policies: np.ndarray) -> np.ndarray:
-        """Of a policy for each of these runs. A run may be there many times, but they must fit in one chunk."""
-        if not len(runs):
-            return np.zeros(0)
-        # Some are repeated rather than compile for another width.
-        places = np.resize(np.arange(len(runs)), self._job.width)
-        is_whole_chunk = np.array_equal(runs, np.arange(self._job.width))
-        scorer = self.scorer if is_whole_chunk else self._job.scorer(self._on_host.take(runs[places]))
+    def scores(self, names: Sequence[str], runs: np.ndarray, policies: np.ndarray) -> Arrays:
+        """The named curves' values for a policy of each of these runs. A run may be there many times."""
+        distinct = places = np.arange(len(runs))
+        # An accelerator scores policies faster than the host can compare them.
+        if len(runs) and float64_is_on_a_cpu():
+            distinct, places = distinct_rows([self._problem_numbers[runs], policies], len(runs))
+        scores = {name: np.zeros(len(distinct)) for name in names}
+        for first in range(0, len(distinct), self._job.width):
+            batch = slice(first, first + self._job.width)
+            count = len(distinct[batch])
+            # Some are repeated rather than compile for another width.
+            rows = np.resize(distinct[batch], self._job.width)
+            for name, values in self._scores_of_batch(names, runs[rows], policies[rows]).items():
+                scores[name][batch] = values[:count]
+        return {name: values[places] for name, values in scores.items()}
+
+    @functools.cached_property
+    def _problem_numbers(self) -> np.ndarray:
+        """Equal for runs that are scored in the same environment, [run]."""
+        return np.arange(self._job.width) if self._job.draws or self._job.changes else self._configs
+
+    def _scores_of_batch(self, names: Sequence[str], runs: np.ndarray, policies: np.ndarray) -> Arrays:
+        has_own_problems = np.array_equal(self._problem_numbers[runs], self._problem_numbers)
+        scorer = self.scorer if has_own_problems else self._job.scorer(self._on_host.take(runs))
         assert scorer is not None
-        optimum = jax.tree.map(lambda array: array[runs[places]], self.references.optimum)
-        losses = scorer.losses(jax.device_put(policies[places], self._device), optimum)
-        return losses[: len(runs)]
+        on_device = jax.device_put(policies, self._device)
+        scores = {}
+        if EVALUATION_RETURN.name in names:
+            scores[EVALUATION_RETURN.name] = scorer.returns(on_device)
+        if POLICY_LOSS.name in names:
+            optimum = jax.tree.map(lambda array: array[runs], self.references.optimum)
+            scores[POLICY_LOSS.name] = scorer.losses(on_device, optimum)
+        return scores

@@ -17,6 +17,7 @@ from jaxrl.core.metrics import (
 )
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.results import Arrays
+from jaxrl.interface.collection import Offline
 from jaxrl.study import statistics
 
 RETURN = Metric("return", better="higher")
@@ -54,6 +55,8 @@ def named(name: object, declared: Iterable[Metric]) -> Metric:
 def check(name: object, experiments: Sequence[Experiment]) -> None:
     """Before any training: raise `InputError` unless some of these experiments will record the objective."""
     objective = named(name, (metric for experiment in experiments for metric in experiment.metrics))
+    if objective.name == REWARD_RATE.name and all(isinstance(each.agent.collection, Offline) for each in experiments):
+        raise InputError("The objective reward_rate needs an agent that acts while it learns.")
     memoryless = [experiment for experiment in experiments if not experiment.agent.has_memory]
     if objective.name == POLICY_LOSS.name and not any(each.scored_in.has_mdp for each in memoryless):
         raise InputError("The objective policy_loss needs an environment with a model, and an agent without memory.")
@@ -134,9 +137,9 @@ def _recorded(objective: Metric, curves: Arrays, finals: Arrays) -> tuple[np.nda
     if objective.name == RETURN.name:
         return finals[RETURN.name], curves[ONLINE_RETURN.name]
     if objective.name == REWARD_RATE.name:
-        rates = _array(REWARD_RATE.name, finals, objective, finals["finished"])
+        rates = _array(REWARD_RATE.name, finals, objective, finals)
         return rates.astype(float), rates[..., None]
-    curve = np.atleast_3d(_array(curve_of(objective), curves, objective, finals["finished"]))
+    curve = np.atleast_3d(_array(curve_of(objective), curves, objective, finals))
     if objective.name == AREA.name:
         means, _, _ = statistics.mean_and_error(curve.swapaxes(1, 2))
         return means, curve
@@ -144,13 +147,21 @@ def _recorded(objective: Metric, curves: Arrays, finals: Arrays) -> tuple[np.nda
     return np.take_along_axis(curve, last_recorded, axis=2)[..., 0].astype(float), curve
 
 
-def _array(name: str, arrays: Arrays, objective: Metric, finished: np.ndarray) -> np.ndarray:
+def _array(name: str, arrays: Arrays, objective: Metric, finals: Arrays) -> np.ndarray:
     """An unfinished study may not have recorded it yet, and gets NaN for each run."""
-    if name in arrays:
-        return arrays[name]
-    if not finished.all():
-        return np.full(finished.shape, np.nan)
+    array = arrays.get(name)
+    if array is None and not finals["finished"].all():
+        return np.full(finals["finished"].shape, np.nan)
+    # Every run with a return has these two, unless it was saved without them and its study has grown since.
+    is_always_recorded = name in (EVALUATION_RETURN.name, REWARD_RATE.name)
+    if array is not None and not (is_always_recorded and _lacks_last_value(array, finals)):
+        return array
     advice = "Its agents and environments do not give one."
-    if name in (EVALUATION_RETURN.name, REWARD_RATE.name):
-        advice = "Studies saved by earlier releases of jaxrl lack it, so run this one again in a new folder."
+    if is_always_recorded:
+        advice = "Runs saved by earlier releases of jaxrl lack it, so run this study again in a new folder."
     raise InputError(f"This study cannot be ranked by {objective.name}, because it did not record {name}. {advice}")
+
+
+def _lacks_last_value(array: np.ndarray, finals: Arrays) -> bool:
+    """In any run that has a return. `array` is [configuration, seed], or has reports too."""
+    return bool(np.any(np.isnan(np.atleast_3d(array)[..., -1]) & np.isfinite(finals[RETURN.name])))
