@@ -273,6 +273,7 @@ def sweep(
     steps: float | None = None,
     episodes: float | None = None,
     reports: int | Sequence[int] | None = None,
+    objective: str | None = None,
     backend: str = "auto",
     evaluation_env: Environments | None = None,
     evaluation_episodes: int = 16,
@@ -293,6 +294,8 @@ def sweep(
         steps: each run's budget, unless `episodes` is.
         reports: how many points each curve has, or at which steps or episodes. By default 20, or one for each episode
             up to 500, or at the spacing of the study in `out`.
+        objective: what ranks the configurations: "return", "area", "reward_rate" or a metric. By default that of the
+            study in `out`, or else the return.
         backend: "xla" (plain vmap), "fused" (one compiled function or kernel), or "auto" for fused where it can run.
         evaluation_env: the one that scores the policies, or a list of them. By default each run's own. The axis
             `evaluation_env.FIELD` changes a field for the scoring alone.
@@ -329,7 +332,7 @@ def sweep(
     )
     resources = sweeping.Resources(out, cluster, None if chunk is None else count_of("chunk", chunk), progress)
     with tracers.explaining_tracers():
-        return Study.of(sweeping.sweep(plan, resources, start_from, reports_given=reports is not None))
+        return Study.of(sweeping.sweep(plan, resources, start_from, reports is not None, objective))
 
 
 def search(

@@ -4,7 +4,6 @@ import atexit
 import gc
 import sys
 import warnings
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,6 +23,10 @@ _INTERRUPTED = 130
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[FIELD=VALUES]...", help=_SETTINGS)]
 Demos = Annotated[str, typer.Argument(metavar="DEMOS", help="A CSV file of episodes, as rollout writes.")]
 Seeds = Annotated[float, typer.Option(metavar="N", help="Runs of each configuration.")]
+Objective = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Rank by return, area, reward_rate or a metric. A saved study has its own."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only a JSON list, with an object for each configuration.")]
 
 
@@ -124,6 +127,7 @@ def sweep(
     seeds: Annotated[float | None, _count("Runs of each configuration.  [default: 16]")] = None,
     steps: Annotated[float | None, _count("Environment steps for each run.")] = None,
     episodes: Annotated[float | None, _count("Episodes for each run, in place of --steps.")] = None,
+    objective: Objective = None,
     backend: Annotated[str | None, typer.Option(metavar="auto|xla|fused", help="xla is the plain way.")] = None,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="Save here. The same command resumes, and a larger one grows it.")
@@ -154,6 +158,7 @@ def sweep(
         "seeds": seeds,
         "steps": steps,
         "episodes": episodes,
+        "objective": objective,
         "backend": backend,
         "out": out,
         "keep_buffers": keep_buffers or None,
@@ -170,21 +175,33 @@ def sweep(
 
 @app.command()
 def report(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A saved study, which may still be running.")],
-    page: Annotated[str | None, typer.Option(metavar="FILE", help="[default: DIR/report.html]")] = None,
+    folders: Annotated[
+        list[str],
+        typer.Argument(metavar="DIR...", help="A saved study, which may still be running, or several to compare."),
+    ],
+    page: Annotated[
+        str | None, typer.Option(metavar="FILE", help="[default: DIR/report.html, or benchmark.html]")
+    ] = None,
+    objective: Objective = None,
     as_json: Json = False,
 ) -> None:
-    """Print a saved study's table, and write it as a web page."""
-    from jaxrl import api
-    from jaxrl.cli import output
-    from jaxrl.study import report
+    """Print a saved study's table, or the aggregates of several, and write it as a web page."""
+    from jaxrl.cli import saved_studies
 
-    study = api.load(folder)
-    target = Path(page or Path(folder) / "report.html")
-    report.write(study, Path(folder), target)
-    output.show_study(study, as_json)
-    if not as_json:
-        print(f"The page is {target}.")
+    saved_studies.report(folders, page, objective, as_json)
+
+
+@app.command()
+def export(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A saved study.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The file to write.")],
+    batched: Annotated[bool, typer.Option("--batched", help="Take any number of observations at once.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write the best policy, which jax.export.deserialize(bytes).call(obs) runs without jaxrl."""
+    from jaxrl.cli import saved_studies
+
+    saved_studies.export(folder, out, batched, as_json)
 
 
 @app.command()

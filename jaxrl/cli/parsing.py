@@ -121,4 +121,5 @@ def study(first: str, arguments: list[str], options: dict[str, Any]) -> dict[str
         raise InputError(f"Give an environment after the agent, as in: jaxrl sweep {first} 4x3 --steps 10000")
     agents = first.split(",") if "," in first else first
     env, *settings = arguments
-    return {"agent": agents, "env": env, "axes": space(settings)} | defaults | overrides
+    envs = [env] if os.path.exists(env) else _split_at_commas(env)
+    return {"agent": agents, "env": envs if len(envs) > 1 else env, "axes": space(settings)} | defaults | overrides

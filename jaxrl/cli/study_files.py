@@ -19,7 +19,7 @@ _NAMED_PARTS = "agent", "env", "evaluation_env"
 _FOLDERS = "out", "start_from"
 _OPTIONS = (
     *_NAMED_PARTS, *_FOLDERS, "seeds", "steps", "episodes", "reports", "backend", "evaluation_episodes", "watch",
-    "keep_buffers",
+    "keep_buffers", "objective",
 )  # fmt: skip
 _SECTIONS = "fields", "paired", "sample"
 

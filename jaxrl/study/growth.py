@@ -54,11 +54,16 @@ def _is_of_this_release(manifest: Manifest) -> bool:
     return manifest.get("release") == identity.of_release()
 
 
-def open_study(folder: Folder, grouping: Grouping) -> Manifest:
-    """Make the study the folder's unfinished one, if it is not yet, and give its manifest."""
+def open_study(folder: Folder, grouping: Grouping, objective: str | None = None) -> Manifest:
+    """Make the study the folder's unfinished one, if it is not yet, and give its manifest.
+
+    With no `objective`, it keeps the one that the folder has.
+    """
     encode = Encoder()
     described = storage.description(grouping.plan, encode)
     unfinished = folder.unfinished()
+    if objective is None:
+        objective = (unfinished or folder.finished() or {}).get("objective")
     if unfinished is not None and not _is_of_this_release(unfinished):
         storage.require_same(folder, described, unfinished)
         message = f"The checkpoints in {folder.path} are from another release of jaxrl, so their runs start again."
@@ -70,13 +75,16 @@ def open_study(folder: Folder, grouping: Grouping) -> Manifest:
     growth = _Growth(folder, earlier, grouping, encode) if earlier and differing else None
     folder.refuse_foreign_files()
     if unfinished is not None and growth is None:
-        if not Checkpoints(folder.checkpoints, unfinished).has_outline():
+        has_same_objective = unfinished.get("objective") == objective
+        unfinished["objective"] = objective
+        if not (has_same_objective and Checkpoints(folder.checkpoints, unfinished).has_outline()):
             storage.begin(folder, unfinished, grouping.outline, grouping.leaf_names)
         return unfinished
 
     if growth is not None:
         growth.choose_widths()
     manifest = new_manifest(described, storage.notes([job.width for job in grouping.jobs]), earlier)
+    manifest["objective"] = objective
     try:
         if growth is not None:
             growth.hand_over(Checkpoints(folder.checkpoints, manifest))

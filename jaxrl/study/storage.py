@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import importlib.metadata
 import io
+import json
 import os
 import platform
 import re
@@ -18,8 +19,8 @@ import jax
 import numpy as np
 
 from jaxrl.apprenticeship.inverse import InverseAgent
+from jaxrl.core import files
 from jaxrl.core.errors import InputError
-from jaxrl.core.files import as_plain_text
 from jaxrl.engine import identity
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.results import Arrays, RunOptions, section
@@ -32,6 +33,7 @@ from jaxrl.study.folder import (
     ARRAYS,
     CARRIES,
     DATA,
+    MANIFEST,
     TABLE,
     Description,
     Folder,
@@ -113,7 +115,7 @@ def as_csv(columns: Mapping[str, Sequence[Any]]) -> bytes:
     writer = csv.writer(text, lineterminator="\n")
     cells = [column.tolist() if isinstance(column, np.ndarray) else column for column in columns.values()]
     for row in [columns, *zip(*cells, strict=True)]:
-        writer.writerow([as_plain_text(cell) if isinstance(cell, str) else cell for cell in row])
+        writer.writerow([files.as_plain_text(cell) if isinstance(cell, str) else cell for cell in row])
     return text.getvalue().encode()
 
 
@@ -201,14 +203,27 @@ def complete(folder: Folder, manifest: Manifest, study: Results, carries: Arrays
             "retrial/seeds": fresh_runs.seeds,
             "retrial/scores": fresh_runs.scores,
         }
+        arrays |= {f"retrial/objectives/{name}": values for name, values in fresh_runs.objectives.items()}
     for group, leaves in enumerate(study.learned):
         arrays |= {f"learned/{group}/{name}": leaf for name, leaf in leaves.items()}
     entries["backends"] = [study.backends[config] for config in np.unique(study.places[:, 0], return_index=True)[1]]
+    entries["objective"] = study.objective
     writers: dict[str, Writer] = {DATA: functools.partial(_write_netcdf, study), TABLE: table_writer(study)}
     if carries:
         writers[CARRIES] = functools.partial(save_arrays, carries)
     manifest = {name: value for name, value in manifest.items() if name != "leaves"}
     folder.complete(manifest | entries, writers, arrays)
+
+
+def refresh(folder: Folder, study: Results) -> None:
+    """Give the folder's finished study the objective of `study`, which has the same results, and any lost file."""
+    manifest = folder.manifest()
+    if study.objective != manifest.get("objective"):
+        # The table goes first, so that a process killed here leaves none that is ranked by the old objective.
+        if folder.has_file(manifest, TABLE):
+            (folder.path / TABLE).unlink()
+        files.write(folder.path / MANIFEST, json.dumps(manifest | {"objective": study.objective}, indent=1).encode())
+    folder.mend(table_writer(study))
 
 
 def require_same(folder: Folder, described: Description, manifest: Manifest) -> None:
@@ -238,7 +253,7 @@ def save(study: Results, path: str | os.PathLike[str]) -> None:
         origin = {name: stored.manifest.get(name) for name in notes()}
     with folder.writing():
         if folder.has_results_of(described):
-            folder.mend(table_writer(study))
+            refresh(folder, study.with_objective(study.objective or folder.manifest().get("objective")))
             return
         earlier = folder.unfinished() or folder.finished()
         if earlier is not None:
@@ -285,7 +300,7 @@ def _outline(manifest: Manifest, arrays: Arrays, using: Iterable[Any]) -> Result
         bounds = arrays["bounds"]
     # In format 1, only inverse RL had metrics of jaxrl's own.
     metrics = decode(manifest["metrics"]) if "metrics" in manifest else InverseAgent.metrics
-    return Results(plan, {}, {}, [], places, [], study_tasks, bounds, metrics)
+    return Results(plan, {}, {}, [], places, [], study_tasks, bounds, metrics, objective=manifest.get("objective"))
 
 
 def load_finished(folder: Folder, manifest: Manifest, using: Iterable[Any] = ()) -> Results:
@@ -296,14 +311,16 @@ def load_finished(folder: Folder, manifest: Manifest, using: Iterable[Any] = ())
     if manifest["format"] == 1:
         assert outline.plan.stored is not None
         learned = list(map(migrated_leaves, learned, outline.plan.stored.decoder(manifest["spaces"])))
-    fresh = section(arrays, "retrial")
+    fresh_runs = None
+    if fresh := section(arrays, "retrial"):
+        fresh_runs = FreshRuns(int(fresh["row"]), fresh["seeds"], fresh["scores"], section(fresh, "objectives"))
     return dataclasses.replace(
         outline,
         curves={name: array for name, array in variables.items() if array.ndim == 3},
         finals={name: array for name, array in variables.items() if array.ndim == 2},
         backends=[tuple(manifest["backends"][group]) for group in outline.places[:, 0]],
         learned=learned,
-        fresh_runs=FreshRuns(int(fresh["row"]), fresh["seeds"], fresh["scores"]) if fresh else None,
+        fresh_runs=fresh_runs,
     )
 
 

@@ -14,12 +14,13 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError
+from jaxrl.core.metrics import EPISODE_LENGTH
 from jaxrl.core.resources import scipy_import_lock
 from jaxrl.engine import backends, cluster, identity, memory
 from jaxrl.engine.budget import count_of
 from jaxrl.engine.pool import Pool
 from jaxrl.engine.store import Chunk, Store
-from jaxrl.study import growth, progress, storage
+from jaxrl.study import growth, objectives, progress, storage
 from jaxrl.study.checkpoints import Checkpoints
 from jaxrl.study.encoding import Encoder
 from jaxrl.study.folder import Description, Folder, Manifest, differences
@@ -71,8 +72,14 @@ class Resources:
 Train = Callable[[Sequence[Chunk], Store], bool]
 
 
-def sweep(plan: Plan, resources: Resources, start_from: Source | None = None, reports_given: bool = True) -> Results:
-    """Unless `reports_given`, a study that is already in the folder keeps the spacing of its reports."""
+def sweep(
+    plan: Plan,
+    resources: Resources,
+    start_from: Source | None = None,
+    reports_given: bool = True,
+    objective: str | None = None,
+) -> Results:
+    """A study in the folder keeps the spacing of its reports unless `reports_given`, and its objective if none is."""
     backends.check_name(plan.run_options.backend)
     check_names(plan.space.names, [])
     if jax.process_count() > 1 and resources.out is None:
@@ -89,21 +96,35 @@ def sweep(plan: Plan, resources: Resources, start_from: Source | None = None, re
     with contextlib.nullcontext() if resources.cluster is None else cluster.connected(resources.cluster) as client:
         processors = None if client is None else cluster.threads(client)
         grouping = Grouping.of(plan, start_from, resources.chunk, processors)
+        if objective is not None:
+            _check_objective(objective, grouping)
         train = _trainer(grouping, resources, client)
         if folder is None:
             store = Store()
             train(store.chunks(grouping.jobs), store)
-            study = grouping.results(store)
+            study = grouping.results(store).with_objective(objective)
         elif jax.process_index() == 0:
-            study = _sweep_in_folder(grouping, folder, train)
+            study = _sweep_in_folder(grouping, folder, train, objective)
         else:
-            study = _help_first_process(grouping, folder, train)
+            study = _ranked(_help_first_process(grouping, folder, train), objective)
     if not study.complete:
         advice = "Give `out` to be able to resume." if folder is None else "Run it again to resume."
         warnings.warn(
             f"Interrupted: {study.finals['finished'].sum():,} of {runs:,} runs finished. {advice}", stacklevel=3
         )
     return study
+
+
+def _check_objective(objective: str, grouping: Grouping) -> None:
+    objectives.check(objective, [job.example for job in grouping.jobs])
+    is_episode_length = objectives.named(objective, grouping.outline.metrics).name == EPISODE_LENGTH.name
+    if is_episode_length and not any(job.has_episode_length for job in grouping.jobs):
+        raise InputError("This study cannot be ranked by episode_length, because its runs do not record that.")
+
+
+def _ranked(study: Results, objective: str | None) -> Results:
+    """With no `objective`, it keeps its own."""
+    return study if objective is None else study.with_objective(objective)
 
 
 def _trainer(grouping: Grouping, resources: Resources, client: "Client | None") -> Train:
@@ -138,22 +159,26 @@ def _loaded(grouping: Grouping, folder: Folder) -> Results:
     return storage.load_finished(folder, folder.manifest()).with_plan(grouping.plan)
 
 
-def _sweep_in_folder(grouping: Grouping, folder: Folder, train: Train) -> Results:
+def _sweep_in_folder(grouping: Grouping, folder: Folder, train: Train, objective: str | None = None) -> Results:
     """Find, mend, resume, grow or begin the study."""
     described = storage.description(grouping.plan, Encoder())
-    if folder.has_results_of(described) and folder.is_tidy():
+    if (
+        folder.has_results_of(described)
+        and folder.is_tidy()
+        and objective in (None, folder.manifest().get("objective"))
+    ):
         return _loaded(grouping, folder)
     with folder.writing():
         if folder.has_results_of(described):
-            study = _loaded(grouping, folder)
-            folder.mend(storage.table_writer(study))
+            study = _ranked(_loaded(grouping, folder), objective)
+            storage.refresh(folder, study)
             return study
-        manifest = growth.open_study(folder, grouping)
+        manifest = growth.open_study(folder, grouping, objective)
         store = _checkpoints(grouping, folder, manifest)
         chunks = store.chunks(grouping.jobs)
         if train(_own_share(chunks), store):
             _wait_until(lambda: store.collect(chunks))
-        study = grouping.results(store)
+        study = grouping.results(store).with_objective(manifest["objective"])
         if study.complete:
             storage.complete(folder, manifest, study, gathered_carries(store.each(), grouping.jobs))
         return study
