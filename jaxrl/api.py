@@ -51,6 +51,7 @@ from jaxrl.study.plan import Plan
 from jaxrl.study.run import Run
 from jaxrl.study.space import SearchSpace
 from jaxrl.study.study import Study
+from jaxrl.study.watching import Callback
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -284,6 +285,8 @@ def sweep(
     cluster: "str | Client | None" = None,
     chunk: int | None = None,
     progress: bool = True,
+    callback: Callback | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
 ) -> Study:
     """Train every configuration on every seed.
 
@@ -308,7 +311,9 @@ def sweep(
         start_from: a study, its folder, or one run, from whose learned states the runs begin.
         cluster: a Dask scheduler's address, or a `Client`, whose workers do the training.
         chunk: the runs to advance together. By default as many as suit the device.
-        progress: whether long work shows a bar.
+        progress: whether long work shows a bar, with the online return so far.
+        callback: gets a `Report` whenever all the seeds of a configuration have made one. An exception stops the study.
+        tensorboard: a folder in which to write the curves as TensorBoard's event files, as the study runs.
     """
     agent, space = _with_list_as_axis("agent", agent, axes)
     env, space = _with_list_as_axis("env", env, space)
@@ -330,7 +335,8 @@ def sweep(
         space.labelled(),
         run_options,
     )
-    resources = sweeping.Resources(out, cluster, None if chunk is None else count_of("chunk", chunk), progress)
+    width = None if chunk is None else count_of("chunk", chunk)
+    resources = sweeping.Resources(out, cluster, width, progress, callback, tensorboard)
     with tracers.explaining_tracers():
         return Study.of(sweeping.sweep(plan, resources, start_from, reports is not None, objective))
 
@@ -347,11 +353,13 @@ def search(
 ) -> Study:
     """Let Optuna choose the configurations, `batch` at a time, each batch being one sweep.
 
-    `ranges` gives each field a `Range` or a list. `sampler` is Optuna's, and `options` are those of `sweep` but `out`.
-    The winner is then run on fresh seeds, for `best_return`.
+    `ranges` gives each field a `Range` or a list. `sampler` is Optuna's, and `options` are those of `sweep` but `out`
+    and `tensorboard`. The winner is then run on fresh seeds, for `best_return`.
     """
     if "out" in options:
         raise InputError("A search cannot be resumed, so it takes no `out`. Call save on its result.")
+    if options.get("tensorboard") is not None:
+        raise InputError("Event files are of one sweep, and a search makes one for each batch. Give it a callback.")
     if isinstance(agent, list | tuple) or isinstance(env, list | tuple):
         raise InputError('To search over agents or environments, list them in ranges under "agent" or "env".')
     if (evaluation_env := options.pop(EVALUATION_ENV, None)) is not None:

@@ -1,10 +1,18 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import jax
+import numpy as np
+import pandas as pd
 import pytest
+import scipy
 
+import jaxrl as rl
+from jaxrl.cli import parsing, study_files
 from jaxrl.cli.app import main
+from jaxrl.engine import pool
 
 
 def test_solve(jaxrl):
@@ -51,6 +59,9 @@ def test_list(jaxrl):
         ("sweep q-learning 4x3 epsilon=high --steps 9", "epsilon must be"),
         ("sweep q-learning 4x3 --steps 0", "steps must be"),
         ("sweep td cartpole --steps 9", "no exact optimal policy"),
+        ("sweep q-learning 4x3 --steps 9 --objective aera", "Did you mean 'area'"),
+        ("sweep q-learning rooms-program --steps 9 --objective min:episode_length", "do not record that"),
+        ("export nowhere --out policy", "not a saved study"),
     ],
 )
 def test_bad_input_exits_with_status_2(jaxrl, command, message):
@@ -75,3 +86,56 @@ def test_doctor_tells_what_fused_from_what_did_not_and_what_failed(jaxrl, monkey
     monkeypatch.setattr("sys.argv", ["jaxrl", "doctor"])
     with pytest.raises(SystemExit, match="1"):
         main()
+
+
+def test_a_folder_keeps_its_objective_until_it_is_given_another(jaxrl, tmp_path, monkeypatch):
+    command = f"sweep q-learning 4x3 epsilon=0.1,0.3 --seeds 3 --steps 200 --out {tmp_path} --json"
+
+    def assert_ranked_by(output, name, choose):
+        rows = json.loads(output)
+        means = rl.load(tmp_path).data[name].isel(step=-1).mean("seed").values
+        assert [row["objective"] for row in rows] == pytest.approx(means)
+        assert rows[choose(means)]["best"] and {"objective_low", "objective_high"} <= set(rows[0])
+        assert pd.read_csv(tmp_path / "table.csv").objective.tolist() == pytest.approx(means)
+
+    assert_ranked_by(jaxrl(f"{command} --objective rms_error"), "rms_error", np.argmin)
+    with monkeypatch.context() as untrained:
+        untrained.setattr(pool.Pool, "run", pytest.fail)
+        assert_ranked_by(jaxrl(f"{command} --objective max:rms_error"), "rms_error", np.argmax)
+        assert_ranked_by(jaxrl(command), "rms_error", np.argmax)
+    assert_ranked_by(jaxrl(command.replace("200", "300")), "rms_error", np.argmax)
+
+    monkeypatch.setattr("jaxrl.study.report._figure", lambda *_: "")
+    rows = json.loads(jaxrl(f"report {tmp_path} --objective return --json"))
+    assert all(row["objective"] == row["return"] for row in rows)
+    assert rl.load(tmp_path).objective == "max:rms_error"
+
+
+def test_a_study_file_names_its_objective_and_tensorboard(tmp_path):
+    (tmp_path / "study.toml").write_text('agent = "td"\nenv = "4x3"\nobjective = "area"\ntensorboard = "events"')
+    arguments = study_files.read(tmp_path / "study.toml")
+    assert (arguments["objective"], arguments["tensorboard"]) == ("area", tmp_path / "events")
+
+
+def test_report_compares_several_folders(jaxrl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jaxrl.study.report._figure", lambda *_: "")
+    for folder, slip in ("firm", 0.0), ("slippery", 0.2):
+        jaxrl(f"sweep q-learning 4x3 epsilon=0.1 slip={slip} --seeds 6 --steps 200 --out {folder}")
+    (row,) = json.loads(jaxrl("report firm slippery --json"))
+    scores = rl.benchmark(["firm", "slippery"]).scores["q-learning"]
+    assert row["iqm"] == pytest.approx(scipy.stats.trim_mean(np.concatenate(scores), 0.25))
+    assert "benchmark.html" in jaxrl("report slippery firm") and "Study firm" in Path("benchmark.html").read_text()
+
+
+def test_export_writes_the_best_policy(jaxrl, tmp_path):
+    jaxrl(f"sweep q-learning 4x3 epsilon=0.1,0.3 --seeds 3 --steps 200 --out {tmp_path}/study")
+    (row,) = json.loads(jaxrl(f"export {tmp_path}/study --out {tmp_path}/policy --batched --json"))
+    best = rl.load(tmp_path / "study").best()
+    assert (row["epsilon"], row["seed"]) == (best.settings["epsilon"], best.seed)
+    exported = jax.export.deserialize(bytearray((tmp_path / "policy").read_bytes()))
+    assert exported.call(np.arange(11, dtype=np.int32)).tolist() == [best.policy(state) for state in range(11)]
+
+
+def test_environments_are_listed_with_commas():
+    assert parsing.study("td", ["4x3,maze"], {})["env"] == ["4x3", "maze"]

@@ -61,6 +61,7 @@ def tasks_done(client):
 @pytest.mark.slow
 def test_workers_share_a_study_and_finish_the_chunks_of_one_that_is_killed(client, tmp_path, monkeypatch):
     from test_storage import SMALL, assert_same
+    from test_watching import assert_reports_are_of, assert_shows
 
     from jaxrl.engine import pool
     from jaxrl.study.checkpoints import Checkpoints
@@ -80,7 +81,12 @@ def test_workers_share_a_study_and_finish_the_chunks_of_one_that_is_killed(clien
     # Each task is then one segment, so every chunk travels as a checkpoint several times.
     monkeypatch.setattr(pool, "checkpoint_interval", lambda cost: 0)
     monkeypatch.setattr(Checkpoints, "write", kill_a_busy_worker)
-    grown = rl.sweep(**SMALL | {"steps": 500}, cluster=client, out=tmp_path)
+    reports, events = [], tmp_path / "events"
+    grown = rl.sweep(
+        **SMALL | {"steps": 500}, cluster=client, out=tmp_path, callback=reports.append, tensorboard=events
+    )
+    assert_reports_are_of(reports, grown, [300, 400, 500])
+    assert_shows(events, grown)
     assert killed and killed[0] not in client.nthreads()
     assert_same(grown, rl.sweep(**SMALL | {"steps": 500, "reports": 5, "chunk": 2}))
 

@@ -138,6 +138,9 @@ def sweep(
     start_from: Annotated[
         str | None, typer.Option("--from", metavar="DIR", help="Begin from what a saved study's runs learned.")
     ] = None,
+    tensorboard: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write the curves here for TensorBoard, as the study runs.")
+    ] = None,
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask scheduler's workers.")
     ] = None,
@@ -163,6 +166,7 @@ def sweep(
         "out": out,
         "keep_buffers": keep_buffers or None,
         "start_from": start_from,
+        "tensorboard": tensorboard,
         "cluster": cluster,
     }
     with warnings.catch_warnings():

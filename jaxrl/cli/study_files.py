@@ -16,7 +16,7 @@ from jaxrl.study.space import SearchSpace
 
 # The keys whose values are names, or paths, to look up.
 _NAMED_PARTS = "agent", "env", "evaluation_env"
-_FOLDERS = "out", "start_from"
+_FOLDERS = "out", "start_from", "tensorboard"
 _OPTIONS = (
     *_NAMED_PARTS, *_FOLDERS, "seeds", "steps", "episodes", "reports", "backend", "evaluation_episodes", "watch",
     "keep_buffers", "objective",

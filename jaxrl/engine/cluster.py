@@ -22,6 +22,7 @@ import numpy as np
 from jaxrl.core.errors import InputError, missing_extra
 from jaxrl.engine import checkpoint, identity, pickling, pool
 from jaxrl.engine.job import Job
+from jaxrl.engine.listeners import NOBODY, Listeners
 from jaxrl.engine.memory import Memory
 from jaxrl.engine.results import Arrays
 from jaxrl.engine.store import Chunk, Store
@@ -122,7 +123,12 @@ def _train_chunk(order: _Order, runs: np.ndarray, saved: Arrays | None, seconds:
 
 
 def run(
-    client: "Client", jobs: Sequence[Job], chunks: Sequence[Chunk], store: Store, progress: Callable[[float], None]
+    client: "Client",
+    jobs: Sequence[Job],
+    chunks: Sequence[Chunk],
+    store: Store,
+    progress: Callable[[float], None],
+    listeners: Listeners = NOBODY,
 ) -> bool:
     """Train the chunks from their checkpoints in `store` and into it. False if it was interrupted."""
     from distributed import KilledWorker
@@ -157,6 +163,7 @@ def run(
                 submit(chunk, arrays, share_done)
             store.write(chunk, arrays)
             progress((share_done - shown) * len(chunk.runs))
+            listeners.after_checkpoint(chunk, arrays)
     except KeyboardInterrupt:
         return False
     except KilledWorker:

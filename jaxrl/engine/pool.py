@@ -16,6 +16,7 @@ from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.structs import shapes_of
 from jaxrl.engine import devices
 from jaxrl.engine.job import Job
+from jaxrl.engine.listeners import NOBODY, Listeners
 from jaxrl.engine.memory import Memory
 from jaxrl.engine.store import Chunk, Store
 from jaxrl.engine.training import Training
@@ -64,12 +65,14 @@ class Pool:
         store: Store,
         memory: Memory,
         progress: Callable[[float], None],
+        listeners: Listeners = NOBODY,
     ) -> None:
         self.jobs = jobs
         self.chunks = chunks
         self.store = store
         self.memory = memory
         self.progress = progress
+        self.listeners = listeners
         self._pending: queue.SimpleQueue[Chunk] = queue.SimpleQueue()
         self._chunks_left = collections.Counter(chunk.job for chunk in chunks)
         self._counting = threading.Lock()
@@ -104,9 +107,11 @@ class Pool:
             return False
         finally:
             self._stop.set()
-        if self._errors:
-            raise self._errors[0]
-        return True
+        for error in self._errors:
+            # A listener may raise this one, to stop the work as Ctrl-C does.
+            if not isinstance(error, KeyboardInterrupt):
+                raise error
+        return not self._errors
 
     def _run_task(self, task: Task, device: Any, x64: bool, ended: threading.Semaphore) -> None:
         try:
@@ -171,6 +176,14 @@ class Pool:
             if stopping:
                 raise _Stopped
 
-        training.finish(between_segments)
+        def after_report(report: int) -> None:
+            try:
+                self.listeners.after_report(chunk, training, report)
+            except BaseException as error:
+                # This chunk then stops as the others do: after a segment, with a checkpoint.
+                self._errors.append(error)
+                self._stop.set()
+
+        training.finish(between_segments, after_report)
         self.store.write(chunk, training.checkpoint(with_carry=self.store.keeps_carries))
         self.progress((1 - shown) * len(chunk.runs))

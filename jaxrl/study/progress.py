@@ -1,6 +1,7 @@
 """A progress bar for work that takes long enough to need one."""
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 
@@ -10,6 +11,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 # Work that ends sooner than this shows no bar.
 _DELAY_SECONDS = 0.7
 _REFRESH_SECONDS = 0.25
+# Summing up a million runs takes milliseconds, so the score is not renewed at every drawing.
+_DRAWINGS_FOR_A_SCORE = 4
 
 
 @contextlib.contextmanager
@@ -35,8 +38,8 @@ def _notebook_display(progress: Progress, runs: int) -> Iterator[Callable[[], No
     handle = display(HTML(""), display_id=True)
 
     def draw() -> None:
-        share_done = progress.tasks[0].completed / runs
-        handle.update(HTML(f'{runs:,} runs <progress value="{share_done}"></progress>'))
+        (task,) = progress.tasks
+        handle.update(HTML(f'{runs:,} runs <progress value="{task.completed / runs}"></progress> {task.description}'))
 
     try:
         yield draw
@@ -44,21 +47,30 @@ def _notebook_display(progress: Progress, runs: int) -> Iterator[Callable[[], No
         handle.update(HTML(""))
 
 
-@contextlib.contextmanager
-def bar(runs: int, wanted: bool) -> Iterator[Callable[[float], None]]:
-    """Gives a function that advances the bar by a number of runs. It draws only in a terminal or a notebook."""
+def can_draw() -> bool:
+    """A bar is drawn only in a terminal or a notebook."""
     console = Console(stderr=True)
-    if not (wanted and (console.is_terminal or console.is_jupyter)):
+    return console.is_terminal or console.is_jupyter
+
+
+@contextlib.contextmanager
+def bar(runs: int, wanted: bool, score: Callable[[], str] = str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that advances the bar by a number of runs. `score` gives the text that follows the bar."""
+    if not (wanted and can_draw()):
         yield lambda done: None
         return
-    columns = f"{runs:,} runs", BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    console = Console(stderr=True)
+    columns = f"{runs:,} runs", BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "{task.description}"
     progress = Progress(*columns, console=console, transient=True, redirect_stdout=False, auto_refresh=False)
     task_id = progress.add_task("", total=runs)
     work_ended = threading.Event()
 
     def keep_drawing(draw: Callable[[], None]) -> None:
         work_ended.wait(_DELAY_SECONDS)
+        drawings = itertools.count()
         while not work_ended.wait(_REFRESH_SECONDS):
+            if next(drawings) % _DRAWINGS_FOR_A_SCORE == 0:
+                progress.update(task_id, description=score())
             draw()
 
     display = _notebook_display(progress, runs) if console.is_jupyter else _terminal_display(progress)

@@ -7,7 +7,7 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -18,17 +18,20 @@ from jaxrl.core.metrics import EPISODE_LENGTH
 from jaxrl.core.resources import scipy_import_lock
 from jaxrl.engine import backends, cluster, identity, memory
 from jaxrl.engine.budget import count_of
+from jaxrl.engine.listeners import Listeners
 from jaxrl.engine.pool import Pool
 from jaxrl.engine.store import Chunk, Store
-from jaxrl.study import growth, objectives, progress, storage
+from jaxrl.study import event_files, growth, objectives, progress, storage
 from jaxrl.study.checkpoints import Checkpoints
 from jaxrl.study.encoding import Encoder
+from jaxrl.study.event_files import EventFiles
 from jaxrl.study.folder import Description, Folder, Manifest, differences
 from jaxrl.study.gathering import gathered_carries
 from jaxrl.study.grouping import Grouping, check_names
 from jaxrl.study.plan import Plan
 from jaxrl.study.results import Results
 from jaxrl.study.starting import Source
+from jaxrl.study.watching import Callback, LatestReturns, LiveCurves
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -66,6 +69,8 @@ class Resources:
     cluster: "str | Client | None" = None
     chunk: int | None = None
     progress: bool = True
+    callback: Callback | None = None
+    tensorboard: str | os.PathLike[str] | None = None
 
 
 # Trains some chunks into a store, and gives False if it was interrupted.
@@ -87,18 +92,24 @@ def sweep(
     if jax.process_count() > 1 and resources.cluster is not None:
         raise InputError("Give a cluster or --distributed, not both.")
     folder = None if resources.out is None else Folder(resources.out)
+    _check_watching(plan, resources, folder)
     if folder is not None:
         folder.refuse_unless_empty_or_a_study()
         plan = growth.with_earlier_reports(plan, folder, reports_given)
     runs = math.prod(plan.space.shape) * len(plan.run_options.seeds)
     memory.check_results_fit(runs, runs * 8 * plan.run_options.budget.reports)
 
-    with contextlib.nullcontext() if resources.cluster is None else cluster.connected(resources.cluster) as client:
+    with contextlib.ExitStack() as held:
+        client = None if resources.cluster is None else held.enter_context(cluster.connected(resources.cluster))
         processors = None if client is None else cluster.threads(client)
         grouping = Grouping.of(plan, start_from, resources.chunk, processors)
         if objective is not None:
             _check_objective(objective, grouping)
-        train = _trainer(grouping, resources, client)
+        events = None
+        if resources.tensorboard is not None:
+            events = EventFiles(resources.tensorboard, grouping.outline, folder)
+            held.callback(events.close)
+        train = _trainer(grouping, resources, client, events)
         if folder is None:
             store = Store()
             train(store.chunks(grouping.jobs), store)
@@ -107,12 +118,26 @@ def sweep(
             study = _sweep_in_folder(grouping, folder, train, objective)
         else:
             study = _ranked(_help_first_process(grouping, folder, train), objective)
+        if events is not None and study.complete:
+            events.write(study)
     if not study.complete:
         advice = "Give `out` to be able to resume." if folder is None else "Run it again to resume."
         warnings.warn(
             f"Interrupted: {study.finals['finished'].sum():,} of {runs:,} runs finished. {advice}", stacklevel=3
         )
     return study
+
+
+def _check_watching(plan: Plan, resources: Resources, folder: Folder | None) -> None:
+    if not (resources.callback is None or callable(resources.callback)):
+        raise InputError(f"callback must be a function that takes a report, not {resources.callback!r}.")
+    if jax.process_count() > 1 and not (resources.callback is None and resources.tensorboard is None):
+        raise InputError(
+            "With --distributed no process sees all the reports, so there can be no callback or tensorboard. "
+            "Use a cluster, or write the event files afterwards by running the finished study again in one process."
+        )
+    if resources.tensorboard is not None:
+        event_files.check(resources.tensorboard, plan, folder)
 
 
 def _check_objective(objective: str, grouping: Grouping) -> None:
@@ -127,7 +152,9 @@ def _ranked(study: Results, objective: str | None) -> Results:
     return study if objective is None else study.with_objective(objective)
 
 
-def _trainer(grouping: Grouping, resources: Resources, client: "Client | None") -> Train:
+def _trainer(
+    grouping: Grouping, resources: Resources, client: "Client | None", events: EventFiles | None = None
+) -> Train:
     """What cannot fit in memory is refused here, before any folder is made."""
     jobs = grouping.jobs
     memory.check_results_fit(sum(job.runs for job in jobs), sum(job.result_bytes for job in jobs))
@@ -135,13 +162,40 @@ def _trainer(grouping: Grouping, resources: Resources, client: "Client | None") 
 
     def train(chunks: Sequence[Chunk], store: Store) -> bool:
         pending = [chunk for chunk in chunks if not store.is_finished(chunk)]
-        with progress.bar(sum(len(chunk.runs) for chunk in pending), resources.progress and bool(pending)) as advance:
+        with contextlib.ExitStack() as held:
+            listeners = Listeners()
+            if resources.callback is not None or events is not None:
+                live = held.enter_context(_live_curves(grouping, resources.callback, events, chunks, store))
+                listeners = listeners._replace(on_reports=live.record)
+            latest = LatestReturns(grouping)
+            shows_bar = resources.progress and bool(pending) and progress.can_draw()
+            if shows_bar:
+                listeners = listeners._replace(on_returns=latest.record)
+            advance = held.enter_context(
+                progress.bar(sum(len(chunk.runs) for chunk in pending), shows_bar, latest.text)
+            )
             if room is not None:
-                return Pool(jobs, pending, store, room, advance).run(while_compiling=_import_for_tables)
+                return Pool(jobs, pending, store, room, advance, listeners).run(while_compiling=_import_for_tables)
             assert client is not None
-            return cluster.run(client, jobs, pending, store, advance)
+            return cluster.run(client, jobs, pending, store, advance, listeners)
 
     return train
+
+
+@contextlib.contextmanager
+def _live_curves(
+    grouping: Grouping, callback: Callback | None, events: EventFiles | None, chunks: Sequence[Chunk], store: Store
+) -> Iterator[LiveCurves]:
+    live = LiveCurves(grouping, callback)
+    live.restore(chunks, store)
+    if events is not None:
+        # Otherwise the thread that writes the events could import SciPy while another does.
+        _import_for_tables()
+    with contextlib.nullcontext() if events is None else events.following(live):
+        try:
+            yield live
+        finally:
+            live.stop_calling()
 
 
 def _own_share(chunks: Sequence[Chunk]) -> Sequence[Chunk]:
