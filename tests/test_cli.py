@@ -117,6 +117,7 @@ def test_a_study_file_names_its_objective_and_tensorboard(tmp_path):
     assert (arguments["objective"], arguments["tensorboard"]) == ("area", tmp_path / "events")
 
 
+@pytest.mark.slow
 def test_report_compares_several_folders(jaxrl, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("jaxrl.study.report._figure", lambda *_: "")

@@ -43,24 +43,26 @@ def assert_reports_are_of(reports, study, steps):
     for epsilon in study.data.epsilon.values:
         assert [report.at for report in reports if report.settings == {"epsilon": epsilon}] == steps
     for report in reports:
-        data = study.data.sel(**report.settings, seed=report.seeds, **{report.unit: report.at})
-        assert set(report.values) == set(study.curves) and len(report.seeds) == study.data.sizes["seed"]
+        data = study.data.sel(report.settings | {report.unit: report.at})
+        assert set(report.values) == set(study.curves) and report.seeds.tolist() == data.seed.values.tolist()
         for name, values in report.values.items():
             np.testing.assert_array_equal(values, data[name])
 
 
-def test_the_callback_gets_each_report_once_with_all_its_seeds_and_calls_never_overlap():
+@pytest.mark.parametrize("spacing", [100, 4])
+def test_the_callback_gets_each_report_once_with_all_its_seeds_and_calls_never_overlap(spacing):
     reports, busy = [], threading.Lock()
 
     def callback(report):
         assert busy.acquire(blocking=False)
-        time.sleep(0.002)
+        time.sleep(0.001)
         reports.append(report)
         busy.release()
 
-    study = rl.sweep(**CALL, callback=callback)
-    assert_reports_are_of(reports, study, [100, 200, 300, 400])
-    assert_same(study, rl.sweep(**CALL))
+    call = CALL | {"reports": 400 // spacing}
+    study = rl.sweep(**call, callback=callback)
+    assert_reports_are_of(reports, study, list(range(spacing, 401, spacing)))
+    assert_same(study, rl.sweep(**call))
 
 
 def test_an_exception_in_the_callback_leaves_checkpoints_and_reaches_the_caller(tmp_path):
@@ -134,6 +136,7 @@ def test_the_command_writes_event_files_and_leaves_those_of_others_alone(jaxrl, 
     assert_shows(tmp_path / "events", rl.load(tmp_path / "study"))
 
 
+@pytest.mark.slow
 def test_runs_have_different_names_that_are_safe_for_folders(tmp_path):
     (tmp_path / "map.txt").write_text(". . . +1\n. # . -1\nS . . .\n")
     rl.sweep(

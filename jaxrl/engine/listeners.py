@@ -1,5 +1,6 @@
 """Telling whoever watches a study of its chunks' reports."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,6 +11,11 @@ from jaxrl.engine import checkpoint
 from jaxrl.engine.results import Arrays, section
 from jaxrl.engine.store import Chunk
 from jaxrl.engine.training import Training
+
+# To read a report scores its policies, which is far cheaper for several reports at once. So a run with many passes them
+# on together, this often.
+_MANY_REPORTS = 100
+_BATCHING_SECONDS = 0.25
 
 
 def curves_in(saved: Arrays) -> Arrays:
@@ -24,18 +30,10 @@ class Listeners(NamedTuple):
     Attributes:
         on_returns: takes a chunk and its runs' latest online returns, [run], which cost nothing to read.
         on_reports: takes a chunk, a report's number, and each curve's values from that report on, [run, report].
-            Policies are then scored at each report, and not in batches.
     """
 
     on_returns: Callable[[Chunk, np.ndarray], None] | None = None
     on_reports: Callable[[Chunk, int, Arrays], None] | None = None
-
-    def after_report(self, chunk: Chunk, training: Training, report: int) -> None:
-        if self.on_returns is not None:
-            self.on_returns(chunk, training.curves[ONLINE_RETURN.name][: len(chunk.runs), report])
-        if self.on_reports is not None:
-            values = training.values_at(report)
-            self.on_reports(chunk, report, {name: by_run[:, None] for name, by_run in values.items()})
 
     def after_checkpoint(self, chunk: Chunk, saved: Arrays) -> None:
         """For a chunk that is trained elsewhere."""
@@ -49,3 +47,35 @@ class Listeners(NamedTuple):
 
 
 NOBODY = Listeners()
+
+
+class ChunkReporter:
+    """Passes on the reports of a chunk that is trained in this process."""
+
+    def __init__(self, listeners: Listeners, chunk: Chunk, training: Training) -> None:
+        self._listeners = listeners
+        self._chunk = chunk
+        self._training = training
+        self._waiting: list[int] = []
+        self._interval = _BATCHING_SECONDS if training.budget.reports >= _MANY_REPORTS else 0
+        self._due = time.monotonic()
+
+    def after_report(self, report: int) -> None:
+        if self._listeners.on_returns is not None:
+            returns = self._training.curves[ONLINE_RETURN.name]
+            self._listeners.on_returns(self._chunk, returns[: len(self._chunk.runs), report])
+        self._waiting.append(report)
+        self.pass_on_if_due()
+
+    def pass_on_if_due(self) -> None:
+        if self._listeners.on_reports is None or not self._waiting:
+            return
+        is_last = self._waiting[-1] == self._training.budget.reports - 1
+        if time.monotonic() < self._due and not is_last:
+            return
+        reports = self._waiting
+        self._waiting = []
+        values = list(map(self._training.values_at, reports))
+        curves = {name: np.stack([each[name] for each in values], axis=1) for name in values[0]}
+        self._listeners.on_reports(self._chunk, reports[0], curves)
+        self._due = time.monotonic() + self._interval

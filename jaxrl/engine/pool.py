@@ -6,7 +6,7 @@ import functools
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.structs import shapes_of
 from jaxrl.engine import devices
 from jaxrl.engine.job import Job
-from jaxrl.engine.listeners import NOBODY, Listeners
+from jaxrl.engine.listeners import NOBODY, ChunkReporter, Listeners
 from jaxrl.engine.memory import Memory
 from jaxrl.engine.store import Chunk, Store
 from jaxrl.engine.training import Training
@@ -159,15 +159,27 @@ class Pool:
                 tasks.append(lambda: example().compile_losses())
         return tasks
 
+    @contextlib.contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """The chunk that meets a listener's error stops as the others do: after a segment, with a checkpoint."""
+        try:
+            yield
+        except BaseException as error:
+            self._errors.append(error)
+            self._stop.set()
+
     def _train(self, training: Training, chunk: Chunk) -> None:
         shown = 0.0  # The share of this chunk that the progress bar has been told of.
         next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+        reporter = ChunkReporter(self.listeners, chunk, training)
 
         def between_segments() -> None:
             nonlocal shown, next_checkpoint
             share_done = training.share_done
             self.progress((share_done - shown) * len(chunk.runs))
             shown = share_done
+            with self._stopping_on_error():
+                reporter.pass_on_if_due()
             stopping = self._stop.is_set()
             began = time.monotonic()
             if stopping or (self.store.is_durable and began >= next_checkpoint):
@@ -177,12 +189,8 @@ class Pool:
                 raise _Stopped
 
         def after_report(report: int) -> None:
-            try:
-                self.listeners.after_report(chunk, training, report)
-            except BaseException as error:
-                # This chunk then stops as the others do: after a segment, with a checkpoint.
-                self._errors.append(error)
-                self._stop.set()
+            with self._stopping_on_error():
+                reporter.after_report(report)
 
         training.finish(between_segments, after_report)
         self.store.write(chunk, training.checkpoint(with_carry=self.store.keeps_carries))
