@@ -51,6 +51,7 @@ from jaxrl.study.plan import Plan
 from jaxrl.study.run import Run
 from jaxrl.study.space import SearchSpace
 from jaxrl.study.study import Study
+from jaxrl.study.watching import Callback
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -273,6 +274,7 @@ def sweep(
     steps: float | None = None,
     episodes: float | None = None,
     reports: int | Sequence[int] | None = None,
+    objective: str | None = None,
     backend: str = "auto",
     evaluation_env: Environments | None = None,
     evaluation_episodes: int = 16,
@@ -283,6 +285,8 @@ def sweep(
     cluster: "str | Client | None" = None,
     chunk: int | None = None,
     progress: bool = True,
+    callback: Callback | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
 ) -> Study:
     """Train every configuration on every seed.
 
@@ -293,6 +297,8 @@ def sweep(
         steps: each run's budget, unless `episodes` is.
         reports: how many points each curve has, or at which steps or episodes. By default 20, or one for each episode
             up to 500, or at the spacing of the study in `out`.
+        objective: what ranks the configurations: "return", "area", "reward_rate" or a metric. By default that of the
+            study in `out`, or else the return.
         backend: "xla" (plain vmap), "fused" (one compiled function or kernel), or "auto" for fused where it can run.
         evaluation_env: the one that scores the policies, or a list of them. By default each run's own. The axis
             `evaluation_env.FIELD` changes a field for the scoring alone.
@@ -305,7 +311,9 @@ def sweep(
         start_from: a study, its folder, or one run, from whose learned states the runs begin.
         cluster: a Dask scheduler's address, or a `Client`, whose workers do the training.
         chunk: the runs to advance together. By default as many as suit the device.
-        progress: whether long work shows a bar.
+        progress: whether long work shows a bar, with the online return so far.
+        callback: gets a `Report` whenever all the seeds of a configuration have made one. An exception stops the study.
+        tensorboard: a folder in which to write the curves as TensorBoard's event files, as the study runs.
     """
     agent, space = _with_list_as_axis("agent", agent, axes)
     env, space = _with_list_as_axis("env", env, space)
@@ -327,9 +335,10 @@ def sweep(
         space.labelled(),
         run_options,
     )
-    resources = sweeping.Resources(out, cluster, None if chunk is None else count_of("chunk", chunk), progress)
+    width = None if chunk is None else count_of("chunk", chunk)
+    resources = sweeping.Resources(out, cluster, width, progress, callback, tensorboard)
     with tracers.explaining_tracers():
-        return Study.of(sweeping.sweep(plan, resources, start_from, reports_given=reports is not None))
+        return Study.of(sweeping.sweep(plan, resources, start_from, reports is not None, objective))
 
 
 def search(
@@ -344,11 +353,13 @@ def search(
 ) -> Study:
     """Let Optuna choose the configurations, `batch` at a time, each batch being one sweep.
 
-    `ranges` gives each field a `Range` or a list. `sampler` is Optuna's, and `options` are those of `sweep` but `out`.
-    The winner is then run on fresh seeds, for `best_return`.
+    `ranges` gives each field a `Range` or a list. `sampler` is Optuna's, and `options` are those of `sweep` but `out`
+    and `tensorboard`. The winner is then run on fresh seeds, for `best_return`.
     """
     if "out" in options:
         raise InputError("A search cannot be resumed, so it takes no `out`. Call save on its result.")
+    if options.get("tensorboard") is not None:
+        raise InputError("Event files are of one sweep, and a search makes one for each batch. Give it a callback.")
     if isinstance(agent, list | tuple) or isinstance(env, list | tuple):
         raise InputError('To search over agents or environments, list them in ranges under "agent" or "env".')
     if (evaluation_env := options.pop(EVALUATION_ENV, None)) is not None:

@@ -6,7 +6,7 @@ import functools
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.structs import shapes_of
 from jaxrl.engine import devices
 from jaxrl.engine.job import Job
+from jaxrl.engine.listeners import NOBODY, ChunkReporter, Listeners
 from jaxrl.engine.memory import Memory
 from jaxrl.engine.store import Chunk, Store
 from jaxrl.engine.training import Training
@@ -64,12 +65,14 @@ class Pool:
         store: Store,
         memory: Memory,
         progress: Callable[[float], None],
+        listeners: Listeners = NOBODY,
     ) -> None:
         self.jobs = jobs
         self.chunks = chunks
         self.store = store
         self.memory = memory
         self.progress = progress
+        self.listeners = listeners
         self._pending: queue.SimpleQueue[Chunk] = queue.SimpleQueue()
         self._chunks_left = collections.Counter(chunk.job for chunk in chunks)
         self._counting = threading.Lock()
@@ -104,9 +107,11 @@ class Pool:
             return False
         finally:
             self._stop.set()
-        if self._errors:
-            raise self._errors[0]
-        return True
+        for error in self._errors:
+            # A listener may raise this one, to stop the work as Ctrl-C does.
+            if not isinstance(error, KeyboardInterrupt):
+                raise error
+        return not self._errors
 
     def _run_task(self, task: Task, device: Any, x64: bool, ended: threading.Semaphore) -> None:
         try:
@@ -156,15 +161,27 @@ class Pool:
                 tasks.append(lambda: example().compile_losses())
         return tasks
 
+    @contextlib.contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """The chunk that meets a listener's error stops as the others do: after a segment, with a checkpoint."""
+        try:
+            yield
+        except BaseException as error:
+            self._errors.append(error)
+            self._stop.set()
+
     def _train(self, training: Training, chunk: Chunk) -> None:
         shown = 0.0  # The share of this chunk that the progress bar has been told of.
         next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+        reporter = ChunkReporter(self.listeners, chunk, training)
 
         def between_segments() -> None:
             nonlocal shown, next_checkpoint
             share_done = training.share_done
             self.progress((share_done - shown) * len(chunk.runs))
             shown = share_done
+            with self._stopping_on_error():
+                reporter.pass_on_if_due()
             stopping = self._stop.is_set()
             began = time.monotonic()
             if stopping or (self.store.is_durable and began >= next_checkpoint):
@@ -173,6 +190,10 @@ class Pool:
             if stopping:
                 raise _Stopped
 
-        training.finish(between_segments)
+        def after_report(report: int) -> None:
+            with self._stopping_on_error():
+                reporter.after_report(report)
+
+        training.finish(between_segments, after_report)
         self.store.write(chunk, training.checkpoint(with_carry=self.store.keeps_carries))
         self.progress((1 - shown) * len(chunk.runs))
