@@ -48,6 +48,7 @@ from jaxrl.rules.replay import Replay
 from jaxrl.study.benchmark import Benchmark, benchmark
 from jaxrl.study.sampling import Range, grid, paired, sample
 from jaxrl.study.study import Study
+from jaxrl.tuning import population_based_training, successive_halving
 
 __all__ = [
     "MDP",
@@ -104,6 +105,7 @@ __all__ = [
     "load",
     "optimisers",
     "paired",
+    "population_based_training",
     "programs",
     "rollout",
     "rules",
@@ -114,6 +116,7 @@ __all__ = [
     "solve",
     "static",
     "struct",
+    "successive_halving",
     "sweep",
     "to_gymnasium",
     "train",

@@ -9,10 +9,10 @@ import numpy as np
 from jaxrl.core.errors import InputError, missing_extra
 from jaxrl.engine.results import Arrays, blank
 from jaxrl.study import statistics, tasks
-from jaxrl.study.results import FreshRuns, Results
+from jaxrl.study.fresh_runs import unused_seeds, winner_of, with_fresh_runs
+from jaxrl.study.results import Results
 from jaxrl.study.sampling import Range
 from jaxrl.study.space import Axis, SearchSpace, listed
-from jaxrl.study.sweep import SEEDS
 
 
 def _suggest(trial: Any, name: str, given: Any) -> Any:
@@ -65,20 +65,12 @@ def search(run: Callable[..., Results], ranges: Mapping[str, Any], trials: int, 
 
 
 def _with_fresh_runs(study: Results, run: Callable[..., Results], count: int) -> Results:
-    """Every seed guided the search, so the winner is run on new ones: the next after the highest.
-
-    `count` is the runs of one batch, so that the same compiled program serves.
-    """
-    row = study.comparison_within_task(np.arange(len(study.places))).winner()
+    """`count` is the runs of one batch, so that the same compiled program serves."""
+    row = winner_of(study)
     if row is None:
         return study
-    used = np.asarray(study.run_options.seeds, np.int64)
-    following = (used.max() + 1 + np.arange(count + len(used))) % SEEDS
-    seeds = following[~np.isin(following, used)][:count]
-    fresh = run(study.plan.space.only(row), seeds=seeds)
-    ranked = fresh.objective_scores
-    objectives = {} if ranked is fresh.returns else {ranked.objective.name: ranked.values[0]}
-    return dataclasses.replace(study, fresh_runs=FreshRuns(row, seeds, fresh.scores[0], objectives))
+    fresh = run(study.plan.space.only(row), seeds=unused_seeds(study.run_options.seeds, count))
+    return with_fresh_runs(study, row, fresh)
 
 
 def _joined(parts: Sequence[Results]) -> Results:

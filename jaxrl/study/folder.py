@@ -25,6 +25,8 @@ DATA = "data.nc"
 ARRAYS = "arrays.npz"
 CARRIES = "carries.npz"
 UNFINISHED = "unfinished"
+# It marks the folder of a search in stages, which holds a study's folder for each stage.
+TUNING = "tuning.json"
 _PREFIX_LENGTH = 12
 _FORMAT_1_CHECKPOINTS = "[0-9]*-[0-9]*.npz", "[0-9]*-[0-9]*.lock"
 Manifest = dict[str, Any]
@@ -142,6 +144,9 @@ class Folder:
     def manifest(self) -> Manifest:
         """That of the finished study, or of the unfinished one if that is all there is."""
         if (manifest := self._main_manifest()) is None:
+            if (self.path / TUNING).exists():
+                studies = ", ".join(sorted(path.parent.name for path in self.path.glob(f"*/{MANIFEST}"))) or "none yet"
+                raise InputError(f"{self.path} holds a search in stages. Open one of the studies in it: {studies}.")
             raise InputError(f"{self.path} is not a saved study: it has no {MANIFEST}.")
         return manifest
 

@@ -52,6 +52,7 @@ class Grouping:
     Attributes:
         groups: the positions of each group's configurations.
         jobs: one for each group.
+        is_continued: whether a later study will go on from its runs, and so needs their carries at any size.
     """
 
     plan: Plan
@@ -59,6 +60,7 @@ class Grouping:
     experiments: list[Experiment]
     groups: list[list[int]]
     jobs: list[Job]
+    is_continued: bool = False
 
     @classmethod
     def of(
@@ -101,7 +103,8 @@ class Grouping:
 
     @property
     def keeps_carries(self) -> bool:
-        return self.plan.run_options.keep_buffers or sum(job.carry_bytes for job in self.jobs) <= MOST_CARRY_BYTES
+        is_asked_to = self.is_continued or self.plan.run_options.keep_buffers
+        return is_asked_to or sum(job.carry_bytes for job in self.jobs) <= MOST_CARRY_BYTES
 
     @functools.cached_property
     def leaf_names(self) -> list[list[str]]:
