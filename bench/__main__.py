@@ -4,7 +4,7 @@ import argparse
 import functools
 from collections.abc import Callable, Iterator
 
-from bench import bandits, commands, deep, inverse, learning, limits, planning, small, studies, tabular
+from bench import bandits, commands, deep, inverse, learning, limits, planning, small, studies, tabular, tuning
 from bench.timing import Row, machine
 
 SUITES: dict[str, Callable[[], Iterator[Row]]] = {
@@ -28,6 +28,8 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "bandits": bandits.regret,
     "defaults": learning.defaults,
     "precision": learning.precision,
+    "halving": tuning.halving,
+    "population": tuning.population,
     "overheads": studies.overheads,
     "large-table": studies.large_table,
     "many-groups": limits.many_groups,

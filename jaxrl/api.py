@@ -88,17 +88,17 @@ def at_step(env: EnvironmentArgument, steps: int) -> Any:
     return original(changing.after_steps(adapted, steps, {}))
 
 
-def _with_objects_for_names(space: SearchSpace) -> SearchSpace:
+def with_objects_for_names(space: SearchSpace) -> SearchSpace:
     return space.converted({"agent": names.agent, "env": names.environment, EVALUATION_ENV: names.environment})
 
 
 def environments(env: Environments, axes: Axes) -> list[Environment]:
     """One for each configuration, checked."""
-    first, space = _with_list_as_axis("env", env, axes)
+    first, space = with_list_as_axis("env", env, axes)
     if any(map(sets_evaluation, space.names)):
         raise InputError(f"Only a sweep has an {EVALUATION_ENV}.")
     base = Configuration(None, names.environment(first))  # type: ignore[arg-type]
-    space = _with_objects_for_names(space)
+    space = with_objects_for_names(space)
     envs = [as_environment(config.env) for config in configurations(base, space)]
     if has_user_code((base, space)):
         check_environments(envs)
@@ -125,7 +125,7 @@ def _key(seed: Any) -> Array:
     return jax.random.key(np.uint32(seed))
 
 
-def _with_list_as_axis(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSpace]:
+def with_list_as_axis(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSpace]:
     """A list of agents or of environments is one more axis."""
     if isinstance(given, list | tuple):
         space = SearchSpace.of({name: given})
@@ -136,7 +136,7 @@ def _with_list_as_axis(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSp
 def _plan(
     planner: Any, arguments: Callable[[list[Any]], list[Any]], env: Environments, axes: Axes, criterion: str
 ) -> Solution:
-    env, space = _with_list_as_axis("env", env, axes)
+    env, space = with_list_as_axis("env", env, axes)
     envs = criteria.environments_under(criterion, environments(env, space))
     problems = list(zip(envs, arguments(envs), strict=True))
     solved = solution.plan_stacked(planner, problems, criteria.plan_of(criterion, problems))
@@ -315,8 +315,8 @@ def sweep(
         callback: gets a `Report` whenever all the seeds of a configuration have made one. An exception stops the study.
         tensorboard: a folder in which to write the curves as TensorBoard's event files, as the study runs.
     """
-    agent, space = _with_list_as_axis("agent", agent, axes)
-    env, space = _with_list_as_axis("env", env, space)
+    agent, space = with_list_as_axis("agent", agent, axes)
+    env, space = with_list_as_axis("env", env, space)
     if evaluation_env is not None:
         space *= {
             EVALUATION_ENV: list(evaluation_env) if isinstance(evaluation_env, list | tuple) else [evaluation_env]
@@ -331,7 +331,7 @@ def sweep(
     )
     plan = Plan(
         Configuration(names.agent(agent), names.environment(env)),
-        _with_objects_for_names(space),
+        with_objects_for_names(space),
         space.labelled(),
         run_options,
     )
@@ -397,7 +397,7 @@ def save_trials(env: EnvironmentArgument, recorded: Trials, path: str | os.PathL
 def _sweep_apprentice(apprentice: Agent[Any], env: EnvironmentLike, axes: Axes, options: dict[str, Any]) -> Study:
     """Each step is one iteration, so the budget is the most iterations that any configuration asks for."""
     space = SearchSpace.of(axes)
-    configs: list[Any] = configurations(Configuration(apprentice, env), _with_objects_for_names(space))
+    configs: list[Any] = configurations(Configuration(apprentice, env), with_objects_for_names(space))
     rounds = max(
         config.agent.iterations or config.agent.prepare(as_environment(config.env)).iterations for config in configs
     )

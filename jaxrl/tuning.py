@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from jaxrl.api import Agents, Axes, _with_list_as_axis, _with_objects_for_names
+from jaxrl.api import Agents, Axes, with_list_as_axis, with_objects_for_names
 from jaxrl.checker import tracers
 from jaxrl.core.errors import InputError
 from jaxrl.core.fields import Number
@@ -137,11 +137,11 @@ def _plan(
 ) -> Plan:
     if isinstance(env, list | tuple) or isinstance(evaluation_env, list | tuple):
         raise InputError("Scores from several tasks cannot be compared. Tune in one environment at a time.")
-    first_agent, space = _with_list_as_axis("agent", agent, axes)
+    first_agent, space = with_list_as_axis("agent", agent, axes)
     if evaluation_env is not None:
         space *= {EVALUATION_ENV: [evaluation_env]}
     base = Configuration(names.agent(first_agent), names.environment(env))
-    return Plan(base, _with_objects_for_names(space), space.labelled(), options)
+    return Plan(base, with_objects_for_names(space), space.labelled(), options)
 
 
 def _resources(

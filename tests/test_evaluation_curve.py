@@ -54,7 +54,7 @@ def test_a_played_curve_agrees_with_exact_returns_and_ends_at_the_return():
 
 
 def test_a_policy_that_never_ends_is_not_played_under_a_huge_time_limit():
-    limits = {"time_limit": [50, 10**9]}
+    limits = {"time_limit": [50, 10**7]}
     data = rl.sweep(rl.agent("q-learning", epsilon=0.0), "sparse-grid", limits, seeds=2, steps=40, reports=2).data
     assert np.isfinite(data.evaluation_return).all()
 

@@ -113,7 +113,7 @@ def test_a_search_follows_the_objective():
         ("aera", "Did you mean 'area'"),
         ("episode_length", "max:episode_length or min:episode_length"),
         (3, "is a name"),
-        ("area", "did not record evaluation_return. Studies saved by earlier releases"),
+        ("area", "did not record evaluation_return. Runs saved by earlier releases"),
         ("reward_rate", "did not record reward_rate"),
         ("policy_loss", "did not record policy_loss"),
     ],

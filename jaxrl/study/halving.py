@@ -64,7 +64,7 @@ def successive_halving(
 
     rows = [np.arange(configs)]
     with staging.opened(whole, settings, objective, resources, runs_at_once) as stages:
-        last = _climb(stages, plan, ends, reduction, rows)
+        last = _train_rungs(stages, plan, ends, reduction, rows)
         winner = None if last is None else winner_of(last)
         if last is not None and winner is not None:
             fresh_plan = staging.on_seeds(_of_rows(plan, rows[-1][[winner]]), unused_seeds(seeds, fresh_seeds))
@@ -78,7 +78,7 @@ def successive_halving(
     return Halving(last_finished(studies), None, stages.steps, studies, rows[: len(studies)])
 
 
-def _climb(stages: Stages, plan: Plan, ends: list[int], reduction: int, rows: list[np.ndarray]) -> Study | None:
+def _train_rungs(stages: Stages, plan: Plan, ends: list[int], reduction: int, rows: list[np.ndarray]) -> Study | None:
     """Gives the last rung, or None if none was fit to reach it. It adds each later rung's `rows` as it goes."""
     study = stages.run("rung-0", staging.until(plan, ends[0]), None, is_continued=True)
     for rung, end in enumerate(ends[1:], start=1):

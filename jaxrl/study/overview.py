@@ -110,7 +110,7 @@ def _notes(study: Results) -> list[str]:
     steps = f"{most_steps:,}" if fewest_steps == most_steps else f"{fewest_steps:,} to {most_steps:,}"
     notes = [f"{study.diverged.size:,} runs ({len(study.run_options.seeds):,} a row) of {steps} steps."]
     if not study.complete:
-        notes.append(f"Interrupted: {summary['runs'].sum():,} of them finished.")
+        notes.append(f"Unfinished: {summary['runs'].sum():,} of them finished.")
     if study.objective is not None:
         notes += _objective_notes(study)
     if study.diverged.any():

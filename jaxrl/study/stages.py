@@ -32,7 +32,7 @@ from jaxrl.study.grouping import Grouping, check_names
 from jaxrl.study.plan import Plan
 from jaxrl.study.results import Results
 from jaxrl.study.study import Study
-from jaxrl.study.sweep import Resources, Train, _sweep_in_folder, _trainer
+from jaxrl.study.sweep import Resources, Train, sweep_in_folder, trainer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -181,7 +181,7 @@ class Stages:
             results = grouping.results(store)
             read_carries = functools.partial(_held_carries, store, grouping)
         else:
-            results = _sweep_in_folder(grouping, folder, train)
+            results = sweep_in_folder(grouping, folder, train)
             read_carries = functools.partial(_saved_carries, folder)
 
         study = Study.of(results).with_objective(self._objective)
@@ -207,7 +207,7 @@ class Stages:
         return dataclasses.replace(grouping, plan=marked, is_continued=is_continued)
 
     def _trainer(self, grouping: Grouping, parents: np.ndarray | None) -> Train:
-        train = _trainer(grouping, self._resources, self._client)
+        train = trainer(grouping, self._resources, self._client)
         earlier = self._latest
         if parents is None or earlier is None:
             return train

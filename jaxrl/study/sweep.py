@@ -109,13 +109,13 @@ def sweep(
         if resources.tensorboard is not None:
             events = EventFiles(resources.tensorboard, grouping.outline, folder)
             held.callback(events.close)
-        train = _trainer(grouping, resources, client, events)
+        train = trainer(grouping, resources, client, events)
         if folder is None:
             store = Store()
             train(store.chunks(grouping.jobs), store)
             study = grouping.results(store).with_objective(objective)
         elif jax.process_index() == 0:
-            study = _sweep_in_folder(grouping, folder, train, objective)
+            study = sweep_in_folder(grouping, folder, train, objective)
         else:
             study = _ranked(_help_first_process(grouping, folder, train), objective)
         if events is not None and study.complete:
@@ -152,7 +152,7 @@ def _ranked(study: Results, objective: str | None) -> Results:
     return study if objective is None else study.with_objective(objective)
 
 
-def _trainer(
+def trainer(
     grouping: Grouping, resources: Resources, client: "Client | None", events: EventFiles | None = None
 ) -> Train:
     """What cannot fit in memory is refused here, before any folder is made."""
@@ -213,7 +213,7 @@ def _loaded(grouping: Grouping, folder: Folder) -> Results:
     return storage.load_finished(folder, folder.manifest()).with_plan(grouping.plan)
 
 
-def _sweep_in_folder(grouping: Grouping, folder: Folder, train: Train, objective: str | None = None) -> Results:
+def sweep_in_folder(grouping: Grouping, folder: Folder, train: Train, objective: str | None = None) -> Results:
     """Find, mend, resume, grow or begin the study."""
     described = storage.description(grouping.plan, Encoder())
     if (
