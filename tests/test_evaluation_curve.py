@@ -89,6 +89,8 @@ def test_area_and_reward_rate_tell_apart_learners_that_end_alike():
     agent = rl.agent("dyna-q", model="last")
     study = rl.sweep(agent, "maze", {"planning_steps": [0, 50]}, seeds=16, episodes=60, reports=20)
     assert study.table()["return"].tolist() == [1, 1]
+    assert study.table().best.tolist() == [False, True] and study.table().tied.all()
+    assert study.best().settings == {"planning_steps": 50}
     for objective in "area", "reward_rate":
         table = study.with_objective(objective).table()
         assert table.best.tolist() == table.tied.tolist() == [False, True]

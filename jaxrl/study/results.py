@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.core.metrics import ENGINE_METRICS, EXACT_SCORES, REWARD_RATE, TRUNCATED_EPISODES, Metric
+from jaxrl.core.metrics import ENGINE_METRICS, EVALUATION_RETURN, EXACT_SCORES, REWARD_RATE, TRUNCATED_EPISODES, Metric
 from jaxrl.engine.results import Arrays, RunOptions, restored, section
 from jaxrl.interface.adapters import original
 from jaxrl.interface.changing import after_steps, drifting
@@ -138,6 +138,14 @@ class Results:
             return self.returns
         return Scores.of(objectives.named(self.objective, self.metrics), self.curves, self.finals, self.bounds)
 
+    @functools.cached_property
+    def _areas(self) -> np.ndarray:
+        """Each configuration's mean evaluation return. Of those that end alike, the one that learned sooner is best."""
+        curves = self.curves.get(EVALUATION_RETURN.name)
+        if curves is None:
+            return np.zeros(len(self.places))
+        return statistics.row_means(curves.reshape(len(curves), -1))
+
     @property
     def objective_column(self) -> str:
         """The column of the table by which the configurations are ranked."""
@@ -156,7 +164,7 @@ class Results:
         if ranked is not self.returns:
             objective = statistics.interval(ranked.values, statistic, bounds=ranked.bounds)
         best, tied = selection.best_and_tied(
-            ranked.signed, ranked.sign * objective[0], ranked.failed.sum(axis=1), self.tasks.numbers
+            ranked.signed, ranked.sign * objective[0], ranked.failed.sum(axis=1), self.tasks.numbers, self._areas
         )
         columns = self.space.columns() | {
             "runs": finished.sum(axis=1),
@@ -186,11 +194,11 @@ class Results:
         """The configurations: the best of each task, then the second best of each, and so on."""
         ranked = self.objective_scores
         estimates = ranked.sign * self.summary[self.objective_column]
-        return selection.ranking(estimates, ranked.failed.sum(axis=1), self.tasks.numbers)
+        return selection.ranking(estimates, ranked.failed.sum(axis=1), self.tasks.numbers, self._areas)
 
     def comparison_within_task(self, rows: np.ndarray) -> Comparison:
         ranked = self.objective_scores
-        return Comparison(ranked.sign * ranked.values[rows], ranked.failed[rows], rows)
+        return Comparison(ranked.sign * ranked.values[rows], ranked.failed[rows], rows, self._areas[rows])
 
     def comparison(self, wanted: dict[str, Any]) -> Comparison:
         """Among the configurations with these values."""
@@ -209,7 +217,7 @@ class Results:
             )
         ranked = self.objective_scores
         among_rows = Comparison.across_tasks(
-            ranked.signed[rows], ranked.failed[rows], tasks, numbered(within, len(rows))
+            ranked.signed[rows], ranked.failed[rows], tasks, numbered(within, len(rows)), self._areas[rows]
         )
         return dataclasses.replace(among_rows, rows=rows[among_rows.rows])
 

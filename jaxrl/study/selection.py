@@ -21,28 +21,35 @@ _MAX_SEED_BLOCKS = 64
 _MEANS_AT_ONCE = 2**23
 
 
-def ranking(scores: np.ndarray, diverged: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+def ranking(
+    scores: np.ndarray, diverged: np.ndarray, tasks: np.ndarray, tie_breaks: np.ndarray | None = None
+) -> np.ndarray:
     """The configurations, by their ranks within their tasks: every task's best, then every second best, and so on.
 
-    Rank goes by fewest diverged runs and then by best score, with those that have no score last. Here all three
-    arguments are [configuration].
+    Rank goes by fewest diverged runs, then by best score, and then by the highest of any `tie_breaks`. Those that have
+    no score come last. Here all the arguments are [configuration].
     """
-    by_task = np.lexsort((-scores, diverged, ~np.isfinite(scores), tasks))
+    last_keys = [] if tie_breaks is None else [-tie_breaks]
+    by_task = np.lexsort([*last_keys, -scores, diverged, ~np.isfinite(scores), tasks])
     task_starts = np.searchsorted(tasks[by_task], tasks[by_task])
     ranks = np.arange(len(tasks)) - task_starts
     return by_task[np.argsort(ranks, kind="stable")]
 
 
 def best_and_tied(
-    scores: np.ndarray, estimates: np.ndarray, diverged: np.ndarray, tasks: np.ndarray
+    scores: np.ndarray,
+    estimates: np.ndarray,
+    diverged: np.ndarray,
+    tasks: np.ndarray,
+    tie_breaks: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Whether each configuration is its task's best, and whether it may be as good.
 
     That is a one-sided paired t-test over the seeds, at 5% with Bonferroni's correction for a task's comparisons.
-    `estimates` and `diverged` are [configuration].
+    `estimates`, `diverged` and `tie_breaks` are [configuration].
     """
     task_sizes = np.bincount(tasks)
-    best_of_task = ranking(estimates, diverged, tasks)[: len(task_sizes)]
+    best_of_task = ranking(estimates, diverged, tasks, tie_breaks)[: len(task_sizes)]
     best_rows = best_of_task[tasks]
     is_best = (best_rows == np.arange(len(tasks))) & np.isfinite(estimates)
     shortfall, error, count = statistics.mean_and_error(scores[best_rows] - scores)
@@ -60,11 +67,13 @@ class Comparison:
         selection_scores: what the winner is chosen by, [candidate, seed]. Across tasks these are normalised.
         diverged: how many runs diverged, [candidate, seed].
         rows: the configuration that stands for each, [candidate].
+        tie_breaks: of candidates with equal scores, the one with the highest of these wins, [candidate].
     """
 
     selection_scores: np.ndarray
     diverged: np.ndarray
     rows: np.ndarray
+    tie_breaks: np.ndarray | None = None
 
     @classmethod
     def within_task(cls, scores: np.ndarray, diverged: np.ndarray, rows: np.ndarray) -> "Comparison":
@@ -73,7 +82,12 @@ class Comparison:
 
     @classmethod
     def across_tasks(
-        cls, scores: np.ndarray, diverged: np.ndarray, tasks: np.ndarray, settings: np.ndarray
+        cls,
+        scores: np.ndarray,
+        diverged: np.ndarray,
+        tasks: np.ndarray,
+        settings: np.ndarray,
+        tie_breaks: np.ndarray | None = None,
     ) -> "Comparison":
         """Of hyperparameter settings, by the mean of their normalised scores over the tasks.
 
@@ -94,12 +108,15 @@ class Comparison:
         scored_first = np.argsort(has_no_score, kind="stable")
         _, first_of_setting = np.unique(settings[scored_first], return_index=True)
         rows = scored_first[first_of_setting]
-        return cls(means[is_candidate], divergences[is_candidate], rows[is_candidate])
+        if tie_breaks is not None:
+            by_task = np.nan_to_num(_normalise_within_tasks(tie_breaks[:, None], tasks))
+            tie_breaks = _sum_by_setting(by_task, settings)[is_candidate, 0]
+        return cls(means[is_candidate], divergences[is_candidate], rows[is_candidate], tie_breaks)
 
     def winner(self) -> int | None:
         """The best candidate's row, or None if no candidate has a score."""
         means = statistics.row_means(self.selection_scores)
-        best = ranking(means, self.diverged.sum(axis=1), tasks=np.zeros(len(means), int))[0]
+        best = ranking(means, self.diverged.sum(axis=1), np.zeros(len(means), int), self.tie_breaks)[0]
         return int(self.rows[best]) if np.isfinite(means[best]) else None
 
     def winners_return(self, scores: np.ndarray, bounds: np.ndarray) -> tuple[float, float, float]:
