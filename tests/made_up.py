@@ -21,7 +21,7 @@ def made_up(returns, axes=None, agent="q-learning", env="4x3", steps=100, metric
     space = SearchSpace.of(axes)
     options = RunOptions(range(seeds), Budget.of(steps, None, REPORTS))
     base = Configuration(rl.agent(agent), rl.env(env))
-    plan = Plan(base, api._with_objects_for_names(space), space.labelled(), options)
+    plan = Plan(base, api.with_objects_for_names(space), space.labelled(), options)
     usual_finals = {
         "return": returns,
         "steps": np.full(returns.shape, steps),

@@ -210,14 +210,14 @@ def test_dying_at_any_change_of_the_files_loses_nothing(moments):
 def test_a_running_study_is_read_as_far_as_it_goes(tmp_path, monkeypatch):
     finish, seen = Training.finish, []
 
-    def read_between_segments(self, between_segments):
+    def read_between_segments(self, between_segments, after_report):
         def read():
             between_segments()
             before = contents(tmp_path)
             seen.append(rl.load(tmp_path / "unfinished" if (tmp_path / "data.nc").exists() else tmp_path))
             assert contents(tmp_path) == before
 
-        finish(self, read)
+        finish(self, read, after_report)
 
     monkeypatch.setattr("jaxrl.engine.devices.workers", lambda: jax.local_devices()[:1])
     monkeypatch.setattr(pool, "checkpoint_interval", lambda cost: 0)

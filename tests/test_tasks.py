@@ -38,7 +38,7 @@ BRIEF = {"seeds": 4, "steps": 1, "evaluation_episodes": 1}
 )
 def test_what_sets_a_task(env, axes, numbers):
     base = Configuration(rl.agent("q-learning"), names.environment(env))
-    assert tasks.find(base, api._with_objects_for_names(SearchSpace.of(axes))).numbers.tolist() == numbers
+    assert tasks.find(base, api.with_objects_for_names(SearchSpace.of(axes))).numbers.tolist() == numbers
 
 
 @rl.struct

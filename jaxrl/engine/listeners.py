@@ -20,7 +20,7 @@ _BATCHING_SECONDS = 0.25
 
 def curves_in(saved: Arrays) -> Arrays:
     """The reports that a checkpoint's runs have made, [run, report]. If they are unfinished, it must have its carry."""
-    reported = None if checkpoint.is_finished(saved) else int(saved[checkpoint.EVALUATED][0])
+    reported = None if checkpoint.is_finished(saved) else int(saved[checkpoint.REPORTED][0])
     return {name: curve[:, :reported] for name, curve in section(saved, "curves").items()}
 
 

@@ -144,7 +144,8 @@ class Results:
         curves = self.curves.get(EVALUATION_RETURN.name)
         if curves is None:
             return np.zeros(len(self.places))
-        return statistics.row_means(curves.reshape(len(curves), -1))
+        has_value = np.isfinite(curves)
+        return curves.sum(axis=(1, 2), where=has_value) / np.maximum(has_value.sum(axis=(1, 2)), 1)
 
     @property
     def objective_column(self) -> str:
