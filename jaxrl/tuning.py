@@ -137,6 +137,8 @@ def _plan(
 ) -> Plan:
     if isinstance(env, list | tuple) or isinstance(evaluation_env, list | tuple):
         raise InputError("Scores from several tasks cannot be compared. Tune in one environment at a time.")
+    if isinstance(axes, Mapping) and any(isinstance(values, Range) for values in axes.values()):
+        raise InputError("Give values for each field, or draw them from ranges with rl.sample(ranges, count).")
     first_agent, space = with_list_as_axis("agent", agent, axes)
     if evaluation_env is not None:
         space *= {EVALUATION_ENV: [evaluation_env]}

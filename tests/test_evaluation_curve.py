@@ -68,7 +68,7 @@ def test_played_scores_match_arithmetic(agent):
     np.testing.assert_allclose(study.data.evaluation_return.mean(["seed", "step"]), expected, atol=0.9)
     np.testing.assert_array_equal(study.data.evaluation_return.sel(hazard=0.0), 14)
     # Episodes that were still under way count too.
-    np.testing.assert_allclose(study.data.reward_rate, 2, rtol=1e-6)
+    np.testing.assert_array_equal(study.data.reward_rate, 2)
     some_curve = study.data.evaluation_return.sel(hazard=0.1).values[:, :-1]
     assert np.any(some_curve[:, 0] != some_curve[:, 1])
 
@@ -103,3 +103,9 @@ def test_runs_that_were_saved_without_an_objective_are_not_ranked_by_it(objectiv
     curves["evaluation_return"][0] = finals["reward_rate"][0] = np.nan
     with pytest.raises(rl.InputError, match="earlier releases"):
         dataclasses.replace(study, curves=curves, finals=finals).with_objective(objective)
+
+
+def test_an_area_weights_uneven_reports_by_their_windows():
+    study = rl.sweep("q-learning", "4x3", {"slip": [0.0, 0.2]}, seeds=8, steps=1000, reports=[50, 100, 1000])
+    expected = (study.data.evaluation_return.values @ [0.05, 0.05, 0.9]).mean(axis=1)
+    np.testing.assert_allclose(study.with_objective("area").table().objective, expected)

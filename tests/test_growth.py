@@ -227,6 +227,7 @@ def test_a_running_study_is_read_as_far_as_it_goes(tmp_path, monkeypatch):
         whole = rl.sweep(**call, out=tmp_path)
         last = seen[-1]
         assert not last.complete and last.table().runs.tolist() == [3, 1]
+        np.testing.assert_array_equal(last.bounds, whole.bounds)
         np.testing.assert_array_equal(last.curves["episodes"][..., :-1], whole.curves["episodes"][..., :-1])
         assert last.run(epsilon=0.1).policy == whole.run(epsilon=0.1).policy
 
@@ -301,3 +302,15 @@ def test_a_study_that_began_from_another_grows_with_it_and_with_no_other(tmp_pat
     source = rl.sweep(**LARGER | {"steps": 200})
     whole = rl.sweep(**LARGER | {"reports": LARGER_MARKS}, start_from=source)
     assert_same(rl.sweep(**LARGER, start_from=source, out=tmp_path), whole)
+
+
+def test_a_pilot_that_grows_a_thousandfold_gets_a_bounded_number_of_reports():
+    grown = Budget.of(100, None).extended_to(100_000)
+    assert grown.marks[:20].tolist() == list(range(5, 101, 5))
+    assert grown.marks[20:].tolist() == list(range(500, 100_001, 500))
+
+
+@pytest.mark.slow
+def test_a_deep_run_that_was_alone_is_the_same_among_more_seeds():
+    alone, among = (rl.sweep("ppo", "cartpole", seeds=n, chunk=n, steps=512, reports=1).run().state for n in (1, 3))
+    jax.tree.map(np.testing.assert_array_equal, alone, among)

@@ -154,6 +154,53 @@ def test_gradient_steps_in_a_kernel_match_float32(kernels, activation, optimiser
             assert np.linalg.norm(first[run] - second[run]) <= tolerance * np.linalg.norm(second[run])
 
 
+@pytest.mark.parametrize(
+    ("name", "fields", "env"),
+    [
+        ("ppo", {"rollout": 2, "epochs": 2, "minibatches": 1}, "hover"),
+        ("dqn", {"batch_size": 16, "warm_up": 10, "capacity": 40, "dueling": True}, "4x3"),
+    ],
+)
+def test_agents_learn_in_the_descent_kernel_what_they_do_without_it(kernels, name, fields, env):
+    setups, first = batch_of(rl.agent(name, optimiser="sgd", **fields), rl.env(env), 2)
+    with jax.default_matmul_precision("highest"):
+        expected = jax.jit(backends.advancing(xla.repeat))(setups, first, 2)
+    actual = in_parts()(setups, first, 2)
+    states = first.learned, expected.learned, actual.learned
+    for before, second, third in zip(*map(jax.tree.leaves, states), strict=True):
+        change = np.linalg.norm(np.subtract(second, before, dtype=float))
+        assert np.linalg.norm(np.subtract(third, second, dtype=float)) <= 0.1 * change + 1e-6
+    curves, expected_curves = (carry.tally.report(setups.tree.metrics)[0] for carry in (actual, expected))
+    for metric in setups.tree.metrics:
+        # A divergence near 0 is mostly rounding.
+        np.testing.assert_allclose(curves[metric.name], expected_curves[metric.name], rtol=0.05, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("predict", "cause"),
+    [
+        (lambda network, scale, x: network(scale * x), "inputs depend on the parameters"),
+        (lambda network, scale, x: network(x) * network(x), "exactly one perceptron"),
+        (lambda network, scale, x: network(x) + network.args[1][0][1].sum(), "reads a perceptron's weights"),
+        (lambda network, scale, x: jnp.sin(network(x)), "'(cos|sin)'"),
+    ],
+)
+def test_the_descent_kernel_refuses_objectives_that_it_would_get_wrong(predict, cause):
+    from jaxrl.kernels import descent_kernel
+
+    def predictions(parameters, minibatch):
+        network = functools.partial(perceptrons.perceptron, "tanh", parameters["layers"])
+        return predict(network, parameters["log_std"][0], minibatch["x"])
+
+    objective = descents.Objective(predictions, lambda prediction, sample: (prediction.sum(), {}))
+    parameters, minibatches = descent_problem(0, 3, 1, 1, 8)
+    moments = OptimiserState.start(parameters).moments.data
+    with pytest.raises(Unsupported, match=cause):
+        jax.eval_shape(
+            functools.partial(descent_kernel.descend, objective, GradientStep(0.1)), parameters, moments, minibatches
+        )
+
+
 def test_the_inputs_gradient_lowers():
     from jaxrl.kernels import perceptron_kernels
 

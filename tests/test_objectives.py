@@ -83,7 +83,8 @@ def test_a_run_that_failed_or_did_not_finish_never_wins(study, fault):
     assert ranked.table().best.tolist() == [False, True, False] and ranked.comparison({}).winner() == 1
     if fault != "unfinished":
         costs = study.curves["cost"][2]
-        assert ranked.table().objective[2] == pytest.approx((costs[1:, -1].sum() + costs[:, :3].max()) / 8)
+        stand_in = np.inf if fault == "infinite" else costs[:, :3].max()
+        assert ranked.table().objective[2] == pytest.approx((costs[1:, -1].sum() + stand_in) / 8)
 
 
 def test_the_best_run_is_the_best_by_the_objective_that_did_not_diverge():
@@ -131,3 +132,30 @@ def test_a_name_is_checked_before_training(compilations):
         with pytest.raises(rl.InputError, match=message):
             check(name)
     assert not compilations
+
+
+def test_a_row_with_an_infinite_loss_does_not_show_a_finite_one():
+    losses = np.zeros((3, 8, 4))
+    losses[0, 1:, -1] = np.inf
+    losses[2] = 1
+    study = made_up(np.ones((3, 8)), RATES, curves={"policy_loss": losses}).with_objective("policy_loss")
+    table = study.table()
+    assert table.objective.tolist() == [np.inf, 0, 1] and np.isnan(table.objective_low[0])
+    assert table.best.tolist() == table.tied.tolist() == [False, True, False]
+    assert study.best_objective(learning_rate=0.1)[0] == np.inf
+    with pytest.raises(rl.InputError, match="infinite policy_loss"):
+        rl.benchmark(made_up(np.ones((1, 8)), curves={"policy_loss": losses[:1]}), objective="policy_loss")
+
+
+def test_a_count_can_be_the_objective():
+    episodes = np.arange(3)[:, None, None] + np.zeros((3, 2, 4), np.int32)
+    study = made_up(np.ones((3, 2)), RATES, curves={"episodes": episodes})
+    assert study.with_objective("max:episodes").table().objective.tolist() == [0, 1, 2]
+
+
+def test_a_benchmark_follows_the_direction_and_says_when_areas_are_of_different_reports():
+    studies = [made_up([[value, value + 0.1]], agent=name) for name, value in (("q-learning", 0.1), ("sarsa", 0.5))]
+    first, second = rl.benchmark(studies, objective="min:return").table()["mean"]
+    assert first > second
+    studies = [rl.sweep(name, "4x3", seeds=2, steps=40, reports=n) for name, n in (("q-learning", 2), ("sarsa", 4))]
+    assert "40 steps in 2 reports and 40 steps in 4" in " ".join(rl.benchmark(studies, objective="area").notes)

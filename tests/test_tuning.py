@@ -41,7 +41,7 @@ def assert_same(first, second):
 
 def test_each_rung_is_the_best_of_a_plain_sweep_to_its_budget(halved):
     rows = np.arange(32)
-    for rung, steps, survivors in zip(halved.rungs, (200, 500, 2000), (8, 2, 1), strict=True):
+    for rung, steps, survivors in zip(halved.rungs, (200, 800, 2000), (8, 2, 1), strict=True):
         plain = sweep(SPACE, steps=steps, reports=steps // 100)
         for name, values in (plain.curves | plain.finals).items():
             np.testing.assert_array_equal((rung.curves | rung.finals)[name], values[rows], name)
@@ -50,7 +50,7 @@ def test_each_rung_is_the_best_of_a_plain_sweep_to_its_budget(halved):
     assert winner.settings == plain.run_at(rows[0], 0).settings
     jax.tree.map(np.testing.assert_array_equal, winner.state, plain.run(winner.settings, seed=winner.seed).state)
     assert halved.table().query("rung == 2 and best").configuration.tolist() == rows.tolist()
-    assert halved.steps == 4 * (32 * 200 + 8 * 300 + 2 * 1500 + 2000)
+    assert halved.steps == 4 * (32 * 200 + 8 * 600 + 2 * 1200 + 2000)
 
     fresh = sweep({name: [value] for name, value in winner.settings.items()}, seeds=8)
     assert halved.best_return()[0] == pytest.approx(fresh.scores[0, 4:].mean())
@@ -208,3 +208,9 @@ def test_a_copy_takes_the_whole_state_and_the_fresh_runs_follow_the_winners_sche
     assert height > 40 * table.query("interval == 0 and diverged == 0").pace.max()
     for (_, before), (_, after) in itertools.pairwise(table.groupby("interval")):
         assert not before.diverged.values[after.parent].any()
+
+
+def test_each_stages_folder_has_the_objective_and_a_population_says_what_it_is(tmp_path):
+    rl.population_based_training(Climber(), "4x3", {"pace": rl.Range(0, 9)}, population=8, out=tmp_path, **CLIMB)
+    assert rl.load(tmp_path / "interval-1").objective == "height"
+    assert "members of a population" in rl.load(tmp_path / "result")._repr_html_()

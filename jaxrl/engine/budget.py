@@ -17,6 +17,8 @@ from jaxrl.interface.collection import Offline
 
 STEP_REPORTS = 20
 EPISODE_REPORTS = 500
+# A pilot that grows a thousandfold should not make a thousand times the reports.
+_MOST_FURTHER_REPORTS = 200
 _LARGEST_BUDGET = 10**15
 # Between two reports, counts are int32.
 _LONGEST_WINDOW = 2**30
@@ -92,14 +94,22 @@ class Budget:
         return np.diff(self.marks, prepend=0)
 
     @property
+    def report_weights(self) -> np.ndarray:
+        """Of each report in a mean along a curve: in proportion to its window, if those are uneven."""
+        return self.windows if self.uneven_marks else np.ones(self.reports, int)
+
+    @property
     def spacing(self) -> Fraction:
         return self.kept_spacing or Fraction(self.total, self.reports)
 
     def extended_to(self, total: int) -> "Budget":
-        """With further reports at the same spacing, and one at the new end."""
-        numbers = range(math.ceil((self.total + 1) / self.spacing), math.ceil(total / self.spacing))
-        further = [number * self.spacing.numerator // self.spacing.denominator for number in numbers]
-        return self._at(self.unit, [*self.marks.tolist(), *further, total], self.spacing)
+        """With further reports at the same spacing, or a multiple if they would be many, and one at the new end."""
+        most = max(self.reports, _MOST_FURTHER_REPORTS)
+        multiple = math.ceil((total - self.total) / self.spacing / most)
+        spacing = self.spacing * min(multiple, _LONGEST_WINDOW // self.spacing)
+        numbers = range(math.ceil((self.total + 1) / spacing), math.ceil(total / spacing))
+        further = [number * spacing.numerator // spacing.denominator for number in numbers]
+        return self._at(self.unit, [*self.marks.tolist(), *further, total], spacing)
 
     def followed_by(self, larger: "Budget") -> "Budget":
         """With the reports that a larger budget makes after the end of this one."""

@@ -49,6 +49,8 @@ def connected(cluster: "str | Client") -> Iterator["Client"]:
         from distributed import Client
 
     if isinstance(cluster, Client):
+        if cluster.status == "closed":
+            raise InputError("The Dask client that was given as cluster is closed.")
         yield cluster
         return
     if not isinstance(cluster, str) or not cluster:

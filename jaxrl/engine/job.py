@@ -140,8 +140,8 @@ class Job:
         reports = self.run_options.budget.reports
         usual_width = devices.chunk_width(runs, self.run_bytes, with_network, reports, self._processors)
         self.width = min(self._asked_width, runs) if self._asked_width else usual_width
-        if with_network and jax.__version_info__ >= (0, 12):
-            # There, products in a batch of one round differently, so a run would depend on its place in the study.
+        if with_network:
+            # Products in a batch of one round differently, so a run would depend on the size of its study.
             self.width = max(self.width, 2)
 
     @functools.cached_property
@@ -256,6 +256,12 @@ class Job:
     def time_limits(self) -> np.ndarray:
         """Those under which the policies are scored, [configuration]."""
         return np.array([int(experiment.scored_in.time_limit) for experiment in self.experiments])
+
+    @functools.cached_property
+    def return_bounds(self) -> np.ndarray:
+        """The least and the most that a policy can expect, as far as is known, [configuration, 2]."""
+        envs = [experiment.scored_in for experiment in self.experiments]
+        return np.tile([-np.inf, np.inf], (len(envs), 1)) if envs[0].is_changing else scoring.return_bounds(envs)
 
     @functools.cached_property
     def _longest_limit(self) -> int:

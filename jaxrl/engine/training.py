@@ -26,6 +26,8 @@ from jaxrl.engine.results import Arrays, blank, restored, section
 from jaxrl.engine.scoring import Reference
 from jaxrl.engine.yardstick import Yardstick
 
+_RATE_BITS = 21
+
 
 class Training:
     """`runs` are numbers within `job`, and `saved` is their checkpoint to go on from.
@@ -301,7 +303,9 @@ class Training:
         for name, values in last.items():
             self.curves[name][:, -1] = np.where(self.diverged_at < 0, values, np.nan)
         finals["return"] = self.curves[EVALUATION_RETURN.name][:, -1]
-        finals[REWARD_RATE.name] = self._total_rewards() / self.steps
+        # The curves that it comes from are float32. Their rounding must not make one constant rate beat another.
+        fractions, exponents = np.frexp(self._total_rewards() / self.steps)
+        finals[REWARD_RATE.name] = np.ldexp(np.round(fractions * 2**_RATE_BITS), exponents - _RATE_BITS)
         return {name: np.where(np.isfinite(finals["return"]), values, np.nan) for name, values in finals.items()}
 
     def _total_rewards(self) -> np.ndarray:

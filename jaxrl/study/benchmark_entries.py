@@ -12,6 +12,7 @@ from jaxrl.envs.shaping import without_shaping
 from jaxrl.study import encoding, labels, tasks
 from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations
 from jaxrl.study.encoding import Absent
+from jaxrl.study.objectives import AREA
 from jaxrl.study.results import Results
 from jaxrl.study.selection import Comparison
 from jaxrl.study.space import SearchSpace
@@ -56,6 +57,11 @@ class Entry:
     @classmethod
     def of(cls, study: Results, row: int, first_seed: int = 0) -> "Entry":
         scores = study.objective_scores
+        if scores.is_infinite[row]:
+            raise InputError(
+                f"Some runs have an infinite {scores.objective.name}, which cannot be normalised. "
+                "Compare them by another objective, such as the return."
+            )
         return cls(study, row, scores.values[row, first_seed:], int(scores.failed[row, first_seed:].sum()))
 
     @property
@@ -68,7 +74,10 @@ class Entry:
     @property
     def budget(self) -> str:
         budget = self.study.run_options.budget
-        return f"{budget.total:,} {budget.unit}s"
+        text = f"{budget.total:,} {budget.unit}s"
+        # An area is a mean over the reports, so it depends on where they are.
+        is_area = self.study.objective_scores.objective.name == AREA.name
+        return f"{text} in {budget.reports:,} reports" if is_area else text
 
 
 class _Subject(NamedTuple):

@@ -56,5 +56,5 @@ def _worst(study: Results, metric: Metric, rows: np.ndarray) -> np.ndarray:
     if metric == ONLINE_RETURN:
         return study.returns.worst[rows]
     if metric == EVALUATION_RETURN:
-        return Scores.of(metric, study.curves, study.finals, study.bounds).worst[rows]
+        return Scores.of(metric, study.curves, study.finals, study.bounds, study.run_options.budget).worst[rows]
     return np.full(len(rows), metric.worst if metric.over_seeds == "median" else np.nan)

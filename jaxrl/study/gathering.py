@@ -17,7 +17,13 @@ from jaxrl.study import encoding
 from jaxrl.study.migration import added_leaves
 from jaxrl.study.results import Results
 
-_FINAL_TYPES = {"finals/return": float, "finals/steps": int, "finals/diverged_at": int, checkpoint.FINISHED: bool}
+_FINAL_TYPES = {
+    "finals/return": float,
+    "finals/reward_rate": float,
+    "finals/steps": int,
+    "finals/diverged_at": int,
+    checkpoint.FINISHED: bool,
+}
 
 
 def group_positions(places: np.ndarray) -> list[np.ndarray]:

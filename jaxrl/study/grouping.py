@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.hashing import hash_of
 from jaxrl.core.metrics import Metric
 from jaxrl.core.user_code import has_user_code
-from jaxrl.engine import checks, scoring
+from jaxrl.engine import checks
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.job import Job
 from jaxrl.engine.store import Store
@@ -118,11 +118,14 @@ class Grouping:
         bounds = np.tile(UNBOUNDED, (len(self.configs), 1))
         return Results(self.plan, {}, {}, [], self.places, [], study_tasks, bounds, _metrics_of(self.jobs))
 
-    def results(self, store: Store) -> Results:
+    def outline_with_bounds(self, job_numbers: Iterable[int]) -> Results:
+        """With the least and the most return of these jobs' configurations, if the intervals need them."""
         bounds = self.outline.bounds.copy()
         if needs_bounds(len(self.plan.run_options.seeds)):
-            for number in {number for number, _ in store.each()}:
-                envs = [experiment.scored_in for experiment in self.jobs[number].experiments]
-                if not envs[0].is_changing:
-                    bounds[self.groups[number]] = scoring.return_bounds(envs)
-        return gathered(dataclasses.replace(self.outline, bounds=bounds), self.leaf_names, store.each())
+            for number in job_numbers:
+                bounds[self.groups[number]] = self.jobs[number].return_bounds
+        return dataclasses.replace(self.outline, bounds=bounds)
+
+    def results(self, store: Store) -> Results:
+        outline = self.outline_with_bounds({number for number, _ in store.each()})
+        return gathered(outline, self.leaf_names, store.each())

@@ -78,7 +78,7 @@ def open_study(folder: Folder, grouping: Grouping, objective: str | None = None)
         has_same_objective = unfinished.get("objective") == objective
         unfinished["objective"] = objective
         if not (has_same_objective and Checkpoints(folder.checkpoints, unfinished).has_outline()):
-            storage.begin(folder, unfinished, grouping.outline, grouping.leaf_names)
+            _begin(folder, unfinished, grouping)
         return unfinished
 
     if growth is not None:
@@ -88,11 +88,16 @@ def open_study(folder: Folder, grouping: Grouping, objective: str | None = None)
     try:
         if growth is not None:
             growth.hand_over(Checkpoints(folder.checkpoints, manifest))
-        storage.begin(folder, manifest, grouping.outline, grouping.leaf_names)
+        _begin(folder, manifest, grouping)
     finally:
         # This removes the checkpoints of the smaller study, or after a failure those of the larger.
         folder.tidy()
     return manifest
+
+
+def _begin(folder: Folder, manifest: Manifest, grouping: Grouping) -> None:
+    """Whoever reads the unfinished study needs the bounds for its intervals."""
+    storage.begin(folder, manifest, grouping.outline_with_bounds(range(len(grouping.jobs))), grouping.leaf_names)
 
 
 class _Growth:

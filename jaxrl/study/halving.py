@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # With more, the first rung would judge by under a sixteenth of the budget, when most agents have learned too little.
 _USUAL_RUNGS = 3
+# The rungs between the first and the last train this much longer, which gives a slow learner time to catch up.
+_MIDDLE_RUNG_FACTOR = 1.5
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -118,7 +120,9 @@ def _rung_ends(whole: Grouping, reduction: int, rungs: int | None) -> list[int]:
     configs = len(whole.configs)
     usual_count = _USUAL_RUNGS if configs > reduction ** (_USUAL_RUNGS - 1) else 2
     count = rungs or usual_count
-    ends = staging.stage_ends(whole, [budget.total / reduction**later for later in reversed(range(count))])
+    shares = [1 / reduction**later for later in reversed(range(count))]
+    shares[1:-1] = [_MIDDLE_RUNG_FACTOR * share for share in shares[1:-1]]
+    ends = staging.stage_ends(whole, [budget.total * share for share in shares])
     if len(ends) < (rungs or 2):
         raise InputError(
             f"Each rung ends at a report and takes at least one update, so {budget.total:,} {budget.unit}s with "

@@ -112,6 +112,8 @@ def _from_models(entries: EntriesByTask, objective: Metric) -> References:
     refusal = "The models give no references:"
     if objective.name not in objectives.RETURNS:
         raise InputError(f"{refusal} {objective.name} is not a return.")
+    if objective.better != "higher":
+        raise InputError(f"{refusal} the optimal policy has the highest return, and not the lowest.")
     envs = []
     for task, of_task in entries.items():
         if (env := _environment_with_model(of_task[0])) is None:

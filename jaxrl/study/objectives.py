@@ -15,10 +15,10 @@ from jaxrl.core.metrics import (
     RMS_ERROR,
     Metric,
 )
+from jaxrl.engine.budget import Budget
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.results import Arrays
 from jaxrl.interface.collection import Offline
-from jaxrl.study import statistics
 
 RETURN = Metric("return", better="higher")
 AREA = Metric("area", better="higher")
@@ -92,6 +92,7 @@ class Scores:
         values: [configuration, seed]. An unfinished run has NaN, and a failed one has its configuration's `worst`.
         failed: whether each run diverged, or finished with no finite value, [configuration, seed].
         worst: the worst value that each ever recorded, [configuration]. NaN if none of its runs failed, or all did.
+        is_infinite: whether some run of each is infinitely bad, and so its mean is too, [configuration].
         bounds: the least and the most that a mean can be, as far as is known, [configuration, 2].
     """
 
@@ -99,20 +100,24 @@ class Scores:
     values: np.ndarray
     failed: np.ndarray
     worst: np.ndarray
+    is_infinite: np.ndarray
     bounds: np.ndarray
 
     @classmethod
-    def of(cls, objective: Metric, curves: Arrays, finals: Arrays, return_bounds: np.ndarray) -> "Scores":
+    def of(
+        cls, objective: Metric, curves: Arrays, finals: Arrays, return_bounds: np.ndarray, budget: Budget
+    ) -> "Scores":
         finished = finals["finished"]
-        values, history = _recorded(objective, curves, finals)
+        values, history = _recorded(objective, curves, finals, budget)
         failed = (finals["diverged_at"] >= 0) | (finished & ~np.isfinite(values))
+        is_infinite = np.any(finished & (values == objective.worst), axis=1)
         values = np.where(finished & ~failed, values, np.nan)
         worst = np.full(len(values), np.nan)
         rows = failed.any(axis=1)
-        worst[rows] = _worst(objective, values[rows], history[rows])
+        worst[rows] = _worst(objective, values[rows], history[rows].astype(float))
         values = np.where(failed & finished, worst[:, None], values)
         bounds = return_bounds if objective.name in RETURNS else np.tile(objective.bounds, (len(values), 1))
-        return cls(objective, values, failed, worst, bounds)
+        return cls(objective, values, failed, worst, is_infinite, bounds)
 
     @property
     def sign(self) -> int:
@@ -132,7 +137,7 @@ def _worst(objective: Metric, values: np.ndarray, history: np.ndarray) -> np.nda
     return np.where(np.isnan(worst_final), np.nan, worse(worst_final, worst_on_the_way))
 
 
-def _recorded(objective: Metric, curves: Arrays, finals: Arrays) -> tuple[np.ndarray, np.ndarray]:
+def _recorded(objective: Metric, curves: Arrays, finals: Arrays, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
     """Each run's value, [configuration, seed], and those that it had on the way, [configuration, seed, report]."""
     if objective.name == RETURN.name:
         return finals[RETURN.name], curves[ONLINE_RETURN.name]
@@ -141,10 +146,17 @@ def _recorded(objective: Metric, curves: Arrays, finals: Arrays) -> tuple[np.nda
         return rates.astype(float), rates[..., None]
     curve = np.atleast_3d(_array(curve_of(objective), curves, objective, finals))
     if objective.name == AREA.name:
-        means, _, _ = statistics.mean_and_error(curve.swapaxes(1, 2))
-        return means, curve
+        return mean_along_curve(curve, budget), curve
     last_recorded = curve.shape[2] - 1 - np.argmax(~np.isnan(curve[..., ::-1]), axis=2, keepdims=True)
     return np.take_along_axis(curve, last_recorded, axis=2)[..., 0].astype(float), curve
+
+
+def mean_along_curve(curve: np.ndarray, budget: Budget) -> np.ndarray:
+    """Over the reports that have a value, or NaN if none has: from [..., report] to [...]."""
+    weights = np.where(np.isfinite(curve), budget.report_weights[: curve.shape[-1]].astype(np.float32), 0)
+    totals = np.sum(np.where(weights > 0, curve, 0) * weights, axis=-1, dtype=float)
+    lengths = weights.sum(axis=-1, dtype=float)
+    return np.divide(totals, lengths, out=np.full_like(totals, np.nan), where=lengths > 0)
 
 
 def _array(name: str, arrays: Arrays, objective: Metric, finals: Arrays) -> np.ndarray:

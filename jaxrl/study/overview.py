@@ -11,6 +11,7 @@ from jaxrl.core.metrics import EXACT_SCORES, POLICY_LOSS, TRUNCATED_EPISODES
 from jaxrl.study import objectives, statistics
 from jaxrl.study.objectives import Scores
 from jaxrl.study.results import Results
+from jaxrl.study.space import MEMBER_AXIS
 
 _MAX_TASKS_WITH_NOTES = 10
 
@@ -18,7 +19,7 @@ _MAX_TASKS_WITH_NOTES = 10
 def _estimate_columns(study: Results, scores: Scores, rows: np.ndarray, interval_title: str) -> dict[str, Any]:
     """The return or the objective, and its interval."""
     estimates, lows, highs = (column[rows].tolist() for column in _table_columns(study, scores))
-    agreements = statistics.all_agree(scores.values)[rows].tolist()
+    agreements = (statistics.all_agree(scores.values) & ~scores.is_infinite)[rows].tolist()
     intervals = [
         "all seeds agree" if agree else format_interval(low, high)
         for agree, low, high in zip(agreements, lows, highs, strict=True)
@@ -77,7 +78,7 @@ def _objective_notes(study: Results) -> Iterator[str]:
     meaning = objectives.meaning_of(objective)
     yield f"Ranked by {objective.name}: {meaning}, averaged over seeds; {objective.better} is better."
     if lacking := np.sum(scores.failed & ~study.diverged):
-        yield f"{lacking:,} runs have no finite {objective.name}, and count as diverged runs do."
+        yield f"{lacking:,} runs have no finite {objective.name}, and rank as diverged runs do."
 
 
 def _has_choice(study: Results) -> bool:
@@ -111,6 +112,11 @@ def _notes(study: Results) -> list[str]:
     notes = [f"{study.diverged.size:,} runs ({len(study.run_options.seeds):,} a row) of {steps} steps."]
     if not study.complete:
         notes.append(f"Unfinished: {summary['runs'].sum():,} of them finished.")
+    if any(axis.name == MEMBER_AXIS and MEMBER_AXIS not in axis.columns for axis in study.space.axes):
+        notes.append(
+            "These are members of a population, which copy each other. The settings are those of the last interval "
+            "alone, so the scores do not show what each setting does."
+        )
     if study.objective is not None:
         notes += _objective_notes(study)
     if study.diverged.any():

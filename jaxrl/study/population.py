@@ -24,7 +24,7 @@ from jaxrl.study.fresh_runs import unused_seeds, winner_of, with_fresh_runs
 from jaxrl.study.grouping import Grouping
 from jaxrl.study.plan import Plan
 from jaxrl.study.sampling import Range, sample
-from jaxrl.study.space import Axis, SearchSpace
+from jaxrl.study.space import MEMBER_AXIS, Axis, SearchSpace
 from jaxrl.study.stages import Stages
 from jaxrl.study.study import Study
 from jaxrl.study.sweep import Resources
@@ -92,10 +92,7 @@ class Population(Tuned):
         return pd.concat([times, pd.DataFrame(_schedule(self.generations, self.study.fresh_runs.row))], axis=1)
 
     def _outline(self) -> str:
-        return (
-            f"Population-based training of {len(self.study.places):,} members, in {len(self.intervals):,} intervals. "
-            "The settings shown are those of the last."
-        )
+        return f"Population-based training of {len(self.study.places):,} members, in {len(self.intervals):,} intervals."
 
 
 def population_based_training(
@@ -227,7 +224,7 @@ def _schedule(generations: list[Generation], member: int) -> list[Settings]:
 
 def _with_members(fixed: Plan, members: list[Settings]) -> Plan:
     columns = {name: [settings[name] for settings in members] for name in members[0]}
-    space = SearchSpace((Axis("member", columns),))
+    space = SearchSpace((Axis(MEMBER_AXIS, columns),))
     return dataclasses.replace(fixed, space=space * fixed.space, labels=space * fixed.labels)
 
 

@@ -8,7 +8,15 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.core.metrics import ENGINE_METRICS, EVALUATION_RETURN, EXACT_SCORES, REWARD_RATE, TRUNCATED_EPISODES, Metric
+from jaxrl.core.metrics import (
+    ENGINE_METRICS,
+    EVALUATION_RETURN,
+    EXACT_SCORES,
+    ONLINE_RETURN,
+    REWARD_RATE,
+    TRUNCATED_EPISODES,
+    Metric,
+)
 from jaxrl.engine.results import Arrays, RunOptions, restored, section
 from jaxrl.interface.adapters import original
 from jaxrl.interface.changing import after_steps, drifting
@@ -125,7 +133,7 @@ class Results:
 
     @functools.cached_property
     def returns(self) -> Scores:
-        return Scores.of(RETURN, self.curves, self.finals, self.bounds)
+        return Scores.of(RETURN, self.curves, self.finals, self.bounds, self.run_options.budget)
 
     @property
     def scores(self) -> np.ndarray:
@@ -136,16 +144,35 @@ class Results:
     def objective_scores(self) -> Scores:
         if self.objective in (None, RETURN.name):
             return self.returns
-        return Scores.of(objectives.named(self.objective, self.metrics), self.curves, self.finals, self.bounds)
+        return Scores.of(
+            objectives.named(self.objective, self.metrics),
+            self.curves,
+            self.finals,
+            self.bounds,
+            self.run_options.budget,
+        )
 
     @functools.cached_property
-    def _areas(self) -> np.ndarray:
-        """Each configuration's mean evaluation return. Of those that end alike, the one that learned sooner is best."""
-        curves = self.curves.get(EVALUATION_RETURN.name)
-        if curves is None:
-            return np.zeros(len(self.places))
+    def tie_breaks(self) -> np.ndarray:
+        """Of configurations that end alike, the one that learned sooner gets the higher number, [configuration].
+
+        That goes by the mean evaluation return, and then by the mean online return.
+        """
+        means = [self._mean_of_curve(metric.name) for metric in (EVALUATION_RETURN, ONLINE_RETURN)]
+        _, numbers = np.unique(np.column_stack(means), axis=0, return_inverse=True)
+        return numbers.astype(float)
+
+    def _mean_of_curve(self, name: str) -> np.ndarray:
+        """Over the seeds and the reports, or −∞ where it has no value, [configuration]."""
+        if name not in self.curves:
+            return np.full(len(self.places), -np.inf)
+        curves = self.curves[name]
         has_value = np.isfinite(curves)
-        return curves.sum(axis=(1, 2), where=has_value) / np.maximum(has_value.sum(axis=(1, 2)), 1)
+        counts = has_value.sum(axis=1)
+        totals = curves.sum(axis=1, dtype=float, where=has_value)
+        over_seeds = np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
+        means = objectives.mean_along_curve(over_seeds, self.run_options.budget)
+        return np.where(np.isnan(means), -np.inf, means)
 
     @property
     def objective_column(self) -> str:
@@ -165,8 +192,13 @@ class Results:
         if ranked is not self.returns:
             objective = statistics.interval(ranked.values, statistic, bounds=ranked.bounds)
         best, tied = selection.best_and_tied(
-            ranked.signed, ranked.sign * objective[0], ranked.failed.sum(axis=1), self.tasks.numbers, self._areas
+            ranked.signed, ranked.sign * objective[0], ranked.failed.sum(axis=1), self.tasks.numbers, self.tie_breaks
         )
+        if ranked.is_infinite.any():
+            # The finite values that stood in for ranking would look like scores.
+            lows, highs = np.where(ranked.is_infinite, np.nan, objective[1:])
+            objective = np.where(ranked.is_infinite, ranked.objective.worst, objective[0]), lows, highs
+            tied &= best | ~ranked.is_infinite
         columns = self.space.columns() | {
             "runs": finished.sum(axis=1),
             "diverged": self.diverged.sum(axis=1),
@@ -195,11 +227,11 @@ class Results:
         """The configurations: the best of each task, then the second best of each, and so on."""
         ranked = self.objective_scores
         estimates = ranked.sign * self.summary[self.objective_column]
-        return selection.ranking(estimates, ranked.failed.sum(axis=1), self.tasks.numbers, self._areas)
+        return selection.ranking(estimates, ranked.failed.sum(axis=1), self.tasks.numbers, self.tie_breaks)
 
     def comparison_within_task(self, rows: np.ndarray) -> Comparison:
         ranked = self.objective_scores
-        return Comparison(ranked.sign * ranked.values[rows], ranked.failed[rows], rows, self._areas[rows])
+        return Comparison(ranked.sign * ranked.values[rows], ranked.failed[rows], rows, self.tie_breaks[rows])
 
     def comparison(self, wanted: dict[str, Any]) -> Comparison:
         """Among the configurations with these values."""
@@ -218,7 +250,7 @@ class Results:
             )
         ranked = self.objective_scores
         among_rows = Comparison.across_tasks(
-            ranked.signed[rows], ranked.failed[rows], tasks, numbered(within, len(rows)), self._areas[rows]
+            ranked.signed[rows], ranked.failed[rows], tasks, numbered(within, len(rows)), self.tie_breaks[rows]
         )
         return dataclasses.replace(among_rows, rows=rows[among_rows.rows])
 
@@ -234,10 +266,12 @@ class Results:
         return self.score_of_winner(self.comparison((settings or {}) | more), self.objective_scores)
 
     def score_of_winner(self, comparison: Comparison, scores: Scores) -> tuple[float, float, float]:
+        if (winner := comparison.winner()) is not None and scores.is_infinite[winner]:
+            return scores.objective.worst, np.nan, np.nan
         if self.fresh_runs is None:
             return comparison.winners_return(scores.values, scores.bounds)
         fresh_values = self.fresh_runs.values_of(scores.objective)
-        if fresh_values is None or comparison.winner() != self.fresh_runs.row:
+        if fresh_values is None or winner != self.fresh_runs.row:
             # All the seeds guided the search, so none of them can give a fair score.
             return np.nan, np.nan, np.nan
         mean, low, high = statistics.interval(fresh_values[None], bounds=scores.bounds[self.fresh_runs.row])

@@ -12,6 +12,8 @@ import numpy as np
 
 from jaxrl.core.errors import InputError
 
+# The axis over the members in population-based training.
+MEMBER_AXIS = "member"
 MAX_CONFIGURATIONS = 1_000_000
 
 

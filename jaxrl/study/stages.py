@@ -181,7 +181,7 @@ class Stages:
             results = grouping.results(store)
             read_carries = functools.partial(_held_carries, store, grouping)
         else:
-            results = sweep_in_folder(grouping, folder, train)
+            results = sweep_in_folder(grouping, folder, train, self._objective)
             read_carries = functools.partial(_saved_carries, folder)
 
         study = Study.of(results).with_objective(self._objective)

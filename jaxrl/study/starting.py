@@ -64,8 +64,11 @@ def initial_states(
                 "start_from needs an environment that does not change, since its changes would begin again from "
                 "step 0. To train further in the same one, give the same `out` more steps."
             )
-        if not set(seeds) <= set(source_seeds):
-            refuse_new_draws(env)
+        if not set(seeds) <= set(source_seeds) and (undrawn := draws.undrawn_fields(env)):
+            raise InputError(
+                f"Each seed draws its own {undrawn[0]}, so on a seed that start_from lacks, training would go on in "
+                "another problem. Give only its seeds, or a fixed environment such as the run's own `env`."
+            )
     if isinstance(source, Run):
         return [_from_run(source, env, len(each) * len(seeds)) for env, each in zip(envs, groups, strict=True)]
     rows = _paired_configurations(source, plan)

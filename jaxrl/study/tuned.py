@@ -79,7 +79,7 @@ def last_finished(studies: list[Study]) -> Study:
 
 def fit_to_go_on(study: Study) -> np.ndarray:
     """The rows that have a score and no diverged run, from the best to the worst."""
-    has_score = np.isfinite(study.summary[study.objective_column])
+    has_score = np.isfinite(study.objective_scores.values).any(axis=1)
     is_fit = has_score & ~study.diverged.any(axis=1)
     return study.ranking[is_fit[study.ranking]]
 
