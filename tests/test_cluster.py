@@ -40,6 +40,7 @@ import dataclasses, jax
 @dataclasses.dataclass
 class Position:
     cell: jax.Array
+    name: str = dataclasses.field(default="here", metadata={"static": True})
 """
 
 

@@ -44,3 +44,8 @@ def test_the_loop_kernel_compiles_with_its_tables_on_chip_if_they_fit(architectu
 def test_the_rollout_kernel_compiles(architecture):
     agent = rl.agent("ppo", width=32, rollout=16, epochs=1, minibatches=1)
     assert "shfl.sync" in compiled(architecture, "repeat_with_rollouts", agent, rl.env("cartpole")).ptx
+
+
+def test_the_descent_kernel_compiles_with_room_for_two_runs_on_a_multiprocessor():
+    agent = rl.agent("dqn", batch_size=32, capacity=100)
+    assert "wgmma" in compiled("sm_90", "repeat_in_parts", agent, rl.env("cartpole")).ptx

@@ -48,6 +48,18 @@ def struct(cls: type[T]) -> type[T]:
         else:
             self.__check_init__()
 
+    struct_class.__init__ = initialise
+    if is_environment(struct_class) and not hasattr(struct_class, "_repr_html_"):
+        struct_class._repr_html_ = settings_html
+    struct_class.__eq__ = lambda self, other: type(other) is type(self) and fingerprint(self) == fingerprint(other)
+    struct_class.__hash__ = lambda self: hash(fingerprint(self))
+    register_pytree(struct_class, traced_names, static_names)
+    return struct_class
+
+
+def register_pytree(cls: type, traced_names: tuple[str, ...], static_names: tuple[str, ...]) -> None:
+    """With these attributes as its children and as its static data. JAX rebuilds it without its constructor."""
+
     def flatten(self: Any) -> tuple[list[Any], Hashable]:
         return [getattr(self, name) for name in traced_names], tuple(getattr(self, name) for name in static_names)
 
@@ -56,17 +68,11 @@ def struct(cls: type[T]) -> type[T]:
         return zip(map(jax.tree_util.GetAttrKey, traced_names), children, strict=True), statics
 
     def unflatten(statics: Any, children: Iterable[Any]) -> Any:
-        self = object.__new__(struct_class)
+        self: Any = object.__new__(cls)
         vars(self).update(zip((*static_names, *traced_names), (*statics, *children), strict=True))
         return self
 
-    struct_class.__init__ = initialise
-    if is_environment(struct_class) and not hasattr(struct_class, "_repr_html_"):
-        struct_class._repr_html_ = settings_html
-    struct_class.__eq__ = lambda self, other: type(other) is type(self) and fingerprint(self) == fingerprint(other)
-    struct_class.__hash__ = lambda self: hash(fingerprint(self))
-    jax.tree_util.register_pytree_with_keys(struct_class, flatten_with_keys, unflatten, flatten)
-    return struct_class
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
 
 def _accepted(spec: dataclasses.Field[Any], value: Any, may_change: bool) -> Any:

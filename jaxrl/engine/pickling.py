@@ -4,18 +4,21 @@ This is only for a cluster's own connections. Nothing pickled is ever saved.
 """
 
 import contextlib
+import dataclasses
+import functools
 import inspect
 import io
 import pickle
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.hashing import is_library
+from jaxrl.core.structs import register_pytree
 
 
 def _is_users_module(name: str, module: object) -> bool:
@@ -43,20 +46,35 @@ def _users_modules_by_value() -> Iterator[None]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def dumps(value: object) -> bytes:
-    """A class that is sent by value arrives unknown to JAX, so the way to flatten each pytree class follows it."""
-    import cloudpickle
+def _registration(kind: type) -> Callable[[], object]:
+    """What makes a pytree class known to a worker's JAX. JAX does not tell how it was registered here."""
+    if hasattr(kind, "tree_unflatten"):
+        return functools.partial(jax.tree_util.register_pytree_node_class, kind)
+    if not dataclasses.is_dataclass(kind) or "__slots__" in vars(kind):
+        raise TypeError(f"the pytree class {kind.__name__} must be a dataclass without slots, or have tree_unflatten")
+    # With each field holding its own name, the leaves are the names of the children.
+    names = [spec.name for spec in dataclasses.fields(kind)]
+    example: object = object.__new__(kind)
+    vars(example).update(zip(names, names, strict=True))
+    traced_names = tuple(jax.tree.leaves(example))
+    static_names = tuple(name for name in names if name not in traced_names)
+    return functools.partial(register_pytree, kind, traced_names, static_names)
 
-    # JAX has no public way to ask how a class was registered.
-    from jax._src.tree_util import _registry
+
+def dumps(value: object) -> bytes:
+    """A class that is sent by value arrives unknown to JAX, so the way to register each pytree class follows it."""
+    import cloudpickle
 
     nodes = {}
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, thing: object) -> Any:
             reduced = super().reducer_override(thing)
-            if reduced is not NotImplemented and isinstance(thing, type) and thing in _registry:
-                nodes[thing] = _registry[thing].to_iter, _registry[thing].from_iter
+            if reduced is NotImplemented or not isinstance(thing, type):
+                return reduced
+            # JAX knows any named tuple.
+            if jax.tree_util.is_tree_node(thing) and not issubclass(thing, tuple):
+                nodes[thing] = _registration(thing)
             return reduced
 
     file = io.BytesIO()
@@ -77,7 +95,7 @@ def loads(pickled: bytes) -> Any:
         nodes = unpickler.load()
     except ModuleNotFoundError as error:
         raise InputError(f"A worker of the cluster lacks the package {error.name}. Install it there.") from None
-    for kind, (flatten, unflatten) in nodes.items():
+    for kind, register in nodes.items():
         if not jax.tree_util.is_tree_node(kind):
-            jax.tree_util.register_pytree_node(kind, flatten, unflatten)
+            register()
     return value
