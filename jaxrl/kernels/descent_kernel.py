@@ -32,6 +32,7 @@ from jaxrl.kernels.tensor_cores import (
     Ref,
     activation_named,
     load,
+    store,
     zeros,
 )
 
@@ -208,8 +209,8 @@ class _Kernel:
         _store_all(moment_refs, moments)
         no_metrics = dict.fromkeys(self.metric_names, zeros((_BLOCK_ROWS,), BY_ROW))
         last = lax.fori_loop(0, steps, take_step, (arrays, no_metrics))
-        _store_all((state_refs.parameters, records.metrics), last)
-        _store_all(state_refs.moments, jax.tree.map(lambda ref: _with_layout(ref[...]), moment_refs))
+        jax.tree.map(store, (state_refs.parameters, records.metrics), last)
+        jax.tree.map(lambda ref, on_chip: store(ref, _with_layout(on_chip[...])), state_refs.moments, moment_refs)
 
     def _loss_of_rows(
         self, network: Network, scalars: list[Array], outputs: Array, sample: Any, shares: Array

@@ -52,6 +52,15 @@ def load(ref: Ref, layout: Any = MATRIX) -> Array:
     return plgpu.load(ref, layout=layout, optimized=False)  # type: ignore[call-arg]
 
 
+def store(ref: Ref, value: Array) -> None:
+    """To global memory."""
+    if value.ndim == 1 and hasattr(plgpu, "store"):
+        # From jax 0.12, a plain store must fill whole cache lines, which a vector of 16 does not.
+        plgpu.store(ref, value, optimized=False)
+    else:
+        ref[...] = value
+
+
 def load_packed(refs: Packed) -> Packed:
     return Packed(load(refs.middle), load(refs.ends), load(refs.offsets, BY_COLUMN))
 
