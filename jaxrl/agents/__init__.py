@@ -12,11 +12,14 @@ from jaxrl.agents.dqn import DQN
 from jaxrl.agents.dyna_q import DynaQ
 from jaxrl.agents.pegasus import Pegasus
 from jaxrl.agents.ppo import PPO
+from jaxrl.agents.pqn import PQN
 from jaxrl.agents.q_learning import QLearning
 from jaxrl.agents.random import Random
 from jaxrl.agents.reinforce import Reinforce
+from jaxrl.agents.sac import SAC
 from jaxrl.agents.sarsa import Sarsa
 from jaxrl.agents.td import TD
+from jaxrl.agents.td3 import TD3
 from jaxrl.interface.agent import Agent
 
 NAMES: dict[str, Callable[[], Agent[Any]]] = {
@@ -30,8 +33,11 @@ NAMES: dict[str, Callable[[], Agent[Any]]] = {
     "dyna-q": DynaQ,
     "actor-critic": ActorCritic,
     "dqn": DQN,
+    "pqn": PQN,
     "reinforce": Reinforce,
     "ppo": PPO,
+    "sac": SAC,
+    "td3": TD3,
     "pegasus": Pegasus,
     "random": Random,
 }
@@ -41,7 +47,10 @@ __all__ = [
     "DQN",
     "NAMES",
     "PPO",
+    "PQN",
+    "SAC",
     "TD",
+    "TD3",
     "ActiveADP",
     "ActorCritic",
     "Bayes",

@@ -1,13 +1,13 @@
 """Deep Q-learning."""
 
 import dataclasses
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxrl.agents.q_regression import Sample, reported_if, squared_error
 from jaxrl.approximators import MLP, Approximator, Function, approximator_field
 from jaxrl.core import fields
 from jaxrl.core.experience import Observation, Transition, Update
@@ -25,6 +25,7 @@ from jaxrl.rules.optimisers import (
     MakeTransformation,
     OptimiserState,
     gradient_clip_field,
+    one_minibatch,
     optimiser_field,
 )
 from jaxrl.rules.replay import Replay
@@ -39,14 +40,6 @@ class State:
     updates: Array
     since_copy: Array  # steps since Q was last copied to Q⁻
     actions: Discrete = fields.static()
-
-
-class Sample(NamedTuple):
-    """Q(obs, action) is to move towards `target`."""
-
-    obs: Observation
-    action: Array
-    target: Array
 
 
 @struct
@@ -113,19 +106,17 @@ class DQN(Agent[State]):
             targets = q_learning_target(batch, next_q)
 
         step_number = self._step_number(state)
-        # A run that was resumed without its buffer has to fill it again.
-        is_warm = (step_number > self.warm_up) & (replay.size >= jnp.minimum(self.warm_up, replay.capacity))
+        is_warm = replay.is_warm(step_number, self.warm_up)
         rate = value_at(self.learning_rate, step_number)
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip, only_if=is_warm)
-        one_minibatch = jax.tree.map(lambda array: array[None], Sample(batch.obs, batch.action, targets))
-        online, metrics, _ = state.online.descend(Objective(self._values, _loss), one_minibatch, gradient_step)
+        minibatches = one_minibatch(Sample(batch.obs, batch.action, targets))
+        online, metrics, _ = state.online.descend(Objective(self._values, squared_error), minibatches, gradient_step)
 
         since_copy = state.since_copy + self.environments
         target = optax.tree.where(since_copy >= self.target_period, TrainingOnly(online.parameters), state.target)
         since_copy = (since_copy % self.target_period).astype(jnp.int32)
         state = State(online, target, replay, saturating_increment(state.updates), since_copy, state.actions)
-        # NaN is no value: during the warm-up there was no gradient step to report on.
-        return Update(state, optax.tree.where(is_warm, metrics, dict.fromkeys(metrics, jnp.nan)))
+        return Update(state, reported_if(is_warm, metrics))
 
     def policy(self, state: State, obs: Observation) -> Array:
         return jnp.argmax(self.q(state, obs))
@@ -154,7 +145,3 @@ class DQN(Agent[State]):
     def _step_number(self, state: State) -> Array:
         """From 1, over all the environments. It is a float, since it may pass 2³¹."""
         return 1 + state.updates * float(self.environments)
-
-
-def _loss(value: Array, sample: Sample) -> tuple[Array, dict[str, Array]]:
-    return (value - sample.target) ** 2 / 2, {"mean_q": value}

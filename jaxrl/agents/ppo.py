@@ -7,11 +7,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl.approximators import MLP, Approximator, Function, StochasticPolicy, approximator_field, build_policy
+from jaxrl.approximators import (
+    MLP,
+    Approximator,
+    Function,
+    StochasticPolicy,
+    approximator_field,
+    build_policy,
+    recurrent,
+)
+from jaxrl.approximators.recurrent import Memory, input_of
 from jaxrl.core import fields
 from jaxrl.core.distributions import Distribution, Gaussian, Softmax, log_probabilities
 from jaxrl.core.errors import InputError
-from jaxrl.core.experience import Observation, Transition, Update
+from jaxrl.core.experience import Decision, Observation, Transition, Update
 from jaxrl.core.metrics import Metric
 from jaxrl.core.spaces import Box
 from jaxrl.core.structs import struct
@@ -19,7 +28,8 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
 from jaxrl.interface.environment import Environment
 from jaxrl.kernels.descents import Objective
-from jaxrl.rules import approximate_kl, clipped_surrogate, generalised_advantages, sampling, schedules, standardised
+from jaxrl.rules import approximate_kl, clipped_surrogate, generalised_advantages, schedules, standardised
+from jaxrl.rules.epochs import Epochs
 from jaxrl.rules.optimisers import (
     GradientStep,
     MakeTransformation,
@@ -93,11 +103,20 @@ class PPO(Agent[State]):
     def collection(self) -> Rollouts:
         return Rollouts(self.rollout, self.environments)
 
+    @property
+    def has_memory(self) -> bool:
+        return recurrent.is_recurrent(self.approximator)
+
+    @property
+    def _epochs(self) -> Epochs:
+        length = recurrent.sequence_length(self.approximator, self.rollout)
+        return Epochs(self.epochs, self.minibatches, self.rollout, self.environments, length)
+
+    def initial_memory(self, state: State) -> dict[str, Memory] | None:
+        return recurrent.first_memories(self.approximator, "actor", "critic")
+
     def init(self, key: Array, env: Environment) -> State:
-        if (count := self.rollout * self.environments) % self.minibatches:
-            raise InputError(
-                f"minibatches must divide rollout × environments, {count}, and {self.minibatches} does not."
-            )
+        self._epochs.check()
         space = env.observation_space
         moments = None
         if self.normalise_observations:
@@ -123,14 +142,13 @@ class PPO(Agent[State]):
         root_mean_square = jnp.sqrt(jnp.mean(samples.target**2) + 1e-12)
         return_scale = state.return_scale + scale_step_size * (root_mean_square - state.return_scale)
         samples = samples._replace(target=samples.target / return_scale)
-        order = sampling.shuffles(key, self.epochs, count).reshape(self.epochs * self.minibatches, -1)
-        minibatches = jax.tree.map(lambda array: array[order], samples)
+        minibatches = self._epochs.shuffled(key, samples)
         minibatches = minibatches._replace(advantage=jax.vmap(standardised)(minibatches.advantage))
 
         rate = value_at(self.learning_rate, 1 + state.updates * float(count))
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip)
-        actor = state.actor.descend(Objective(_distributions, self._actor_loss), minibatches, gradient_step)
-        critic = state.critic.descend(Objective(_values, _critic_loss), minibatches, gradient_step)
+        actor = state.actor.descend(Objective(self._distributions, self._actor_loss), minibatches, gradient_step)
+        critic = state.critic.descend(Objective(self._values, _critic_loss), minibatches, gradient_step)
         metrics = {
             "entropy": actor.metrics["entropy"],
             "approx_kl": actor.metrics["approx_kl"],
@@ -149,11 +167,19 @@ class PPO(Agent[State]):
         flat = jax.tree.map(lambda array: lax.collapse(array, 0, 2), step)
         obs = jax.vmap(state.normalised)(flat.obs)
         next_obs = jax.vmap(state.normalised)(flat.next_obs)
-        both = jax.tree.map(lambda *halves: jnp.concatenate(halves), obs.value, next_obs.value)
+        both = jax.tree.map(
+            lambda *halves: jnp.concatenate(halves), input_of("critic", obs).value, input_of("critic", next_obs).value
+        )
         values, next_values = state.return_scale * state.critic.parameters.on_batch(both).reshape(2, *step.reward.shape)
         advantages = generalised_advantages(step, values, next_values, self.trace_decay)
-        log_probability = log_probabilities(state.actor.parameters.on_batch(obs), flat.action)
+        log_probability = log_probabilities(state.actor.parameters.on_batch(input_of("actor", obs)), flat.action)
         return Sample(obs, flat.action, log_probability, advantages.ravel(), (advantages + values).ravel())
+
+    def _distributions(self, actor: StochasticPolicy, minibatch: Sample) -> Softmax | Gaussian:
+        return actor.on_batch(input_of("actor", minibatch.obs, self._epochs.length))
+
+    def _values(self, critic: Function, minibatch: Sample) -> Array:
+        return critic.on_batch(input_of("critic", minibatch.obs, self._epochs.length).value)[:, 0]
 
     def _actor_loss(self, distribution: Softmax | Gaussian, sample: Sample) -> tuple[Array, dict[str, Array]]:
         log_ratio = distribution.log_probability(sample.action) - sample.log_probability
@@ -162,19 +188,14 @@ class PPO(Agent[State]):
         loss = -(surrogate + self.entropy_bonus * entropy)
         return loss, {"entropy": entropy, "approx_kl": approximate_kl(log_ratio)}
 
-    def policy(self, state: State, obs: Observation) -> Distribution:
-        return state.actor.parameters(state.normalised(obs))
+    def policy(self, state: State, obs: Observation) -> Distribution | Decision:
+        obs = state.normalised(obs)
+        actor = state.actor.parameters
+        functions = {"actor": actor.function, "critic": state.critic.parameters}
+        return recurrent.remembering(actor(input_of("actor", obs)), functions, obs)
 
     def utility(self, state: State, obs: Observation) -> Array:
-        return state.return_scale * state.critic.parameters(state.normalised(obs).value)[0]
-
-
-def _distributions(actor: StochasticPolicy, minibatch: Sample) -> Softmax | Gaussian:
-    return actor.on_batch(minibatch.obs)
-
-
-def _values(critic: Function, minibatch: Sample) -> Array:
-    return critic.on_batch(minibatch.obs.value)[:, 0]
+        return state.return_scale * state.critic.parameters(input_of("critic", state.normalised(obs)).value)[0]
 
 
 def _critic_loss(value: Array, sample: Sample) -> tuple[Array, dict[str, Array]]:

@@ -6,9 +6,10 @@ from jaxrl.approximators.linear import Linear
 from jaxrl.approximators.networks import MLP, Conv, Network
 from jaxrl.approximators.policies import StochasticPolicy, build_policy
 from jaxrl.approximators.protocols import Approximator, Function
+from jaxrl.approximators.recurrent import GRU
 from jaxrl.approximators.tables import Boxes, Table, Tiles
 
 __all__ = [
-    "MLP", "Approximator", "Boxes", "Conv", "Estimate", "Function", "Linear", "Network", "StochasticPolicy", "Table",
-    "Tiles", "approximator_field", "build_policy", "default_approximator",
+    "GRU", "MLP", "Approximator", "Boxes", "Conv", "Estimate", "Function", "Linear", "Network", "StochasticPolicy",
+    "Table", "Tiles", "approximator_field", "build_policy", "default_approximator",
 ]  # fmt: skip

@@ -7,12 +7,21 @@ import numpy as np
 from jaxrl.approximators.linear import Linear
 from jaxrl.approximators.networks import MLP, Conv
 from jaxrl.approximators.protocols import Approximator
+from jaxrl.approximators.recurrent import GRU
 from jaxrl.approximators.tables import Boxes, Table, Tiles
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.spaces import Box, Discrete, Space, leaf_spaces
 
-NAMES: dict[str, Any] = {"table": Table, "linear": Linear, "boxes": Boxes, "tiles": Tiles, "mlp": MLP, "conv": Conv}
+NAMES: dict[str, Any] = {
+    "table": Table,
+    "linear": Linear,
+    "boxes": Boxes,
+    "tiles": Tiles,
+    "mlp": MLP,
+    "conv": Conv,
+    "gru": GRU,
+}
 # The default tiles over this many entries have 5,000 rows, and each further entry takes five times as many.
 MOST_ENTRIES_TO_TILE = 4
 

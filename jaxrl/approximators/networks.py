@@ -75,11 +75,15 @@ class Perceptron:
         return perceptrons.perceptron(self.activation, layers, inputs)
 
 
+def layer_norm_field() -> Any:
+    return fields.static(None, "Normalise each hidden layer's sums. By default only `pqn` does.", fields.Flag())
+
+
 @struct
 class MLP:
     """Fully connected layers over all of an observation's entries, initialised as Flax's `Dense` is.
 
-    It is plain JAX and not Linen, so that GPU kernels can replace it.
+    Without `layer_norm` it is plain JAX and not Linen, so that GPU kernels can replace it.
     """
 
     width: int = fields.whole(64, "Units in each hidden layer.", 1, 8192, static=True)
@@ -88,8 +92,17 @@ class MLP:
         "tanh", "The hidden layers' nonlinearity.", fields.OneOf(tuple(perceptrons.ACTIVATIONS))
     )
     rescale: bool = fields.flag(False, "Map each input's usual range on to −1 to 1.")
+    layer_norm: bool | None = layer_norm_field()
+
+    def __call__(self, outputs: int) -> Any:
+        """The Linen module that it is with `layer_norm`."""
+        from jaxrl.approximators.modules import NormalisedPerceptronModule
+
+        return NormalisedPerceptronModule(self.width, self.depth, self.activation, outputs)
 
     def init(self, key: Array, space: Space, outputs: int) -> NetworkFunction:
+        if self.layer_norm:
+            return dataclasses.replace(Network(self).init(key, space, outputs), rescale=self.rescale)
         sizes = [space.size, *[self.width] * self.depth, outputs]
         shapes = list(itertools.pairwise(sizes))
         # One draw for all the layers, since each draw costs compilation time.
@@ -149,12 +162,13 @@ class Conv:
         1, "Convolutions. Each halves an image that is over 16 pixels across.", 1, 16, static=True
     )
     width: int = fields.whole(64, "Units in the dense layer.", 1, 8192, static=True)
+    layer_norm: bool | None = layer_norm_field()
 
     def __call__(self, outputs: int) -> Any:
         """The Linen module. So this object can be the `make` of a `Network`."""
-        from jaxrl.approximators.convolutional import ConvolutionalModule
+        from jaxrl.approximators.modules import ConvolutionalModule
 
-        return ConvolutionalModule(self.channels, self.depth, self.width, outputs)
+        return ConvolutionalModule(self.channels, self.depth, self.width, outputs, bool(self.layer_norm))
 
     def init(self, key: Array, space: Space, outputs: int) -> NetworkFunction:
         if not any(isinstance(part, Box) and len(part.shape) in (2, 3) for part in leaf_spaces(space)):

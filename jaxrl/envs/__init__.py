@@ -11,7 +11,9 @@ from jaxrl.envs.hierarchy import Programmed
 from jaxrl.envs.hover import Hover
 from jaxrl.envs.maximisation_bias import MaximisationBias
 from jaxrl.envs.mountain_car import MountainCar
+from jaxrl.envs.pendulum import Pendulum
 from jaxrl.envs.shaping import Shaped
+from jaxrl.envs.t_maze import TMaze
 from jaxrl.envs.tabular import Tabular
 from jaxrl.interface.environment import Environment
 
@@ -33,7 +35,9 @@ NAMES: dict[str, Callable[[], Environment]] = {
     "forest": Forest,
     "cartpole": CartPole,
     "mountain-car": MountainCar,
+    "pendulum": Pendulum,
     "hover": Hover,
+    "t-maze": TMaze,
 }
 
 __all__ = [
@@ -45,7 +49,9 @@ __all__ = [
     "Hover",
     "MaximisationBias",
     "MountainCar",
+    "Pendulum",
     "Programmed",
     "Shaped",
+    "TMaze",
     "Tabular",
 ]

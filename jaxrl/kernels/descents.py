@@ -15,7 +15,8 @@ class Objective(NamedTuple):
     """The mean of a loss over the samples of a minibatch.
 
     Attributes:
-        predict: from the parameters and a minibatch to a prediction for each sample, which needs no other sample.
+        predict: from the parameters and a minibatch to a prediction for each sample. If it comes from a
+            perceptron, it must need no other sample.
         loss: from one prediction and its sample to the loss and any metrics.
     """
 

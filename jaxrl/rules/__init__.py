@@ -3,7 +3,7 @@
 from jaxrl.rules.exploration import epsilon_greedy
 from jaxrl.rules.legal import greedy_action, masked
 from jaxrl.rules.policy_gradient import approximate_kl, clipped_surrogate, standardised
-from jaxrl.rules.returns import generalised_advantages
+from jaxrl.rules.returns import generalised_advantages, lambda_returns
 from jaxrl.rules.sampling import shuffles
 from jaxrl.rules.temporal_difference import (
     double_q_learning_target,
@@ -24,6 +24,7 @@ __all__ = [
     "expected_value",
     "generalised_advantages",
     "greedy_action",
+    "lambda_returns",
     "masked",
     "q_learning_target",
     "sarsa_target",

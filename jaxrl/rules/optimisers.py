@@ -175,6 +175,11 @@ class GradientStep:
         return optax.tree.where(self.only_if, stepped, (optax.tree.zeros_like(gradients), moments))
 
 
+def one_minibatch(samples: Any) -> Any:
+    """For a single gradient step by `OptimiserState.descend`."""
+    return jax.tree.map(lambda array: array[None], samples)
+
+
 class Descended(NamedTuple):
     """`metrics` are means over all the samples, with `loss` among them. `squared_norms` are the gradients', [step]."""
 
@@ -203,8 +208,11 @@ class OptimiserState(NamedTuple):
         max_norm: ArrayLike | None = None,
     ) -> "OptimiserState":
         """One step down `gradient`, which is first scaled down to at most `max_norm`."""
-        rule = GradientStep(learning_rate, optimiser, max_norm)
-        parameters, moments, _ = descents.apply_gradient(rule, gradient, self.parameters, self.moments.data)
+        return self.stepped(gradient, GradientStep(learning_rate, optimiser, max_norm))
+
+    def stepped(self, gradient: Any, step: GradientStep) -> "OptimiserState":
+        """As `step`, with its settings in one object."""
+        parameters, moments, _ = descents.apply_gradient(step, gradient, self.parameters, self.moments.data)
         return OptimiserState(parameters, TrainingOnly(moments))
 
     def descend(self, objective: descents.Objective, minibatches: Any, step: GradientStep) -> Descended:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
@@ -93,6 +94,10 @@ class Replay:
         """The transitions that it holds."""
         _, environments = self._times_and_environments
         return self.filled * environments
+
+    def is_warm(self, step_number: Array, warm_up: ArrayLike) -> Array:
+        """Whether learning may begin. A run that was resumed without its buffer has to fill it again."""
+        return (step_number > warm_up) & (self.size >= jnp.minimum(warm_up, self.capacity))
 
     def add(self, steps: Transition) -> "Replay":
         """`steps` is a rollout, [time, environment], or with one environment a single transition."""

@@ -38,6 +38,13 @@ def generalised_advantages(steps: Transition, values: Array, next_values: Array,
     )
 
 
+def lambda_returns(steps: Transition, next_values: Array, trace_decay: ArrayLike) -> Array:
+    """Gₜ = rₜ + γ ((1 − λ) U(s′ₜ) + λ Gₜ₊₁), with U(s′ₜ) alone after the last step of an episode or of the rollout."""
+    # G is A + U for any U(sₜ) that equals U(s′ₜ₋₁) within an episode, so the states themselves need no values.
+    values = jnp.concatenate([jnp.zeros_like(next_values[:1]), next_values[:-1]])
+    return generalised_advantages(steps, values, next_values, trace_decay) + values
+
+
 def first_episode(ended: Array) -> Array:
     """Whether each step belongs to the first episode."""
     return ended.cumsum(axis=0) == ended

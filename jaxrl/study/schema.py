@@ -26,15 +26,19 @@ from jaxrl.agents import (
     multi_step,
     pegasus,
     ppo,
+    pqn,
     prioritised_sweeping,
     random,
     reinforce,
+    sac,
     sample_model,
     sarsa,
     td,
+    td3,
+    twin_critics,
 )
 from jaxrl.apprenticeship import cloning, demonstrations, entropy, matching, rewards
-from jaxrl.approximators import linear, networks, policies, tables, traced
+from jaxrl.approximators import linear, networks, policies, recurrent, tables, traced
 from jaxrl.core import mdp, metrics, spaces, training_only
 from jaxrl.engine import batch
 from jaxrl.envs import from_gymnax, packing, programs, rooms, shaping
@@ -109,6 +113,24 @@ _AGENTS = [
         "learning_rate clip trace_decay entropy_bonus gradient_clip environments rollout epochs minibatches "
         "normalise_observations approximator +optimiser",
     ),
+    _record(
+        "PQN",
+        agents.PQN,
+        "learning_rate epsilon trace_decay gradient_clip environments rollout epochs minibatches "
+        "approximator optimiser",
+    ),
+    _record(
+        "SAC",
+        agents.SAC,
+        "learning_rate target_rate initial_temperature target_entropy warm_up gradient_clip capacity batch_size "
+        "environments approximator optimiser",
+    ),
+    _record(
+        "TD3",
+        agents.TD3,
+        "learning_rate target_rate exploration_noise target_noise target_noise_clip warm_up gradient_clip capacity "
+        "batch_size environments policy_delay approximator optimiser",
+    ),
     _record("Pegasus", agents.Pegasus, "learning_rate spread directions scenarios horizon approximator"),
     _record("Random", agents.Random),
     _record(
@@ -141,7 +163,8 @@ _COMPONENTS = [
     _record("Step", schedules.Step, "initial final after"),
     _record("OptaxSchedule", schedules.OptaxSchedule, "function +bounds"),
     _record("Optimiser", optimisers.Optimiser, "source"),
-    _record("Conv", approximators.Conv, "channels depth width"),
+    _record("Conv", approximators.Conv, "channels depth width +layer_norm"),
+    _record("GRU", approximators.GRU, "width unroll layer_norm"),
     _record("Metric", metrics.Metric, "name better over_steps over_seeds bounds"),
     _record("SingleSteps", collection.SingleSteps),
     _record("Rollouts", collection.Rollouts, "steps environments"),
@@ -152,7 +175,7 @@ _COMPONENTS = [
     _record("Linear", approximators.Linear, "features weights"),
     _record("Boxes", approximators.Boxes, "cuts"),
     _record("Tiles", approximators.Tiles, "tilings tiles"),
-    _record("MLP", approximators.MLP, "width depth activation rescale"),
+    _record("MLP", approximators.MLP, "width depth activation rescale +layer_norm"),
     _record("Network", approximators.Network, "make"),
     _record("GivenPolicy", fixed_policy.FixedPolicy, "table source"),
     _record("LearnedPolicy", fixed_policy.Learned, "policy"),
@@ -190,6 +213,8 @@ _ENVIRONMENTS = [
         "mass inertia gravity thrust collective cyclic drag rotor_height gust gust_time time_step discount time_limit",
     ),
     _record("MountainCar", envs.MountainCar, "force gravity discount time_limit"),
+    _record("Pendulum", envs.Pendulum, "gravity mass length time_step discount time_limit"),
+    _record("TMaze", envs.TMaze, "length discount time_limit"),
     _record("MaximisationBias", envs.MaximisationBias, "actions mean noise discount"),
     _record("Bandit", envs.Bandit, "arms rewards means spread offset noise drift"),
     _record("Gymnax", from_gymnax.Gymnax, "name observation_space action_space params time_limit discount"),
@@ -225,6 +250,12 @@ _STATES = [
     _record("DQNState", dqn.State, "online target replay updates since_copy actions"),
     _record("ReinforceState", reinforce.State, "actor baseline"),
     _record("PPOState", ppo.State, "actor critic seen=observation_moments unit=return_scale updates"),
+    _record("PQNState", pqn.State, "q updates actions"),
+    _record("SACState", sac.State, "actor critics log_temperature replay updates actions"),
+    _record("TD3State", td3.State, "actor target_actor critics replay updates actions"),
+    _record("TwinCritics", twin_critics.TwinCritics, "online targets"),
+    _record("RecurrentFunction", recurrent.RecurrentFunction, "weights apply space rescale"),
+    _record("Recurrence", recurrent.Recurrence, "network outputs"),
     _record("PegasusState", pegasus.State, "actor directions luck=scenario_key updates"),
     _record("CloningState", cloning.State, "actor draw=subset_key asked=queried iteration"),
     _record(
