@@ -4,7 +4,20 @@ import argparse
 import functools
 from collections.abc import Callable, Iterator
 
-from bench import bandits, commands, deep, inverse, learning, limits, planning, small, studies, tabular, tuning
+from bench import (
+    against_rejax,
+    bandits,
+    commands,
+    deep,
+    inverse,
+    learning,
+    limits,
+    planning,
+    small,
+    studies,
+    tabular,
+    tuning,
+)
 from bench.timing import Row, machine
 
 SUITES: dict[str, Callable[[], Iterator[Row]]] = {
@@ -21,6 +34,8 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "dyna-q": small.dyna_q,
     "ppo": functools.partial(deep.speed, "ppo"),
     "dqn": functools.partial(deep.speed, "dqn"),
+    **{name: functools.partial(against_rejax.speed, name) for name in ("sac", "td3", "pqn")},
+    **{f"{name}-curves": functools.partial(against_rejax.curves, name) for name in ("sac", "td3", "pqn")},
     "compilation": deep.compilation,
     "curves": deep.curves,
     "planning": planning.value_iteration,
@@ -39,7 +54,7 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
 
 
 def _figure(value: float | None, suffix: str) -> str:
-    return "" if value is None else (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + suffix
+    return "" if value is None else (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") + suffix
 
 
 def _line(row: Row) -> str:

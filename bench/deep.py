@@ -9,22 +9,10 @@ import jax
 import numpy as np
 
 import jaxrl as rl
+from bench.against_rejax import five_results
 from bench.timing import ON_CPU, Row, rate, sweep_rate, timed
 
 _EXPLORING_STEPS = 5000
-
-
-@functools.cache
-def _cartpole() -> Any:
-    """gymnax's, with the five results of `step` that rejax expects."""
-    from gymnax.environments.classic_control import CartPole
-
-    class FiveResults(CartPole):
-        def step(self, *args: Any) -> tuple[Any, ...]:
-            obs, state, reward, terminated, truncated, info = super().step(*args)
-            return obs, state, reward, terminated | truncated, info
-
-    return FiveResults()
 
 
 def ours(name: str, width: int) -> Any:
@@ -47,7 +35,12 @@ def ours(name: str, width: int) -> Any:
 def theirs(name: str, width: int, steps: int, evaluations: int = 1) -> Any:
     import rejax
 
-    shared = {"env": _cartpole(), "total_timesteps": steps, "eval_freq": steps // evaluations, "learning_rate": 3e-4}
+    shared = {
+        "env": five_results("CartPole"),
+        "total_timesteps": steps,
+        "eval_freq": steps // evaluations,
+        "learning_rate": 3e-4,
+    }
     shared["skip_initial_evaluation"] = True
     if name == "ppo":
         network = {"activation": "tanh", "hidden_layer_sizes": (width, width)}
