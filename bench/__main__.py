@@ -16,6 +16,7 @@ from bench import (
     small,
     studies,
     tabular,
+    tasks,
     tuning,
 )
 from bench.timing import Row, machine
@@ -42,6 +43,12 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {
     "irl": inverse.many_problems,
     "bandits": bandits.regret,
     "defaults": learning.defaults,
+    "control": tasks.control,
+    "cartpole-curves": tasks.cartpole,
+    "memory": tasks.memory,
+    "pixels": tasks.pixels,
+    "robots": tasks.robots,
+    "driving": tasks.driving,
     "precision": learning.precision,
     "halving": tuning.halving,
     "population": tuning.population,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import CARD, needs_kernels
-from toys import Bandit, Counter, Forever, UpperConfidence
+from toys import Bandit, Counter, Forever, Steered, UpperConfidence
 
 import jaxrl as rl
 from jaxrl.core import fields, keys, paths
@@ -18,6 +18,8 @@ from jaxrl.engine import backends, chunks, loop
 from jaxrl.kernels import xla
 from jaxrl.study.configuration import Configuration, experiments
 
+SOON = rl.schedules.Ramp(1, 0.2, 2000)
+SMALL_OFF_POLICY = {"width": 8, "depth": 1, "capacity": 200, "batch_size": 8, "gradient_clip": 0.1}
 CASES = {
     "td": (rl.agent("td"), rl.env("4x3")),
     "td linear": (rl.agent("td", approximator="linear", learning_rate=0.01), rl.env("4x3")),
@@ -53,12 +55,31 @@ CASES = {
         rl.agent("ppo", width=8, rollout=16, clip=0.01, gradient_clip=0.1, normalise_observations=True),
         rl.env("hover"),
     ),
+    "dqn prioritised quantiles": (
+        rl.agent(
+            "dqn",
+            epsilon=SOON,
+            quantiles=3,
+            prioritised=True,
+            priority_exponent=0.5,
+            importance_exponent=0.5,
+            **SMALL_OFF_POLICY,
+        ),
+        rl.env("cartpole"),
+    ),
+    "pqn gru": (
+        rl.agent("pqn", approximator="gru", epsilon=SOON, width=8, rollout=4, gradient_clip=0.1),
+        rl.env("cartpole"),
+    ),
+    "sac": (rl.agent("sac", **SMALL_OFF_POLICY), rl.env("pendulum")),
+    "td3": (rl.agent("td3", **SMALL_OFF_POLICY), rl.env("hover")),
     "pegasus": (rl.agent("pegasus", directions=2, scenarios=2, horizon=30), rl.env("hover")),
     "random": (rl.agent("random"), rl.env("cartpole")),
     "a partial program": (rl.agent("q-learning"), rl.env("rooms-program")),
     "the user's own": (UpperConfidence(), Bandit()),
 }
-FUSED = [name for name in CASES if name not in ("dqn", "ppo")]
+FUSED = [name for name in CASES if name.split()[0] not in ("dqn", "ppo", "pqn", "sac", "td3")]
+QUICK = {"learning_rate": rl.schedules.Ramp(2e-2, 0, 30_000), "target_rate": 0.2}
 BOOTSTRAPPING = {
     "td": rl.agent("td", policy="random"),
     "td traces": rl.agent("td", policy="random", trace_decay=0.7),
@@ -85,6 +106,13 @@ BOOTSTRAPPING = {
     "reinforce": rl.agent("reinforce", baseline_rate=0.01),
     "dqn": rl.agent("dqn", width=16, batch_size=32, target_period=100, lookahead=2, learning_rate=3e-3),
     "ppo": rl.agent("ppo", width=16, rollout=16, learning_rate=3e-3),
+    "prioritised dqn": rl.agent(
+        "dqn", width=16, batch_size=32, target_period=100, learning_rate=3e-3, prioritised=True, capacity=1000
+    ),
+    "pqn": rl.agent("pqn", width=16, environments=4, rollout=8, learning_rate=rl.schedules.Ramp(1e-2, 0, 30_000)),
+    # With any more temperature, Q would include the value of entropy.
+    "sac": rl.agent("sac", width=16, depth=1, batch_size=32, environments=10, initial_temperature=1e-6, **QUICK),
+    "td3": rl.agent("td3", width=16, depth=1, batch_size=32, environments=10, **QUICK),
 }
 ENVIRONMENTS = [*rl.envs.NAMES, "shaped:4x3", "shaped:cartpole"]
 FIXED = {name: rl.at_step(rl.draw(jax.random.key(0), name), 0) for name in ENVIRONMENTS}
@@ -105,6 +133,10 @@ def batch_of(agent, env, runs):
     alike = Batch.of([experiment_of(agent, env)]).take(np.zeros(runs, int))
     setups = chunks.training_setups(alike, chunks.run_words(np.arange(runs, dtype=np.uint32))[0], None)
     return setups, chunks.start(setups)
+
+
+def suited(env, name):
+    return Steered(env) if name in ("sac", "td3") else env
 
 
 def test_the_table_covers_everything():
@@ -229,7 +261,7 @@ def test_every_environment_field_matters_and_no_value_recompiles(name, compilati
 @pytest.mark.parametrize("name", BOOTSTRAPPING)
 def test_a_time_limit_is_not_termination(name):
     agent = BOOTSTRAPPING[name]
-    run = rl.train(jax.random.key(0), agent, Forever(), steps=30_000)
+    run = rl.train(jax.random.key(0), agent, suited(Forever(), name), steps=30_000)
     assert run.policy.utility(0) == pytest.approx(10, abs=0.1)
     np.testing.assert_array_equal(run.returns, 5)
 
@@ -237,7 +269,7 @@ def test_a_time_limit_is_not_termination(name):
 @pytest.mark.parametrize("name", BOOTSTRAPPING)
 def test_learning_does_not_cross_a_reset(name):
     agent = BOOTSTRAPPING[name]
-    run = rl.train(jax.random.key(0), agent, Counter(), steps=30_000)
+    run = rl.train(jax.random.key(0), agent, suited(Counter(), name), steps=30_000)
     np.testing.assert_allclose(run.policy.utility(np.arange(4)), [1.875, 1.75, 1.5, 1], atol=0.02)
 
 
@@ -286,7 +318,7 @@ def smallest_counts(agent):
 SMALLEST = [
     *(
         (name, {field: value})
-        for name in ("active-adp", "bayes", "dyna-q", "dqn", "ppo", "pegasus")
+        for name in ("active-adp", "bayes", "dyna-q", "dqn", "ppo", "pqn", "pegasus")
         for field, value in smallest_counts(rl.agent(name))
     ),
     ("ppo", {"rollout": 8, "environments": 1, "minibatches": 8}),

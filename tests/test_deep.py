@@ -187,7 +187,8 @@ def test_ppos_loss_and_its_entropy_bonus_by_hand():
     batch = ppo.Sample(rl.Observation(jnp.zeros(4, int)), jnp.array([1, 0, 0, 0]), before, advantages, jnp.arange(4.0))
     gain, entropy = (1.2 + 0.5 - 1.5 - 0.8) / 4, 0.25 * np.log(4) + 0.75 * np.log(4 / 3)
     for bonus in 0, 0.5:
-        actor_loss = Objective(ppo._distributions, rl.agents.PPO(clip=0.2, entropy_bonus=bonus)._actor_loss).mean_loss
+        agent = rl.agents.PPO(clip=0.2, entropy_bonus=bonus)
+        actor_loss = Objective(agent._distributions, agent._actor_loss).mean_loss
         (loss, metrics), slope = jax.value_and_grad(actor_loss, has_aux=True)(actor, batch)
         assert metrics["entropy"] == pytest.approx(entropy)
         assert metrics["approx_kl"] == pytest.approx(-np.log(0.75) / 2)
@@ -196,5 +197,5 @@ def test_ppos_loss_and_its_entropy_bonus_by_hand():
         first = -(0.5 - 1.5) * 0.75 / 4 - bonus * 3 / 16 * np.log(3)
         np.testing.assert_allclose(slope.function.weights, [[first, -first]], atol=1e-6)
     critic = jax.tree.map(jnp.ones_like, table.init(KEY, rl.Discrete(1), 1))
-    critic_loss, _ = Objective(ppo._values, ppo._critic_loss).mean_loss(critic, batch)
+    critic_loss, _ = Objective(agent._values, ppo._critic_loss).mean_loss(critic, batch)
     assert critic_loss == pytest.approx((1 + 0 + 1 + 4) / 4 / 2)

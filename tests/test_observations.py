@@ -24,6 +24,8 @@ LEARNERS = {
     "ppo": (rl.agent("ppo", width=16, rollout=16), Doors),
     "dqn": (rl.agent("dqn", width=16, **SMALL_DQN), Doors),
     "dqn conv": (rl.agent("dqn", approximator="conv", channels=4, width=16, dueling=True, **SMALL_DQN), Doors),
+    "dqn quantiles": (rl.agent("dqn", width=16, quantiles=4, prioritised=True, **SMALL_DQN), Doors),
+    "pqn": (rl.agent("pqn", width=16, rollout=4), Doors),
     "q-learning": (rl.agent("q-learning", double=True), Doors),
     "sarsa": (rl.agent("sarsa"), Doors),
     "expected sarsa": (rl.agent("sarsa", expected=True, exploration="softmax"), Doors),
@@ -44,8 +46,8 @@ FOLLOWERS = {
 }
 
 
-def test_the_tables_cover_every_agent():
-    assert LEARNERS.keys() | FOLLOWERS.keys() >= rl.agents.NAMES.keys()
+def test_the_tables_cover_every_agent_that_takes_discrete_actions():
+    assert LEARNERS.keys() | FOLLOWERS.keys() >= rl.agents.NAMES.keys() - {"sac", "td3"}
 
 
 @pytest.mark.parametrize(

@@ -212,3 +212,24 @@ def shortest_path(grid):
         if model.terminated[reached, :, 0].any():
             return steps
         reached = np.unique(model.successors[reached, :, 0])
+
+
+@rl.struct
+class Steered:
+    """A discrete environment with a continuous action, from 10 to 30. Above 20 it is action 1."""
+
+    env: object
+
+    action_space = rl.Box((10,), (30,))
+    observation_space = property(lambda self: self.env.observation_space)
+    discount = property(lambda self: self.env.discount)
+    time_limit = property(lambda self: self.env.time_limit)
+
+    def reset(self, key):
+        return self.env.reset(key)
+
+    def step(self, key, state, action):
+        return self.env.step(key, state, (action[0] > 20).astype(jnp.int32))
+
+    def observe(self, state):
+        return self.env.observe(state)

@@ -1,15 +1,18 @@
 """Deep Q-learning."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl.agents.q_regression import Sample, reported_if, squared_error
+from jaxrl.agents.q_regression import Sample, quantile_loss, reported_if, squared_error
 from jaxrl.approximators import MLP, Approximator, Function, approximator_field
 from jaxrl.core import fields
+from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Transition, Update
 from jaxrl.core.metrics import Metric
 from jaxrl.core.spaces import Discrete, discrete
@@ -19,7 +22,7 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
 from jaxrl.interface.environment import Environment
 from jaxrl.kernels.descents import Objective
-from jaxrl.rules import double_q_learning_target, epsilon_greedy, masked, q_learning_target, schedules, value_of
+from jaxrl.rules import epsilon_greedy, masked, schedules, td_target, value_of
 from jaxrl.rules.optimisers import (
     GradientStep,
     MakeTransformation,
@@ -30,6 +33,15 @@ from jaxrl.rules.optimisers import (
 )
 from jaxrl.rules.replay import Replay
 from jaxrl.rules.schedules import Harmonic, Ramp, Rate, saturating_increment, value_at
+
+_PRIORITY_EXPONENT = 0.6
+# With this added to its error, every transition can be drawn again.
+_LEAST_ERROR = 1e-4
+
+
+class Weighted(NamedTuple):
+    sample: Sample
+    weight: Array
 
 
 @struct
@@ -49,6 +61,10 @@ class DQN(Agent[State]):
         minimise ½ (r + γ Q⁻(s′, a*) − Q(s, a))²,    a* = argmaxₐ′ Q(s′, a′)
 
     Without `double`, Q⁻ chooses a* too. With `lookahead` n, r sums n rewards and s′ is n steps on.
+
+    With `quantiles`, it learns the distribution of the return, whose mean is Q (Dabney and others, 2018). With
+    `prioritised`, a transition is drawn with a chance P ∝ |δ|^α, and its loss weighted by (N P)^−β, where N transitions
+    are held (Schaul and others, 2016).
     """
 
     learning_rate: Rate = schedules.rate(Harmonic(20_000, 1e-3), "The optimiser's step size. A schedule counts steps.")
@@ -70,8 +86,21 @@ class DQN(Agent[State]):
     dueling: bool = fields.flag(False, "Learn Q(s, a) as V(s) + A(s, a) − mean A(s, ·).")
     approximator: Approximator = approximator_field("The form of Q.", MLP(activation="relu", rescale=True))
     optimiser: MakeTransformation = optimiser_field()
+    quantiles: int | None = fields.static(
+        None, "Learn this many quantiles of the return, and not only its mean.", fields.Number(2, 1024, whole=True)
+    )
+    prioritised: bool = fields.flag(False, "Replay transitions with large errors δ more often.")
+    priority_exponent: float | None = fields.real(None, f"α, for `prioritised`. By default {_PRIORITY_EXPONENT}.", 0, 2)
+    importance_exponent: Rate | None = schedules.rate(
+        None, "β, for `prioritised`. By default 1, below which Q is biased. A schedule counts steps.", 1
+    )
 
     metrics = Metric("loss", better="lower", bounds=(0, jnp.inf)), Metric("mean_q")
+
+    def __check_init__(self) -> None:
+        for name in "priority_exponent", "importance_exponent":
+            if getattr(self, name) is not None and not self.prioritised:
+                raise InputError(f"{name} belongs to prioritised replay. Set prioritised=true, or leave it out.")
 
     @property
     def collection(self) -> Rollouts:
@@ -79,8 +108,9 @@ class DQN(Agent[State]):
 
     def init(self, key: Array, env: Environment) -> State:
         actions = discrete(env.action_space, "DQN")
-        function = self.approximator.init(key, env.observation_space, actions.size + self.dueling)
-        replay = Replay.empty(env.example_transition(), self.capacity, self.environments)
+        outputs = (actions.size + self.dueling) * (self.quantiles or 1)
+        function = self.approximator.init(key, env.observation_space, outputs)
+        replay = Replay.empty(env.example_transition(), self.capacity, self.environments, self.prioritised)
         zero = jnp.zeros((), jnp.int32)
         return State(
             OptimiserState.start(function, self.optimiser), TrainingOnly(function), replay, zero, zero, actions
@@ -97,26 +127,59 @@ class DQN(Agent[State]):
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         replay = state.replay.add(step)
-        batch = replay.sample(key, self.batch_size, self.lookahead)
-        next_q = self._q_on_batch(state.target.data, batch.next_obs)
-        if self.double:
-            selecting = self._q_on_batch(state.online.parameters, batch.next_obs)
-            targets = double_q_learning_target(batch, selecting=selecting, evaluating=next_q)
-        else:
-            targets = q_learning_target(batch, next_q)
-
         step_number = self._step_number(state)
+        if self.prioritised:
+            weighted, replay = self._sample_by_priority(key, state, replay)
+            objective = Objective(self._weighted_predictions, self._weighted_loss)
+            minibatches = one_minibatch(weighted)
+        else:
+            objective = Objective(self._predictions, self._loss)
+            minibatches = one_minibatch(self._with_targets(state, replay.sample(key, self.batch_size, self.lookahead)))
+
         is_warm = replay.is_warm(step_number, self.warm_up)
         rate = value_at(self.learning_rate, step_number)
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip, only_if=is_warm)
-        minibatches = one_minibatch(Sample(batch.obs, batch.action, targets))
-        online, metrics, _ = state.online.descend(Objective(self._values, squared_error), minibatches, gradient_step)
+        online, metrics, _ = state.online.descend(objective, minibatches, gradient_step)
 
         since_copy = state.since_copy + self.environments
         target = optax.tree.where(since_copy >= self.target_period, TrainingOnly(online.parameters), state.target)
         since_copy = (since_copy % self.target_period).astype(jnp.int32)
         state = State(online, target, replay, saturating_increment(state.updates), since_copy, state.actions)
         return Update(state, reported_if(is_warm, metrics))
+
+    def _with_targets(self, state: State, batch: Transition) -> Sample:
+        evaluating = self._estimates_on_batch(state.target.data, batch.next_obs)
+        selecting = self._estimates_on_batch(state.online.parameters, batch.next_obs) if self.double else evaluating
+        best = jnp.argmax(masked(self._means(selecting), batch.next_obs.legal), axis=1)
+        targets = self._for_each_quantile(lambda estimates: td_target(batch, value_of(estimates, best)), evaluating)
+        return Sample(batch.obs, batch.action, targets)
+
+    def _sample_by_priority(self, key: Array, state: State, replay: Replay) -> tuple[Weighted, Replay]:
+        """And the buffer with the new priorities of those drawn."""
+        batch, places, oversampling = replay.sample_by_priority(key, self.batch_size, self.lookahead)
+        sample = self._with_targets(state, batch)
+        errors = self._means(sample.target - self._predictions(state.online.parameters, sample))
+        alpha = _PRIORITY_EXPONENT if self.priority_exponent is None else self.priority_exponent
+        beta = 1.0 if self.importance_exponent is None else value_at(self.importance_exponent, self._step_number(state))
+        replay = replay.with_priorities(places, (jnp.abs(errors) + _LEAST_ERROR) ** alpha)
+        return Weighted(sample, oversampling**-beta), replay
+
+    def _predictions(self, function: Function, minibatch: Sample) -> Array:
+        """Q(s, a), [batch], or its quantiles, [batch, quantile]."""
+        estimates = self._estimates_on_batch(function, minibatch.obs)
+        return self._for_each_quantile(lambda each: value_of(each, minibatch.action), estimates)
+
+    def _loss(self, prediction: Array, sample: Sample) -> tuple[Array, dict[str, Array]]:
+        if self.quantiles is None:
+            return squared_error(prediction, sample)
+        return quantile_loss(prediction, sample.target), {"mean_q": prediction.mean()}
+
+    def _weighted_predictions(self, function: Function, minibatch: Weighted) -> Array:
+        return self._predictions(function, minibatch.sample)
+
+    def _weighted_loss(self, prediction: Array, weighted: Weighted) -> tuple[Array, dict[str, Array]]:
+        loss, metrics = self._loss(prediction, weighted.sample)
+        return weighted.weight * loss, metrics
 
     def policy(self, state: State, obs: Observation) -> Array:
         return jnp.argmax(self.q(state, obs))
@@ -126,21 +189,28 @@ class DQN(Agent[State]):
 
     def q(self, state: State, obs: Observation) -> Array:
         """[action], with −∞ for illegal actions."""
-        return self._action_values(state.online.parameters(obs.value), obs.legal)
+        return masked(self._means(self.estimates(state, obs)), obs.legal)
 
-    def _q_on_batch(self, function: Function, observations: Observation) -> Array:
-        """[batch, action]"""
-        return jax.vmap(self._action_values)(function.on_batch(observations.value), observations.legal)
+    def estimates(self, state: State, obs: Observation) -> Array:
+        """Q, [action], or with `quantiles` those of the return, [action, quantile]."""
+        return self._from_outputs(state.online.parameters(obs.value))
 
-    def _values(self, function: Function, minibatch: Sample) -> Array:
-        """Q(s, a), [batch]."""
-        return value_of(self._q_on_batch(function, minibatch.obs), minibatch.action)
+    def _estimates_on_batch(self, function: Function, observations: Observation) -> Array:
+        return jax.vmap(self._from_outputs)(function.on_batch(observations.value))
 
-    def _action_values(self, outputs: Array, legal: Array | None) -> Array:
-        if self.dueling:
-            advantages = outputs[:-1]
-            outputs = outputs[-1] + advantages - advantages.mean()
-        return masked(outputs, legal)
+    def _from_outputs(self, outputs: Array) -> Array:
+        if self.quantiles is not None:
+            outputs = outputs.reshape(-1, self.quantiles)
+        if not self.dueling:
+            return outputs
+        advantages = outputs[:-1]
+        return outputs[-1:] + advantages - advantages.mean(axis=0, keepdims=True)
+
+    def _means(self, estimates: Array) -> Array:
+        return estimates if self.quantiles is None else estimates.mean(axis=-1)
+
+    def _for_each_quantile(self, function: Callable[[Array], Array], estimates: Array) -> Array:
+        return function(estimates) if self.quantiles is None else jax.vmap(function, -1, -1)(estimates)
 
     def _step_number(self, state: State) -> Array:
         """From 1, over all the environments. It is a float, since it may pass 2³¹."""

@@ -24,7 +24,7 @@ from jaxrl.interface.environment import Environment, state_observations
 from jaxrl.interface.policy import Policy
 from jaxrl.planning.solution import Solution, model_of, require_finite, solve
 
-NAMES = ("optimal", "random")
+NAMES = ("optimal", "random", "expert")
 State = TypeVar("State")
 
 
@@ -77,9 +77,14 @@ class FixedPolicy:
         """The policy in a form that can be called, after checking it against the environment."""
         if self.source == "random":
             return FixedPolicy(source=UniformPolicy(env.action_space))
+        if self.source == "expert":
+            if env.expert is None:
+                raise InputError(f"{env.class_name} has no expert of its own. Give a policy, or use optimal or random.")
+            return FixedPolicy(source=env.expert)
         if self.source == "optimal":
             if not env.has_mdp:
-                raise InputError(f"{env.class_name} has no exact optimal policy. Give one, or use policy=random.")
+                instead = "random" if env.expert is None else "expert"
+                raise InputError(f"{env.class_name} has no exact optimal policy. Give one, or use policy={instead}.")
             require_drawn(env)
             # Actions have no derivative, and the planner's loops would stop `jax.grad`.
             return FixedPolicy(solve(jax.lax.stop_gradient(env)).policy if is_traced(env) else _optimal_actions(env))
@@ -191,7 +196,7 @@ def _convert(policy: Any) -> FixedPolicy:
 
 
 _POLICY = fields.Converted(
-    "optimal, random, a mapping of labels, an array of actions or of probabilities, or a function", _convert
+    "optimal, random, expert, a mapping of labels, an array of actions or of probabilities, or a function", _convert
 )
 
 

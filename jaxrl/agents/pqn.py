@@ -46,11 +46,11 @@ class PQN(Agent[State]):
     Layer normalisation keeps that stable. The returns are not cut at exploring actions, which biases Q a little.
     """
 
-    learning_rate: Rate = schedules.rate(Harmonic(100_000, 1e-3), "The optimiser's step size. A schedule counts steps.")
+    learning_rate: Rate = schedules.rate(Harmonic(50_000, 2e-3), "The optimiser's step size. A schedule counts steps.")
     epsilon: Rate = schedules.rate(
         Ramp(1.0, 0.05, 100_000), "ε, the chance of a random action. A schedule counts steps.", 1
     )
-    trace_decay: float = fields.real(0.9, "λ, for the returns.", 0, 1)
+    trace_decay: float = fields.real(0.95, "λ, for the returns.", 0, 1)
     gradient_clip: float = gradient_clip_field(10.0)
     environments: int = fields.whole(16, "Copies of the environment.", 1, static=True)
     rollout: int = fields.whole(32, "Steps that each takes between updates.", 1, static=True)

@@ -24,3 +24,13 @@ def squared_error(value: Array, sample: Sample) -> tuple[Array, dict[str, Array]
 def reported_if(is_warm: Array, metrics: dict[str, Array]) -> dict[str, Array]:
     """NaN is no value: during the warm-up there was no gradient step to report on."""
     return {name: jnp.where(is_warm, value, jnp.nan) for name, value in metrics.items()}
+
+
+def quantile_loss(quantiles: Array, targets: Array) -> Array:
+    """The mean of u (τᵢ − [u < 0]) over all pairs, where u is a target less the i-th of N estimates.
+
+    It is least when that estimate is the targets' quantile at τᵢ = (i + ½) / N.
+    """
+    levels = (jnp.arange(len(quantiles)) + 0.5) / len(quantiles)
+    errors = targets[None, :] - quantiles[:, None]
+    return jnp.mean(errors * (levels[:, None] - jnp.where(errors < 0, 1.0, 0.0)))

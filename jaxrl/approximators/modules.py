@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.kernels.convolutions import convolution
 from jaxrl.kernels.perceptrons import ACTIVATIONS
 
 _WIDEST_KEPT_WHOLE = 16
@@ -101,5 +102,6 @@ class ConvolutionalModule(nn.Module):
         """[batch, height, width, channel]"""
         for _ in range(self.depth):
             stride = 2 if max(images.shape[1:3]) > _WIDEST_KEPT_WHOLE else 1
-            images = nn.relu(_normalised(nn.Conv(self.channels, (3, 3), stride)(images), self.layer_norm))
+            layer = nn.Conv(self.channels, (3, 3), stride, conv_general_dilated=convolution)
+            images = nn.relu(_normalised(layer(images), self.layer_norm))
         return images

@@ -214,7 +214,7 @@ def rollout(
     episodes: Annotated[float, _count("Episodes to record.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="The CSV file to write.")],
     settings: Settings = None,
-    policy: Annotated[str, typer.Option(metavar="optimal|random|DIR", help="DIR is a saved study.")] = "optimal",
+    policy: Annotated[str, typer.Option(metavar="optimal|random|expert|DIR", help="DIR is a saved study.")] = "optimal",
     noise: Annotated[float, typer.Option(metavar="P", help="The chance of a random action at each step.")] = 0.0,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For the random numbers.")] = 0,
     as_json: Json = False,
@@ -241,7 +241,9 @@ def imitate(
     env: Env,
     demos: Demos,
     settings: Settings = None,
-    expert: Annotated[str | None, typer.Option(metavar="optimal|DIR", help="An expert to ask, for DAgger.")] = None,
+    expert: Annotated[
+        str | None, typer.Option(metavar="optimal|expert|DIR", help="An expert to ask, for DAgger.")
+    ] = None,
     seeds: Seeds = 1,
     as_json: Json = False,
 ) -> None:

@@ -9,6 +9,7 @@ from jaxrl.envs.forest import Forest
 from jaxrl.envs.grid import GridWorld
 from jaxrl.envs.hierarchy import Programmed
 from jaxrl.envs.hover import Hover
+from jaxrl.envs.lane import Lane
 from jaxrl.envs.maximisation_bias import MaximisationBias
 from jaxrl.envs.mountain_car import MountainCar
 from jaxrl.envs.pendulum import Pendulum
@@ -38,6 +39,7 @@ NAMES: dict[str, Callable[[], Environment]] = {
     "pendulum": Pendulum,
     "hover": Hover,
     "t-maze": TMaze,
+    "lane": Lane,
 }
 
 __all__ = [
@@ -47,6 +49,7 @@ __all__ = [
     "Forest",
     "GridWorld",
     "Hover",
+    "Lane",
     "MaximisationBias",
     "MountainCar",
     "Pendulum",

@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -73,6 +74,11 @@ class Environment(abc.ABC):
     @property
     def metrics(self) -> tuple[Metric, ...]:
         return ()
+
+    @property
+    def expert(self) -> Callable[[Any], Array] | None:
+        """The policy named `expert`, from an observation to an action. It must not depend on traced fields."""
+        return None
 
     @property
     def return_bounds(self) -> tuple[float, float]:

@@ -1,9 +1,11 @@
 """The base of the environments that look like another from outside."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from jaxrl.core.metrics import Metric
 from jaxrl.core.spaces import ActionSpace, Space
@@ -28,6 +30,10 @@ class Wrapper(Environment):
     @property
     def metrics(self) -> tuple[Metric, ...]:
         return self.inner.metrics
+
+    @property
+    def expert(self) -> Callable[[Any], Array] | None:
+        return self.inner.expert
 
     @property
     def has_mdp(self) -> bool:

@@ -14,6 +14,8 @@ from jaxrl.bridges import from_gymnasium
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.field_values import check_values
 from jaxrl.envs.from_gymnax import Gymnax
+from jaxrl.envs.from_pgx import Pgx
+from jaxrl.envs.from_playground import Playground
 from jaxrl.formats import logs, maps, reading, transitions
 from jaxrl.interface.adapters import (
     AgentLike,
@@ -33,6 +35,8 @@ ENVIRONMENT_PATTERNS = {
     "LOG.csv": "The likeliest model of a log of (s, a, r, sp) rows.",
     "gymnasium:ID": "A Gymnasium environment that publishes its transitions.",
     "gymnax:ID": "A gymnax environment.",
+    "pgx:ID": "A pgx game for one player, such as minatar-breakout.",
+    "playground:ID": "A MuJoCo Playground robot, such as CartpoleSwingup.",
     "shaped:ENV": "ENV with its rewards shaped by its own potential.",
     "module:Name": "Your own.",
 }
@@ -83,6 +87,8 @@ def _environment_named(name: str, folder: Path) -> Any:
         "shaped": lambda inner: envs.Shaped(environment(Located.within(folder, inner))),
         "gymnasium": from_gymnasium.convert,
         "gymnax": Gymnax.named,
+        "pgx": Pgx.named,
+        "playground": Playground.named,
     }
     if colon and prefix.lower() in makers:
         return makers[prefix.lower()](rest)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,9 @@ from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Transition
 from jaxrl.core.structs import as_arrays, shapes_of, struct
-from jaxrl.core.training_only import Buffer
+from jaxrl.core.training_only import Buffer, TrainingOnly
 from jaxrl.rules import sampling
+from jaxrl.rules.sum_tree import SumTree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +56,13 @@ class RowLayout:
         return jax.tree.unflatten(self.structure, values)
 
 
+class Priorities(NamedTuple):
+    """A new transition gets the `highest` priority so far, so that it is soon drawn."""
+
+    tree: SumTree
+    highest: Array
+
+
 @struct
 class Replay:
     """The most recent transitions of several environments. Each leaf is stored in its own type.
@@ -63,15 +71,17 @@ class Replay:
         rows: for each type, an array [time, environment, entry].
         written: the time at which the next transitions go.
         filled: how many times hold data.
+        priorities: of each place, time · environments + environment, if it is prioritised.
     """
 
     rows: Buffer
     written: Array
     filled: Array
     layout: RowLayout = fields.static(None)
+    priorities: TrainingOnly | None = None
 
     @classmethod
-    def empty(cls, example: Transition, capacity: int, environments: int = 1) -> "Replay":
+    def empty(cls, example: Transition, capacity: int, environments: int = 1, prioritised: bool = False) -> "Replay":
         """With room for `capacity` transitions like `example`, rounded down to a multiple of `environments`."""
         if capacity < environments:
             raise InputError(f"capacity must be at least environments, {environments}, not {capacity}.")
@@ -79,7 +89,8 @@ class Replay:
         shape = capacity // environments, environments
         rows = {name: jnp.zeros((*shape, len(row)), row.dtype) for name, row in layout.pack(example).items()}
         zero = jnp.zeros((), jnp.int32)
-        return cls(Buffer(rows), zero, zero, layout)
+        priorities = TrainingOnly(Priorities(SumTree.of_zeros(capacity), jnp.ones(()))) if prioritised else None
+        return cls(Buffer(rows), zero, zero, layout, priorities)
 
     @property
     def _times_and_environments(self) -> tuple[int, int]:
@@ -118,12 +129,36 @@ class Replay:
         )
         written = (self.written + count) % times
         filled = jnp.minimum(self.filled + count, times)
-        return Replay(Buffer(rows), written, filled, self.layout)
+        added = Replay(Buffer(rows), written, filled, self.layout, self.priorities)
+        if self.priorities is None:
+            return added
+        new_places = jnp.ravel(places[:, None] * environments + jnp.arange(environments, dtype=jnp.int32)[None])
+        return added.with_priorities(new_places, jnp.full(len(new_places), self.priorities.data.highest))
+
+    def with_priorities(self, places: Array, priorities: Array) -> "Replay":
+        assert self.priorities is not None
+        tree, highest = self.priorities.data
+        changed = Priorities(tree.with_weights(places, priorities), jnp.maximum(highest, priorities.max()))
+        return dataclasses.replace(self, priorities=TrainingOnly(changed))
 
     def sample(self, key: Array, count: int, lookahead: int = 1) -> Transition:
         """`count` uniformly drawn transitions, each extended by up to `lookahead` − 1 that followed in its episode."""
-        times, environments = self._times_and_environments
+        _, environments = self._times_and_environments
         age, environment = jnp.divmod(sampling.integers_below(key, count, self.size), environments)
+        return self._transitions(age, environment, lookahead)
+
+    def sample_by_priority(self, key: Array, count: int, lookahead: int = 1) -> tuple[Transition, Array, Array]:
+        """As `sample`, in proportion to priority. Also their places, and how many times likelier each was for that."""
+        assert self.priorities is not None
+        times, environments = self._times_and_environments
+        tree = self.priorities.data.tree
+        places = tree.sample(key, count)
+        time, environment = jnp.divmod(places, environments)
+        batch = self._transitions((self.written - 1 - time) % times, environment, lookahead)
+        return batch, places, tree.weights(places) / tree.total * self.size
+
+    def _transitions(self, age: Array, environment: Array, lookahead: int) -> Transition:
+        times, _ = self._times_and_environments
         # A study keeps NumPy arrays.
         stored = as_arrays(self.rows.data)
 

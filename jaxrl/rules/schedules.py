@@ -118,7 +118,7 @@ class _Rates(fields.Part):
         return super().accept(name, value)
 
 
-def rate(default: Rate, meaning: str, high: float = math.inf, *, above_zero: bool = False) -> Any:
+def rate(default: Rate | None, meaning: str, high: float = math.inf, *, above_zero: bool = False) -> Any:
     """Declare a field that is a number or a schedule, from 0 to `high`. Read it with `value_at`."""
     allowed = fields.Number(0, high, above_low=above_zero)
     usual = default if isinstance(default, int | float) else min(high, 1.0)

@@ -41,10 +41,10 @@ from jaxrl.apprenticeship import cloning, demonstrations, entropy, matching, rew
 from jaxrl.approximators import linear, networks, policies, recurrent, tables, traced
 from jaxrl.core import mdp, metrics, spaces, training_only
 from jaxrl.engine import batch
-from jaxrl.envs import from_gymnax, packing, programs, rooms, shaping
+from jaxrl.envs import from_gymnax, from_pgx, from_playground, lane, packing, programs, rooms, shaping
 from jaxrl.interface import adapters, changing, collection, environment, policy
 from jaxrl.planning import Solution
-from jaxrl.rules import exploration, optimisers, priority_queue, replay, scales, schedules
+from jaxrl.rules import exploration, optimisers, priority_queue, replay, scales, schedules, sum_tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +104,7 @@ _AGENTS = [
         "DQN",
         agents.DQN,
         "learning_rate epsilon target_period warm_up gradient_clip capacity batch_size environments lookahead double "
-        "dueling approximator +optimiser",
+        "dueling approximator +optimiser +quantiles +prioritised +priority_exponent +importance_exponent",
     ),
     _record("Reinforce", agents.Reinforce, "learning_rate baseline_rate beta baseline normalise approximator"),
     _record(
@@ -215,9 +215,13 @@ _ENVIRONMENTS = [
     _record("MountainCar", envs.MountainCar, "force gravity discount time_limit"),
     _record("Pendulum", envs.Pendulum, "gravity mass length time_step discount time_limit"),
     _record("TMaze", envs.TMaze, "length discount time_limit"),
+    _record("Lane", envs.Lane, "camera bend gust speed discount time_limit"),
+    _record("PurePursuit", lane.PurePursuit, "camera"),
     _record("MaximisationBias", envs.MaximisationBias, "actions mean noise discount"),
     _record("Bandit", envs.Bandit, "arms rewards means spread offset noise drift"),
     _record("Gymnax", from_gymnax.Gymnax, "name observation_space action_space params time_limit discount"),
+    _record("Pgx", from_pgx.Pgx, "name observation_space action_space time_limit discount"),
+    _record("Playground", from_playground.Playground, "name observation_space action_space time_limit discount"),
     _record("Shaped", envs.Shaped, "env potential scale"),
     _record("Potential", shaping.Potential, "table function"),
     _record("Programmed", envs.Programmed, "env program"),
@@ -292,7 +296,9 @@ _STATES = [
     _record("LinenModule", networks.LinenModule, "make inputs=states outputs"),
     _record("Descent", optimisers.OptimiserState, "parameters moments"),
     _record("LateStartingState", optimisers.LateStartingState, "state has_started"),
-    _record("Replay", replay.Replay, "rows written filled -layout"),
+    _record("Replay", replay.Replay, "rows written filled -layout +priorities"),
+    _record("Priorities", replay.Priorities, "tree highest"),
+    _record("SumTree", sum_tree.SumTree, "levels"),
     _record("RunningScale", scales.RunningScale, "total weight"),
     _record("Moments", scales.Moments, "mean variance batches"),
     _record("Bulk", training_only.Buffer, "data"),
