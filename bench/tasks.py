@@ -4,8 +4,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 import jaxrl as rl
 from bench.timing import Row
 
@@ -57,10 +55,9 @@ def driving() -> Iterator[Row]:
             expert = "expert" if axes else None
             # The answers of the tenth round come too late to be learned from.
             axes |= {"iterations": [10], "batch_size": [64]}
-            study = rl.imitate("lane", trials, axes, expert=expert, seeds=8, reports=1, progress=False)
-            returns = [
-                rl.rollout("lane", study.run(seed=seed).policy, episodes=_ROADS, seed=1).returns for seed in range(8)
-            ]
-            shares = 100 * np.mean(np.equal(returns, 500), axis=1)
+            options: dict[str, Any] = {"seeds": 8, "reports": 1, "evaluation_episodes": _ROADS, "progress": False}
+            study = rl.imitate("lane", trials, axes, expert=expert, **options)
+            # Only the time limit ends an episode in which the car stays on the road.
+            shares = 100 * study.data.truncated_episodes.values / _ROADS
             check = f"worst seed {shares.min():.0f}%"
             yield Row(f"{method} on `lane`, {labels:,} labels", 8, "% of roads", shares.mean(), check=check)

@@ -46,7 +46,7 @@ CASES = {
     "dyna-q+": (rl.agent("dyna-q", planning_steps=3, bonus=0.01, most_discount=0.9), rl.env("4x3")),
     "prioritised sweeping": (rl.agent("dyna-q", planning_steps=2, prioritised=True, threshold=0.01), rl.env("4x3")),
     "expected sarsa": (rl.agent("sarsa", expected=True, exploration="softmax"), rl.env("cartpole")),
-    "actor-critic": (rl.agent("actor-critic"), rl.env("cartpole")),
+    "actor-critic": (rl.agent("actor-critic", learning_rate=0.03, critic_rate=0.06), rl.env("cartpole")),
     "reinforce": (rl.agent("reinforce"), rl.env("cartpole")),
     "reinforce table": (rl.agent("reinforce"), rl.env("4x3")),
     "reinforce mlp": (rl.agent("reinforce", approximator="mlp", width=4, depth=1), rl.env("hover")),

@@ -15,7 +15,7 @@ from test_storage import assert_same
 
 import jaxrl as rl
 from jaxrl.core import fields, paths
-from jaxrl.study import encoding, schema
+from jaxrl.study import encoding, migration, schema
 
 STORED = Path(__file__).parent / "stored"
 # These are worked out afresh: within each task, and with no interval where the seeds agree.
@@ -171,3 +171,10 @@ def test_every_named_component_is_read_back_as_itself():
         encode = encoding.Encoder()
         text = json.dumps(encode(thing))
         assert encoding.Decoder(encode.arrays)(json.loads(text)) == thing
+
+
+def test_actor_critics_former_rates_become_none_only_where_none_means_them(format_1):
+    assert rl.load(format_1 / "actor-critic").run().agent == rl.agent("actor-critic")
+    manifest = json.loads((format_1 / "actor-critic" / "study.json").read_text())
+    manifest["study"]["agent"]["fields"]["approximator"] = {"type": "MLP", "fields": {}}
+    assert migration.migrated(manifest)["agent"]["fields"]["critic_rate"] == 0.06

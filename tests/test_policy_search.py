@@ -139,3 +139,9 @@ def test_two_actor_critic_updates_by_hand():
     )
     np.testing.assert_allclose(state.critic.function.weights[:, 0], [1 + 0.5 * -4 * 0.2, 0.5 * -4, 0], rtol=1e-5)
     assert not np.any(state.actor_trace.function.weights) and not np.any(state.critic_trace.weights)
+
+
+@pytest.mark.slow
+def test_actor_critics_default_rates_suit_a_network():
+    with_network = rl.sweep(rl.agent("actor-critic", approximator="mlp"), "cartpole", seeds=4, steps=30_000)
+    assert not with_network.data.diverged.any() and with_network.scores.mean() > 200

@@ -16,6 +16,7 @@ from jaxrl.approximators import (
     traces,
 )
 from jaxrl.approximators.estimate import initial_value_field
+from jaxrl.approximators.networks import has_network
 from jaxrl.core import fields
 from jaxrl.core.distributions import Distribution
 from jaxrl.core.experience import Observation, Transition
@@ -28,6 +29,10 @@ from jaxrl.rules.schedules import Rate, is_scheduled
 
 # The size of δ is averaged over about a thousand steps.
 _SCALE_STEP_SIZE = 1e-3
+_ACTOR_RATE = 0.03
+_CRITIC_RATE = 0.06
+# A step in a network moves thousands of weights, and with them its outputs in every state.
+_NETWORK_RATE = 2e-4
 
 
 class State(NamedTuple):
@@ -50,8 +55,12 @@ class ActorCritic(Agent[State]):
     On cart-pole's boxes these are the search and critic elements of Barto, Sutton and Anderson (1983).
     """
 
-    learning_rate: float = fields.real(0.03, "α, for the actor.", 0)
-    critic_rate: Rate = schedules.rate(0.06, "α_c. A schedule counts the visits to each state.")
+    learning_rate: float | None = fields.real(
+        None, f"α, for the actor. By default {_ACTOR_RATE}, or {_NETWORK_RATE} for a network.", 0
+    )
+    critic_rate: Rate | None = schedules.rate(
+        None, f"α_c. By default {_CRITIC_RATE}, or {_NETWORK_RATE} for a network. A schedule counts a state's visits."
+    )
     trace_decay: float = fields.real(0.98, "λ, for the actor.", 0, 1)
     critic_decay: float = fields.real(0.95, "λ_c, for the critic.", 0, 1)
     approximator: Approximator | None = approximator_field("The form of the actor and of the critic.")
@@ -65,7 +74,7 @@ class ActorCritic(Agent[State]):
             critic_key,
             env.observation_space,
             initial_value=self.initial_value,
-            count_visits=is_scheduled(self.critic_rate),
+            count_visits=self.critic_rate is not None and is_scheduled(self.critic_rate),
         )
         actor_trace, critic_trace = optax.tree.zeros_like((actor, critic.function))
         return State(actor, critic, actor_trace, critic_trace, RunningScale.start())
@@ -74,21 +83,29 @@ class ActorCritic(Agent[State]):
         return fresh._replace(actor=learned.actor, critic=learned.critic.resume(fresh.critic), scale=learned.scale)
 
     def update(self, key: Array, state: State, step: Transition) -> State:
+        actor_rate, critic_rate = self._rates(state)
         error = td_target(step, self.utility(state, step.next_obs)) - self.utility(state, step.obs)
         scale = state.scale.add(error**2, _SCALE_STEP_SIZE)
 
         score = jax.grad(lambda actor: actor(step.obs).log_probability(step.action))(state.actor)
         actor_trace = optax.tree.add(state.actor_trace, score)
-        actor = optax.tree.add_scale(state.actor, self.learning_rate * error * scale.inverse, actor_trace)
+        actor = optax.tree.add_scale(state.actor, actor_rate * error * scale.inverse, actor_trace)
 
         critic = state.critic.count_visit(step.obs.value)
-        step_size = critic.step_size(self.critic_rate, step.obs.value)
+        step_size = critic.step_size(critic_rate, step.obs.value)
         critic_trace = traces.add_gradient(state.critic_trace, critic.function, step.obs.value, step_size)
         critic = critic.with_function(optax.tree.add_scale(critic.function, error, critic_trace))
 
         actor_trace = traces.decay(actor_trace, step.ended, step.discount * self.trace_decay)
         critic_trace = traces.decay(critic_trace, step.ended, step.discount * self.critic_decay)
         return State(actor, critic, actor_trace, critic_trace, scale)
+
+    def _rates(self, state: State) -> tuple[float, Rate]:
+        actor, critic = (_NETWORK_RATE, _NETWORK_RATE) if has_network(state) else (_ACTOR_RATE, _CRITIC_RATE)
+        return (
+            actor if self.learning_rate is None else self.learning_rate,
+            critic if self.critic_rate is None else self.critic_rate,
+        )
 
     def policy(self, state: State, obs: Observation) -> Distribution:
         return state.actor(obs)

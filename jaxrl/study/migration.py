@@ -1,6 +1,7 @@
 """Bringing a stored study from an earlier format to the present one."""
 
 import dataclasses
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -23,8 +24,6 @@ from jaxrl.rules.replay import RowLayout
 from jaxrl.study.encoding import Decoder
 
 FORMAT = 2
-# These are now None, which stands for them wherever there are several states.
-_BAYES_DEFAULTS = {"period": 20, "prior_scale": 2.0}
 _LINEAR_BY_DEFAULT = "linear_by_default"
 # TD(λ) put off none of its passes, and `bayes` took rewards to be free of noise.
 _ADDED_LEAVES = {".deferred.credit": 0, ".deferred.scale": 1, ".deferred.steps": 0, ".squared_deviations.data": 0}
@@ -60,10 +59,31 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
         return manifest["study"]
     # Format 1 did not record what the user's code computed, so no study that has any is the same as one of those.
     description = _from_format_1(manifest["study"]) | {"code": {}}
+    description = _with_none_for(_defaults_that_still_hold(manifest), description)
     spaces = Decoder({})(_boxes_in(manifest.get("spaces", [])))
     if any(isinstance(default_for_action_values(space), Tiles) for space in spaces):
         description[_LINEAR_BY_DEFAULT] = True
     return description
+
+
+def _defaults_that_still_hold(manifest: dict[str, Any]) -> dict[str, dict[str, float]]:
+    """Format 1's defaults for fields that now default to None, where None stands for them throughout this study."""
+    defaults: dict[str, dict[str, float]] = {"Bayes": {"period": 20, "prior_scale": 2.0}}
+    if not re.search(r'"(mlp|network)"', json.dumps(manifest["study"]), re.IGNORECASE):
+        defaults["ActorCritic"] = {"learning_rate": 0.03, "critic_rate": 0.06}
+    return defaults
+
+
+def _with_none_for(defaults: dict[str, dict[str, float]], node: Any) -> Any:
+    match node:
+        case list():
+            return [_with_none_for(defaults, each) for each in node]
+        case {"type": str(name), "fields": dict(fields)} if name in defaults:
+            dropped = {field: None for field, value in defaults[name].items() if fields.get(field) == value}
+            return node | {"fields": fields | dropped}
+        case dict():
+            return {key: _with_none_for(defaults, value) for key, value in node.items()}
+    return node
 
 
 def _boxes_in(spaces: list[Any]) -> list[Any]:
@@ -89,10 +109,6 @@ def _from_format_1(node: Any) -> Any:
         case {"type": str(name), "fields": dict(fields)}:
             if name == "State":
                 name = next(_STATE_WITH_FIELD[field] for field in fields if field in _STATE_WITH_FIELD)
-            if name == "Bayes":
-                fields = {
-                    field: None if _BAYES_DEFAULTS.get(field, ()) == value else value for field, value in fields.items()
-                }
             return {"type": _RENAMED.get(name, name), "fields": _values(fields)}
         case dict():
             return _values(node)
