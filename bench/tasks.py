@@ -58,6 +58,6 @@ def driving() -> Iterator[Row]:
             options: dict[str, Any] = {"seeds": 8, "reports": 1, "evaluation_episodes": _ROADS, "progress": False}
             study = rl.imitate("lane", trials, axes, expert=expert, **options)
             # Only the time limit ends an episode in which the car stays on the road.
-            shares = 100 * study.data.truncated_episodes.values / _ROADS
+            shares = 100 * study.data.truncated_episodes.values
             check = f"worst seed {shares.min():.0f}%"
             yield Row(f"{method} on `lane`, {labels:,} labels", 8, "% of roads", shares.mean(), check=check)

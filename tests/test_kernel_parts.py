@@ -231,9 +231,17 @@ def test_default_agents_lower_with_the_kernels(name, kernels):
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == kernels
 
 
-def test_a_step_with_no_part_for_a_kernel_is_refused():
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kernels"), [("sac", 11), ("td3", 9)])
+def test_continuous_control_lowers_with_the_kernels(name, kernels):
+    traced = in_parts().trace(*batch_of(rl.agent(name), rl.env("pendulum"), 3), 1)
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == kernels
+
+
+@pytest.mark.parametrize("agent", [rl.agent("dqn", width=32), rl.agent("ppo", approximator="gru")], ids=["dqn", "gru"])
+def test_a_step_with_no_part_for_a_kernel_is_refused(agent):
     with pytest.raises(Unsupported, match="no rollout or network"):
-        in_parts().trace(*batch_of(rl.agent("dqn", width=32), rl.env("cartpole"), 3), 1)
+        in_parts().trace(*batch_of(agent, rl.env("cartpole"), 3), 1)
 
 
 @pytest.mark.parametrize(

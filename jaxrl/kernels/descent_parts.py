@@ -90,6 +90,9 @@ class SplitObjective:
             return call.inputs, result
 
         shapes = shapes_of(parameters)
+        # A loss with no perceptron, such as a recurrent network's, may fail on one sample. So it is found out first.
+        whole = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), minibatches)
+        jax.eval_shape(lambda tree, minibatch: _intercepted(objective, tree, minibatch, None)[1], shapes, whole)
         sample_shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((1, *leaf.shape[2:]), leaf.dtype), minibatches)
         jaxpr = jax.make_jaxpr(inputs_and_result)(shapes, sample_shapes).jaxpr
         inputs, *results = jaxpr.outvars
