@@ -44,7 +44,7 @@ def pixels() -> Iterator[Row]:
 
 
 def robots() -> Iterator[Row]:
-    yield _row("sac", {"environments": 4}, "playground:CartpoleSwingup", 4, 150_000, episodes=4)
+    yield _row("sac", {"environments": 4}, "playground:CartpoleSwingup", 4, 100_000, episodes=4)
 
 
 def driving() -> Iterator[Row]:

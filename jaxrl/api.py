@@ -16,7 +16,7 @@ from jaxrl.apprenticeship import IRL_METHODS, Cloning, recording
 from jaxrl.apprenticeship.demonstrations import Demonstrations
 from jaxrl.bridges import optuna_search
 from jaxrl.checker import checks, tracers
-from jaxrl.core import draws
+from jaxrl.core import draws, paths
 from jaxrl.core.errors import InputError, missing_extra, unknown
 from jaxrl.core.fields import Flag, Number, refusal
 from jaxrl.core.paths import configure
@@ -394,6 +394,15 @@ def save_trials(env: EnvironmentArgument, recorded: Trials, path: str | os.PathL
     recordings.save(_environment(env), recorded, Path(path))
 
 
+def _as_observed(env: EnvironmentLike, axes: Axes) -> EnvironmentLike:
+    """The one against which demonstrations are read: `env`, unless the axes' first values change its observations."""
+    known = [path for path, _, _ in paths.walk(env, ("env",))]
+    columns = SearchSpace.of(axes).only(0).columns()
+    settings = {name: values for name, values in columns.items() if paths.matches(known, name)}
+    (first,) = environments(env, settings)
+    return env if first.observation_space == as_environment(env).observation_space else first
+
+
 def _sweep_apprentice(apprentice: Agent[Any], env: EnvironmentLike, axes: Axes, options: dict[str, Any]) -> Study:
     """Each step is one iteration, so the budget is the most iterations that any configuration asks for."""
     space = SearchSpace.of(axes)
@@ -412,7 +421,7 @@ def imitate(
     `demonstrations` is as for `trials`, and `options` are those of `sweep`. Each step is one iteration.
     """
     resolved = names.environment(env)
-    apprentice = Cloning(Demonstrations.of(trials(resolved, demonstrations)), expert=expert)
+    apprentice = Cloning(Demonstrations.of(trials(_as_observed(resolved, axes), demonstrations)), expert=expert)
     return _sweep_apprentice(apprentice, resolved, axes, options)
 
 
@@ -434,7 +443,8 @@ def irl(
         raise unknown("method", method, IRL_METHODS)
     resolved = names.environment(env)
     source = None if recorded_in is None else names.environment(recorded_in)
-    data = demonstrations if isinstance(demonstrations, Solution) else trials(source or resolved, demonstrations)
+    observed = source or _as_observed(resolved, axes)
+    data = demonstrations if isinstance(demonstrations, Solution) else trials(observed, demonstrations)
     return _sweep_apprentice(IRL_METHODS[method](data=data, recorded_in=source), resolved, axes, options)
 
 

@@ -97,3 +97,10 @@ def test_dagger_keeps_the_lane_from_images_and_is_saved(tmp_path):
     rl.imitate("lane", shown, axes, expert="expert", seeds=2, out=tmp_path)
     policy = rl.load(tmp_path).run().policy
     assert np.mean(rl.rollout("lane", policy, episodes=100, seed=5).returns == 500) >= 0.95
+
+
+@pytest.mark.slow
+def test_a_file_is_read_for_the_observations_that_the_settings_give(jaxrl, tmp_path):
+    jaxrl(f"rollout lane camera=false --policy expert --episodes 1 --out {tmp_path}/shown.csv")
+    study = rl.imitate("lane", tmp_path / "shown.csv", {"camera": [False], "iterations": [2]})
+    assert study.scores.min() == 500

@@ -135,7 +135,14 @@ class Lottery:
 def lottery_estimates(**settings):
     rate = rl.schedules.Ramp(0.05, 0, 30_000)
     agent = rl.agent("dqn", approximator="table", learning_rate=rate, epsilon=1.0, lookahead=1, **settings)
-    return agent.estimates(rl.train(KEY, agent, Lottery, steps=30_000).state, rl.Observation(jnp.zeros((), int)))
+    return agent.estimates(rl.train(KEY, agent, Lottery, steps=30_000).state, rl.Observation(0))
+
+
+def test_quantiles_can_be_read_from_the_numpy_arrays_of_a_study():
+    agent = rl.agent("dqn", quantiles=3, width=2, capacity=10)
+    state = agent.init(KEY, rl.env("4x3"))
+    obs = rl.Observation(1)
+    np.testing.assert_allclose(agent.estimates(jax.device_get(state), obs).mean(axis=1), agent.q(state, obs))
 
 
 def test_dqn_learns_the_quantiles_of_the_return():

@@ -16,7 +16,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Transition, Update
 from jaxrl.core.metrics import Metric
 from jaxrl.core.spaces import Discrete, discrete
-from jaxrl.core.structs import struct
+from jaxrl.core.structs import as_arrays, struct
 from jaxrl.core.training_only import TrainingOnly
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
@@ -193,7 +193,8 @@ class DQN(Agent[State]):
 
     def estimates(self, state: State, obs: Observation) -> Array:
         """Q, [action], or with `quantiles` those of the return, [action, quantile]."""
-        return self._from_outputs(state.online.parameters(obs.value))
+        # A study keeps NumPy arrays.
+        return self._from_outputs(as_arrays(state.online.parameters)(obs.value))
 
     def _estimates_on_batch(self, function: Function, observations: Observation) -> Array:
         return jax.vmap(self._from_outputs)(function.on_batch(observations.value))

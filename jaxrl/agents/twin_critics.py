@@ -29,8 +29,10 @@ def bounded_actions(space: Space, user: str) -> Box:
     if not (isinstance(space, Box) and space.is_float):
         raise InputError(f"{user} needs continuous actions. For discrete ones, use dqn, pqn or ppo.")
     low, high = space.bounds
-    if not np.all((np.abs(low) < _LARGEST_BOUND) & (np.abs(high) < _LARGEST_BOUND) & (low < high)):
+    if not np.all((np.abs(low) < _LARGEST_BOUND) & (np.abs(high) < _LARGEST_BOUND)):
         raise InputError(f"{user} needs actions with a finite range, and this environment's are {space}.")
+    if np.any(low == high):
+        raise InputError(f"{user} needs each action's low to be below its high, and this environment has {space}.")
     # The range is that of the bounds, whatever is usual.
     return Box(low, high, shape=space.shape)
 

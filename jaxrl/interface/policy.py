@@ -55,7 +55,7 @@ class Policy:
         return self._on_batch(_step, obs, legal, memory, key)
 
     def utility(self, obs: Any, memory: Any = None, *, legal: Any = None) -> Array:
-        """The agent's estimate of U."""
+        """The agent's estimate of U. With memory, give what `step` returned: None means an episode's first step."""
         return self._on_batch(_utility, obs, legal, memory)
 
     def distribution(self, obs: Any, *, legal: Any = None) -> Distribution:
