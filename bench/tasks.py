@@ -28,9 +28,8 @@ def control() -> Iterator[Row]:
 
 
 def cartpole() -> Iterator[Row]:
-    for name, settings in ("pqn", {}), ("ppo", {}), ("dqn", {}), ("dqn", {"prioritised": True}):
+    for name, settings in ("pqn", {}), ("dqn", {}), ("dqn", {"prioritised": True}), ("dqn", {"quantiles": 16}):
         yield _row(name, settings, "cartpole", 8, 500_000)
-    yield _row("dqn", {"quantiles": 16}, "cartpole", 8, 500_000)
 
 
 def memory() -> Iterator[Row]:
