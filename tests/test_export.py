@@ -72,7 +72,19 @@ def test_tables_tiles_networks_dicts_and_legal_actions(tmp_path):
 
 @pytest.mark.slow
 def test_every_agent(tmp_path):
-    run_without_jaxrl(CASES.values(), tmp_path)
+    run_without_jaxrl([case for name, case in CASES.items() if name != "pqn gru"], tmp_path)
+
+
+@pytest.mark.slow
+def test_a_recurrent_network_is_called_with_its_memory(tmp_path):
+    policy = made_up_policy(*CASES["pqn gru"])
+    policy.export(tmp_path / "policy")
+    memory, flat = None, tuple(jax.tree.leaves(policy.initial_memory()))
+    for obs in np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32):
+        action, flat = loaded(tmp_path / "policy").call(obs, flat, memory is None)
+        expected, memory = policy.step(obs, memory)
+        assert action == expected
+        np.testing.assert_allclose(flat[0], memory["q"].hidden, atol=1e-5)
 
 
 def test_a_batch_of_any_size(tmp_path):
