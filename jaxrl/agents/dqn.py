@@ -123,11 +123,12 @@ class DQN(Agent[State]):
         return super().resume(learned, fresh)
 
     def act(self, key: Array, state: State, obs: Observation) -> Array:
-        return epsilon_greedy(self.q(state, obs), value_at(self.epsilon, self._step_number(state))).sample(key)
+        epsilon = value_at(self.epsilon, self.collection.step_number(state.updates))
+        return epsilon_greedy(self.q(state, obs), epsilon).sample(key)
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         replay = state.replay.add(step)
-        step_number = self._step_number(state)
+        step_number = self.collection.step_number(state.updates)
         if self.prioritised:
             weighted, replay = self._sample_by_priority(key, state, replay)
             objective = Objective(self._weighted_predictions, self._weighted_loss)
@@ -160,7 +161,8 @@ class DQN(Agent[State]):
         sample = self._with_targets(state, batch)
         errors = self._means(sample.target - self._predictions(state.online.parameters, sample))
         alpha = _PRIORITY_EXPONENT if self.priority_exponent is None else self.priority_exponent
-        beta = 1.0 if self.importance_exponent is None else value_at(self.importance_exponent, self._step_number(state))
+        step_number = self.collection.step_number(state.updates)
+        beta = 1.0 if self.importance_exponent is None else value_at(self.importance_exponent, step_number)
         replay = replay.with_priorities(places, (jnp.abs(errors) + _LEAST_ERROR) ** alpha)
         return Weighted(sample, oversampling**-beta), replay
 
@@ -212,7 +214,3 @@ class DQN(Agent[State]):
 
     def _for_each_quantile(self, function: Callable[[Array], Array], estimates: Array) -> Array:
         return function(estimates) if self.quantiles is None else jax.vmap(function, -1, -1)(estimates)
-
-    def _step_number(self, state: State) -> Array:
-        """From 1, over all the environments. It is a float, since it may pass 2³¹."""
-        return 1 + state.updates * float(self.environments)

@@ -135,7 +135,6 @@ class PPO(Agent[State]):
         )
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
-        count = self.rollout * self.environments
         samples = self._samples(state, step)
         # The first updates take the plain mean, so that the starting scale of 1 counts for nothing.
         scale_step_size = jnp.maximum(_SCALE_STEP_SIZE, 1 / (1.0 + state.updates))
@@ -145,7 +144,7 @@ class PPO(Agent[State]):
         minibatches = self._epochs.shuffled(key, samples)
         minibatches = minibatches._replace(advantage=jax.vmap(standardised)(minibatches.advantage))
 
-        rate = value_at(self.learning_rate, 1 + state.updates * float(count))
+        rate = value_at(self.learning_rate, self.collection.step_number(state.updates))
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip)
         actor = state.actor.descend(Objective(self._distributions, self._actor_loss), minibatches, gradient_step)
         critic = state.critic.descend(Objective(self._values, _critic_loss), minibatches, gradient_step)

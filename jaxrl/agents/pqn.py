@@ -87,7 +87,8 @@ class PQN(Agent[State]):
         return State(OptimiserState.start(function, self.optimiser), jnp.zeros((), jnp.int32), actions)
 
     def act(self, key: Array, state: State, obs: Observation) -> Array | Decision:
-        action = epsilon_greedy(self.q(state, obs), value_at(self.epsilon, self._step_number(state))).sample(key)
+        epsilon = value_at(self.epsilon, self.collection.step_number(state.updates))
+        action = epsilon_greedy(self.q(state, obs), epsilon).sample(key)
         return recurrent.remembering(action, {"q": state.q.parameters}, obs)
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
@@ -95,7 +96,7 @@ class PQN(Agent[State]):
         next_q = masked(state.q.parameters.on_batch(input_of("q", flat.next_obs).value), flat.next_obs.legal)
         targets = lambda_returns(step, next_q.max(axis=1).reshape(step.reward.shape), self.trace_decay)
         minibatches = self._epochs.shuffled(key, Sample(flat.obs, flat.action, targets.ravel()))
-        rate = value_at(self.learning_rate, self._step_number(state))
+        rate = value_at(self.learning_rate, self.collection.step_number(state.updates))
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip)
         q, metrics, _ = state.q.descend(Objective(self._values, squared_error), minibatches, gradient_step)
         return Update(State(q, saturating_increment(state.updates), state.actions), metrics)
@@ -113,7 +114,3 @@ class PQN(Agent[State]):
     def _values(self, function: Function, minibatch: Sample) -> Array:
         """Q(s, a), [batch]."""
         return value_of(function.on_batch(input_of("q", minibatch.obs, self._epochs.length).value), minibatch.action)
-
-    def _step_number(self, state: State) -> Array:
-        """From 1, over all the environments. It is a float, since it may pass 2³¹."""
-        return 1 + state.updates * float(self.collection.steps_per_update)

@@ -132,14 +132,15 @@ class SAC(Agent[State]):
         shape = (state.actions.size,)
         action, _ = squashed_gaussian(state.actor.parameters(obs.value), jax.random.normal(noise_key, shape))
         uniform = jax.random.uniform(uniform_key, shape, minval=-1, maxval=1)
-        return to_environment(state.actions, jnp.where(self._step_number(state) > self.warm_up, action, uniform))
+        step_number = self.collection.step_number(state.updates)
+        return to_environment(state.actions, jnp.where(step_number > self.warm_up, action, uniform))
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         sample_key, noise_key = jax.random.split(key)
         replay = state.replay.add(step)
         batch = replay.sample(sample_key, self.batch_size)
         next_noise, noise = jax.random.normal(noise_key, (2, self.batch_size, state.actions.size))
-        step_number = self._step_number(state)
+        step_number = self.collection.step_number(state.updates)
         is_warm = replay.is_warm(step_number, self.warm_up)
         rate = value_at(self.learning_rate, step_number)
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip, only_if=is_warm)
@@ -175,10 +176,6 @@ class SAC(Agent[State]):
 
     def utility(self, state: State, obs: Observation) -> Array:
         return state.critics.value(obs.value, self._best_action(state, obs))
-
-    def _step_number(self, state: State) -> Array:
-        """From 1, over all the environments. It is a float, since it may pass 2³¹."""
-        return 1 + state.updates * float(self.collection.steps_per_update)
 
 
 def actor_objective(critics: list[Function], temperature: Array) -> Objective:

@@ -110,7 +110,7 @@ class TD3(Agent[State]):
     def act(self, key: Array, state: State, obs: Observation) -> Array:
         noise_key, uniform_key = jax.random.split(key)
         shape = (state.actions.size,)
-        step_number = self._step_number(state)
+        step_number = self.collection.step_number(state.updates)
         noise = value_at(self.exploration_noise, step_number) * jax.random.normal(noise_key, shape)
         action = jnp.clip(self._best_action(state, obs) + noise, -1, 1)
         uniform = jax.random.uniform(uniform_key, shape, minval=-1, maxval=1)
@@ -125,7 +125,7 @@ class TD3(Agent[State]):
         samples = Sample(batch.obs, from_environment(state.actions, batch.action), self._targets(state, batch, noise))
         minibatches = jax.tree.map(lambda rows: rows.reshape(self.policy_delay, -1, *rows.shape[1:]), samples)
 
-        step_number = self._step_number(state)
+        step_number = self.collection.step_number(state.updates)
         is_warm = replay.is_warm(step_number, self.warm_up)
         rate = value_at(self.learning_rate, step_number)
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip, only_if=is_warm)
@@ -154,10 +154,6 @@ class TD3(Agent[State]):
 
     def utility(self, state: State, obs: Observation) -> Array:
         return state.critics.value(obs.value, self._best_action(state, obs))
-
-    def _step_number(self, state: State) -> Array:
-        """From 1, over all the environments. It is a float, since it may pass 2³¹."""
-        return 1 + state.updates * float(self.collection.steps_per_update)
 
 
 def actor_objective(critic: Function) -> Objective:

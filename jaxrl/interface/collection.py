@@ -68,6 +68,10 @@ class Rollouts(Collection):
     def start(self, actor: Actor, keys: UpdateKeys) -> Episode:
         return jax.vmap(lambda key: begin_with(actor, key))(keys.first_reset(np.arange(self.environments)))
 
+    def step_number(self, updates: Array) -> Array:
+        """That of the next step, from 1, over all the environments. It is a float, since it may pass 2³¹."""
+        return 1 + updates * float(self.steps_per_update)
+
     def collect(self, actor: Actor, episode: Episode, keys: UpdateKeys) -> tuple[Episode, Played]:
         return rollout(_rollout_step, (actor, keys), episode, self.steps)
 
