@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from jaxrl.api import Agents, Axes, with_list_as_axis, with_objects_for_names
+from jaxrl.api.arguments import Agents, Axes, with_list_as_axis, with_objects_for_names
 from jaxrl.checker import tracers
 from jaxrl.core.errors import InputError
 from jaxrl.core.fields import Number

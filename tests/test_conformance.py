@@ -338,3 +338,39 @@ def test_a_two_armed_choice_is_learned_at_each_smallest_count(name, settings):
         return
     actions = jax.vmap(lambda key: rl.train(key, agent, choice, steps=20_000).policy(jnp.zeros((), int)))(keys)
     assert actions.tolist() == [1] * 4
+
+
+@rl.struct
+class Lever:
+    """The two-armed choice with a continuous action, which pays as far as it is pushed."""
+
+    discount = 1.0
+    time_limit = 1
+    observation_space = rl.Discrete(1)
+    action_space = rl.Box(-1, 1, shape=1)
+
+    def reset(self, key):
+        return 0
+
+    def step(self, key, state, action):
+        return state, action[0], True
+
+    def observe(self, state):
+        return state
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"), [(name, *each) for name in ("sac", "td3") for each in smallest_counts(rl.agent(name))]
+)
+@pytest.mark.slow
+def test_a_lever_is_pushed_at_each_smallest_count(name, field, value):
+    keys = jax.random.split(jax.random.key(0), 4)
+    # A lone ReLU unit can be off for every action, which leaves a critic flat.
+    activation = "tanh" if field == "approximator.width" else "relu"
+    agent = rl.agent(rl.agent(name, activation=activation, batch_size=16, warm_up=200), **{field: value})
+    if (name, field) == ("td3", "capacity"):
+        with pytest.raises(rl.InputError, match="capacity"):
+            rl.train(keys[0], agent, Lever, steps=100)
+        return
+    actions = jax.vmap(lambda key: rl.train(key, agent, Lever, steps=3000).policy(jnp.zeros((), int)))(keys)
+    assert np.all(actions > 0.2)

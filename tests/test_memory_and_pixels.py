@@ -104,3 +104,16 @@ def test_a_file_is_read_for_the_observations_that_the_settings_give(jaxrl, tmp_p
     jaxrl(f"rollout lane camera=false --policy expert --episodes 1 --out {tmp_path}/shown.csv")
     study = rl.imitate("lane", tmp_path / "shown.csv", {"camera": [False], "iterations": [2]})
     assert study.scores.min() == 500
+
+
+@pytest.mark.parametrize("name", ["dqn", "pqn", "ppo", "sac", "td3"])
+def test_images_get_convolutions_unless_an_mlp_is_asked_for(name):
+    def network(env, **settings):
+        return rl.agent(name, **settings).prepare(env).approximator
+
+    images = rl.env("lane")
+    assert network(images, width=32) == rl.approximators.Conv(width=32)
+    assert network(images, approximator="mlp") == rl.approximators.MLP()
+    assert isinstance(network(rl.env("lane", camera=False)), rl.approximators.MLP)
+    with pytest.raises(rl.InputError, match="activation is for an MLP"):
+        network(images, activation="swish")

@@ -14,6 +14,8 @@ from jaxrl.agents.q_regression import quantile_loss
 from jaxrl.core.training_only import TrainingOnly
 from jaxrl.rules.replay import Replay
 from jaxrl.rules.sum_tree import SumTree
+from jaxrl.study.configuration import Configuration, configurations
+from jaxrl.study.space import SearchSpace
 
 KEY = jax.random.key(0)
 
@@ -227,3 +229,33 @@ def test_the_best_action_is_found_in_a_lopsided_range_and_saved(name, tmp_path):
 def test_what_cannot_work_is_refused(name, settings, env, message):
     with pytest.raises(rl.InputError, match=message):
         rl.train(KEY, rl.agent(name, **settings), env, steps=2000)
+
+
+def test_settings_are_checked_together_whatever_their_kinds():
+    agent = rl.agent("dqn", prioritised=True, importance_exponent="ramp")
+    assert isinstance(agent.importance_exponent, rl.schedules.Ramp)
+    space = SearchSpace.of({"importance_exponent": ["ramp"], "prioritised": [True]})
+    (config,) = configurations(Configuration(rl.agent("dqn"), rl.env("cartpole")), space)
+    assert config.agent == agent
+    with pytest.raises(rl.InputError, match="prioritised=true"):
+        configurations(config, SearchSpace.of({"prioritised": [False]}))
+
+
+@rl.struct
+class ScaledTarget(Target):
+    scale: float = 1.0
+
+    def step(self, key, state, action):
+        state, reward, terminated = Target.step(self, key, state, action)
+        return state, self.scale * (reward + 1), terminated
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sac", "td3"])
+def test_the_best_action_and_its_value_are_found_at_any_scale_of_reward(name):
+    agent = rl.agent(name, width=32, batch_size=32, capacity=2000, warm_up=300, learning_rate=5e-3)
+    study = rl.sweep(agent, ScaledTarget, {"scale": [1e-4, 1e4]}, seeds=1, steps=4000)
+    for scale in 1e-4, 1e4:
+        run = study.run(scale=scale)
+        np.testing.assert_allclose((run.policy(0) - np.array([12, -0.5])) / np.array([5, 0.6]), 0, atol=0.12)
+        assert run.policy.utility(0) / scale == pytest.approx(1, abs=0.1)

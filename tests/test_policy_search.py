@@ -145,3 +145,8 @@ def test_two_actor_critic_updates_by_hand():
 def test_actor_critics_default_rates_suit_a_network():
     with_network = rl.sweep(rl.agent("actor-critic", approximator="mlp"), "cartpole", seeds=4, steps=30_000)
     assert not with_network.data.diverged.any() and with_network.scores.mean() > 200
+
+
+def test_pegasus_learns_a_table_with_its_defaults():
+    study = rl.sweep("pegasus", "4x3", seeds=8, steps=200_000, reports=1)
+    assert study.summary["return"][0] > 0.7

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from jaxrl.agents.q_regression import Sample, quantile_loss, reported_if, squared_error
-from jaxrl.approximators import MLP, Approximator, Function, approximator_field
+from jaxrl.approximators import MLP, Approximator, Function, network_field, with_network_for
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Transition, Update
@@ -84,7 +84,7 @@ class DQN(Agent[State]):
     )
     double: bool = fields.flag(True, "Choose a* by Q and value it by Q⁻, against overestimation.")
     dueling: bool = fields.flag(False, "Learn Q(s, a) as V(s) + A(s, a) − mean A(s, ·).")
-    approximator: Approximator = approximator_field("The form of Q.", MLP(activation="relu", rescale=True))
+    approximator: Approximator = network_field("The form of Q.", MLP(activation="relu", rescale=True))
     optimiser: MakeTransformation = optimiser_field()
     quantiles: int | None = fields.static(
         None, "Learn this many quantiles of the return, and not only its mean.", fields.Number(2, 1024, whole=True)
@@ -105,6 +105,9 @@ class DQN(Agent[State]):
     @property
     def collection(self) -> Rollouts:
         return Rollouts(steps=1, environments=self.environments)
+
+    def prepare(self, env: Environment) -> Self:
+        return with_network_for(env.observation_space, self)
 
     def init(self, key: Array, env: Environment) -> State:
         actions = discrete(env.action_space, "DQN")

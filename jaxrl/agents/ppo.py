@@ -1,7 +1,7 @@
 """Proximal policy optimisation."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,10 @@ from jaxrl.approximators import (
     Approximator,
     Function,
     StochasticPolicy,
-    approximator_field,
     build_policy,
+    network_field,
     recurrent,
+    with_network_for,
 )
 from jaxrl.approximators.recurrent import Memory, input_of
 from jaxrl.core import fields
@@ -89,7 +90,7 @@ class PPO(Agent[State]):
     epochs: int = fields.whole(4, "Passes over each rollout.", 1, static=True)
     minibatches: int = fields.whole(4, "Gradient steps in each pass.", 1, static=True)
     normalise_observations: bool = fields.flag(False, "Standardise observations by their running mean and variance.")
-    approximator: Approximator = approximator_field("The form of the actor and of the critic.", MLP())
+    approximator: Approximator = network_field("The form of the actor and of the critic.", MLP())
     optimiser: MakeTransformation = optimiser_field()
 
     metrics = (
@@ -114,6 +115,9 @@ class PPO(Agent[State]):
 
     def initial_memory(self, state: State) -> dict[str, Memory] | None:
         return recurrent.first_memories(self.approximator, "actor", "critic")
+
+    def prepare(self, env: Environment) -> Self:
+        return with_network_for(env.observation_space, self)
 
     def init(self, key: Array, env: Environment) -> State:
         self._epochs.check()

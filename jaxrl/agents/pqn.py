@@ -1,13 +1,14 @@
 """Parallelised Q-learning."""
 
 import dataclasses
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl.agents.q_regression import Sample, squared_error
-from jaxrl.approximators import GRU, MLP, Approximator, Conv, Function, approximator_field, recurrent
+from jaxrl.approximators import GRU, MLP, Approximator, Conv, Function, network_field, recurrent, with_network_for
 from jaxrl.approximators.recurrent import Memory, input_of
 from jaxrl.core import fields
 from jaxrl.core.experience import Decision, Observation, Transition, Update
@@ -56,7 +57,7 @@ class PQN(Agent[State]):
     rollout: int = fields.whole(32, "Steps that each takes between updates.", 1, static=True)
     epochs: int = fields.whole(2, "Passes over each rollout.", 1, static=True)
     minibatches: int = fields.whole(4, "Gradient steps in each pass.", 1, static=True)
-    approximator: Approximator = approximator_field("The form of Q.", MLP(activation="relu", rescale=True))
+    approximator: Approximator = network_field("The form of Q.", MLP(activation="relu", rescale=True))
     optimiser: MakeTransformation = optimiser_field()
 
     metrics = Metric("loss", better="lower", bounds=(0, jnp.inf)), Metric("mean_q")
@@ -76,6 +77,9 @@ class PQN(Agent[State]):
 
     def initial_memory(self, state: State) -> dict[str, Memory] | None:
         return recurrent.first_memories(self.approximator, "q")
+
+    def prepare(self, env: Environment) -> Self:
+        return with_network_for(env.observation_space, self)
 
     def init(self, key: Array, env: Environment) -> State:
         self._epochs.check()

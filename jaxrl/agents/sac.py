@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jaxrl.agents.twin_critics import (
     lower_values,
     to_environment,
 )
-from jaxrl.approximators import MLP, Approximator, Function, approximator_field
+from jaxrl.approximators import MLP, Approximator, Function, network_field, with_network_for
 from jaxrl.core import fields
 from jaxrl.core.experience import Observation, Transition, Update
 from jaxrl.core.metrics import Metric
@@ -26,7 +26,7 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
 from jaxrl.interface.environment import Environment
 from jaxrl.kernels.descents import Objective
-from jaxrl.rules import schedules, td_target
+from jaxrl.rules import schedules
 from jaxrl.rules.optimisers import (
     GradientStep,
     MakeTransformation,
@@ -94,7 +94,7 @@ class SAC(Agent[State]):
     environments: int = fields.whole(
         1, "Copies of the environment. Each takes one step for each gradient step.", 1, static=True
     )
-    approximator: Approximator = approximator_field(
+    approximator: Approximator = network_field(
         "The form of the actor and of the critics.", MLP(activation="relu", rescale=True)
     )
     optimiser: MakeTransformation = optimiser_field()
@@ -110,6 +110,9 @@ class SAC(Agent[State]):
     @property
     def collection(self) -> Rollouts:
         return Rollouts(steps=1, environments=self.environments)
+
+    def prepare(self, env: Environment) -> Self:
+        return with_network_for(env.observation_space, self)
 
     def init(self, key: Array, env: Environment) -> State:
         actions = bounded_actions(env.action_space, "SAC")
@@ -137,6 +140,7 @@ class SAC(Agent[State]):
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         sample_key, noise_key = jax.random.split(key)
+        state = dataclasses.replace(state, critics=state.critics.having_seen(step.reward))
         replay = state.replay.add(step)
         batch = replay.sample(sample_key, self.batch_size)
         next_noise, noise = jax.random.normal(noise_key, (2, self.batch_size, state.actions.size))
@@ -165,8 +169,7 @@ class SAC(Agent[State]):
     def _targets(self, state: State, batch: Transition, noise: Array, temperature: Array) -> Array:
         next_obs = batch.next_obs.value
         next_actions, log_probabilities = squashed_gaussian(state.actor.parameters.on_batch(next_obs), noise)
-        next_q = lower_values(state.critics.targets.data, next_obs, next_actions)
-        return td_target(batch, next_q - temperature * log_probabilities)
+        return state.critics.td_targets(batch, next_actions, bonus=-temperature * log_probabilities)
 
     def policy(self, state: State, obs: Observation) -> Array:
         return to_environment(state.actions, self._best_action(state, obs))

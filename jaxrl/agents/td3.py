@@ -1,7 +1,7 @@
 """Twin delayed deep deterministic policy gradient."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,10 @@ from jaxrl.agents.twin_critics import (
     TwinCritics,
     bounded_actions,
     from_environment,
-    lower_values,
     to_environment,
     values_of,
 )
-from jaxrl.approximators import MLP, Approximator, Function, approximator_field
+from jaxrl.approximators import MLP, Approximator, Function, network_field, with_network_for
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Transition, Update
@@ -29,7 +28,7 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
 from jaxrl.interface.environment import Environment
 from jaxrl.kernels.descents import Objective
-from jaxrl.rules import schedules, td_target
+from jaxrl.rules import schedules
 from jaxrl.rules.optimisers import (
     GradientStep,
     MakeTransformation,
@@ -75,7 +74,7 @@ class TD3(Agent[State]):
         1, "Copies of the environment. Each takes one step for each gradient step.", 1, static=True
     )
     policy_delay: int = fields.whole(2, "Steps of the critics for each of the actor.", 1, 64, static=True)
-    approximator: Approximator = approximator_field(
+    approximator: Approximator = network_field(
         "The form of the actor and of the critics.", MLP(activation="relu", rescale=True)
     )
     optimiser: MakeTransformation = optimiser_field()
@@ -85,6 +84,9 @@ class TD3(Agent[State]):
     @property
     def collection(self) -> Rollouts:
         return Rollouts(steps=self.policy_delay, environments=self.environments)
+
+    def prepare(self, env: Environment) -> Self:
+        return with_network_for(env.observation_space, self)
 
     def init(self, key: Array, env: Environment) -> State:
         actions = bounded_actions(env.action_space, "TD3")
@@ -118,6 +120,7 @@ class TD3(Agent[State]):
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         sample_key, noise_key = jax.random.split(key)
+        state = dataclasses.replace(state, critics=state.critics.having_seen(step.reward))
         replay = state.replay.add(step)
         # The target networks stand still between the actor's steps, so the targets of all those minibatches are known.
         batch = replay.sample(sample_key, self.policy_delay * self.batch_size)
@@ -144,7 +147,7 @@ class TD3(Agent[State]):
         next_obs = batch.next_obs.value
         smoothing = jnp.clip(self.target_noise * noise, -self.target_noise_clip, self.target_noise_clip)
         next_actions = jnp.clip(jnp.tanh(state.target_actor.data.on_batch(next_obs)) + smoothing, -1, 1)
-        return td_target(batch, lower_values(state.critics.targets.data, next_obs, next_actions))
+        return state.critics.td_targets(batch, next_actions)
 
     def policy(self, state: State, obs: Observation) -> Array:
         return to_environment(state.actions, self._best_action(state, obs))

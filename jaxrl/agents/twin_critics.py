@@ -15,13 +15,13 @@ from jax.typing import ArrayLike
 from jaxrl.agents.q_regression import Sample, squared_error
 from jaxrl.approximators import Approximator, Function
 from jaxrl.core.errors import InputError
+from jaxrl.core.experience import Transition
 from jaxrl.core.spaces import Box, Dict, Space
 from jaxrl.core.training_only import TrainingOnly
 from jaxrl.kernels.descents import Objective
+from jaxrl.rules import td_target
 from jaxrl.rules.optimisers import GradientStep, MakeTransformation, OptimiserState
-
-# Gymnasium writes a missing bound as the largest float.
-_LARGEST_BOUND = 1e30
+from jaxrl.rules.scales import RewardUnit
 
 
 def bounded_actions(space: Space, user: str) -> Box:
@@ -29,7 +29,7 @@ def bounded_actions(space: Space, user: str) -> Box:
     if not (isinstance(space, Box) and space.is_float):
         raise InputError(f"{user} needs continuous actions. For discrete ones, use dqn, pqn or ppo.")
     low, high = space.bounds
-    if not np.all((np.abs(low) < _LARGEST_BOUND) & (np.abs(high) < _LARGEST_BOUND)):
+    if not space.has_finite_range.all():
         raise InputError(f"{user} needs actions with a finite range, and this environment's are {space}.")
     if np.any(low == high):
         raise InputError(f"{user} needs each action's low to be below its high, and this environment has {space}.")
@@ -64,8 +64,11 @@ def _sampled_values(critic: Function, minibatch: Sample) -> Array:
 
 
 class TwinCritics(NamedTuple):
+    """The networks give Q in multiples of `unit`."""
+
     online: tuple[OptimiserState, ...]
     targets: TrainingOnly
+    unit: RewardUnit
 
     @classmethod
     def start(
@@ -73,7 +76,8 @@ class TwinCritics(NamedTuple):
     ) -> Self:
         inputs = Dict({"obs": observations, "action": Box(-1, 1, shape=actions.size)})
         functions = [approximator.init(each, inputs, 1) for each in jax.random.split(key)]
-        return cls(tuple(OptimiserState.start(each, optimiser) for each in functions), TrainingOnly(functions))
+        online = tuple(OptimiserState.start(each, optimiser) for each in functions)
+        return cls(online, TrainingOnly(functions), RewardUnit.start())
 
     @property
     def functions(self) -> list[Function]:
@@ -84,9 +88,17 @@ class TwinCritics(NamedTuple):
         return self._replace(targets=TrainingOnly(self.functions)) if self.targets.data is None else self
 
     def value(self, obs: Any, action: Array) -> Array:
-        """min(Q₁, Q₂), for one observation's value and one action."""
+        """min(Q₁, Q₂), for one observation's value and one action, in the environment's own units."""
         observations, actions = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (obs, action))
-        return lower_values(self.functions, observations, actions)[0]
+        return self.unit.size * lower_values(self.functions, observations, actions)[0]
+
+    def having_seen(self, rewards: Array) -> Self:
+        return self._replace(unit=self.unit.add(rewards))
+
+    def td_targets(self, batch: Transition, next_actions: Array, bonus: ArrayLike = 0.0) -> Array:
+        """r + γ (min Q⁻(s′, a′) + bonus), [batch], in the networks' units."""
+        next_q = lower_values(self.targets.data, batch.next_obs.value, next_actions)
+        return td_target(batch._replace(reward=batch.reward / self.unit.size), next_q + bonus)
 
     def fit(self, minibatches: Sample, step: GradientStep, target_rate: ArrayLike) -> tuple[Self, dict[str, Array]]:
         """A gradient step on each of `minibatches`, [minibatch, sample, ...], and then Q⁻ ← Q⁻ + τ (Q − Q⁻)."""
@@ -96,6 +108,6 @@ class TwinCritics(NamedTuple):
         targets = optax.incremental_update(fitted.functions, self.targets.data, target_rate)
         metrics = {
             "critic_loss": (first.metrics["loss"] + second.metrics["loss"]) / 2,
-            "mean_q": (first.metrics["mean_q"] + second.metrics["mean_q"]) / 2,
+            "mean_q": self.unit.size * (first.metrics["mean_q"] + second.metrics["mean_q"]) / 2,
         }
         return fitted._replace(targets=TrainingOnly(targets)), metrics

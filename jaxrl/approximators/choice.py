@@ -1,6 +1,7 @@
 """Choosing an approximator, by name or to suit the observations."""
 
-from typing import Any
+import dataclasses
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,9 @@ NAMES: dict[str, Any] = {
 }
 # The default tiles over this many entries have 5,000 rows, and each further entry takes five times as many.
 MOST_ENTRIES_TO_TILE = 4
+# A smaller array is more often a few vectors than a picture.
+SMALLEST_IMAGE = 8
+DeepAgent = TypeVar("DeepAgent")
 
 
 class _Approximators(fields.Part):
@@ -41,6 +45,34 @@ def approximator_field(
     if default is None:
         meaning += f" By default a table, or for continuous observations {continuous}."
     return fields.field(default, meaning, _Approximators(NAMES, "init"))
+
+
+def network_field(meaning: str, default: MLP) -> Any:
+    """Declare a deep agent's approximator. Its `prepare` must call `with_network_for`."""
+    return approximator_field(f"{meaning} For images, conv by default.", dataclasses.replace(default, is_default=True))
+
+
+def has_image(space: Space) -> bool:
+    """Whether some part is [height, width] or [height, width, channel], and large enough to be a picture."""
+    shapes = (part.shape for part in leaf_spaces(space) if isinstance(part, Box))
+    return any(len(shape) in (2, 3) and min(shape[:2]) >= SMALLEST_IMAGE for shape in shapes)
+
+
+def with_network_for(space: Space, agent: DeepAgent) -> DeepAgent:
+    """The agent with the network that its default stands for on these observations. Any other stays as it is."""
+    settings: Any = agent
+    network = getattr(agent, "approximator", None)
+    if not (isinstance(network, MLP) and network.is_default):
+        return agent
+    if not has_image(space):
+        return dataclasses.replace(settings, approximator=dataclasses.replace(network, is_default=False))
+    default = settings.__dataclass_fields__["approximator"].default
+    for name in "depth", "activation", "rescale":
+        if getattr(network, name) != getattr(default, name, None):
+            raise InputError(
+                f"This {name} is for an MLP, and images get conv by default. Set approximator to mlp or conv as well."
+            )
+    return dataclasses.replace(settings, approximator=Conv(width=network.width, layer_norm=network.layer_norm))
 
 
 def default_approximator(space: Space, continuous: Approximator | None = None) -> Approximator:

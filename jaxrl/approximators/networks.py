@@ -93,6 +93,8 @@ class MLP:
     )
     rescale: bool = fields.flag(False, "Map each input's usual range on to −1 to 1.")
     layer_norm: bool | None = layer_norm_field()
+    # An agent's default gives way to `Conv` where the observations hold an image.
+    is_default: bool = fields.data(False, static=True)
 
     def __call__(self, outputs: int) -> Any:
         """The Linen module that it is with `layer_norm`."""

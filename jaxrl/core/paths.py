@@ -1,9 +1,10 @@
 """Finding and setting fields by name in nested dataclasses."""
 
+import copy
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from jaxrl.core.errors import InputError, unknown
@@ -50,19 +51,44 @@ def resolve(tree: Any, name: str) -> Path:
     return found[0]
 
 
-def assign(tree: T, path: Path, value: Any, in_environment: bool = False) -> T:
-    """A copy of `tree` with one field changed, after checking the value. In an environment, that may be a schedule."""
+def with_field(tree: T, path: Path, value: Any, in_environment: bool = False) -> T:
+    """A copy of `tree` with one field changed. The value is checked, but not yet how it goes with the other fields.
+
+    In an environment, the value may be a schedule.
+    """
     node: Any = tree
     name = path[0]
     spec = node.__dataclass_fields__[name]
     in_environment = (in_environment or is_environment(node)) and not isinstance(node, Schedule)
     if len(path) > 1:
-        accepted = assign(getattr(node, name), path[1:], value, in_environment)
+        accepted = with_field(getattr(node, name), path[1:], value, in_environment)
     elif in_environment:
         accepted = accept_in_environment(spec, value, getattr(node, name))
     else:
         accepted = declaration(spec).accept(name, value)
-    return dataclasses.replace(node, **{name: accepted})
+    changed = copy.copy(tree)
+    object.__setattr__(changed, name, accepted)
+    return changed
+
+
+def checked(tree: T, changed: Collection[Path]) -> T:
+    """`tree`, in which each object that holds a changed field has been through its constructor, inner ones first."""
+    if not any(changed):
+        return tree
+    node: Any = tree
+    names = dict.fromkeys(path[0] for path in changed if path)
+    parts = {name: checked(getattr(node, name), below(name, changed)) for name in names}
+    return dataclasses.replace(node, **parts)
+
+
+def below(name: str, paths: Collection[Path]) -> tuple[Path, ...]:
+    """The rest of each path that begins with `name`."""
+    return tuple(path[1:] for path in paths if path[:1] == (name,))
+
+
+def assign(tree: T, path: Path, value: Any) -> T:
+    """A checked copy of `tree` with one field changed."""
+    return checked(with_field(tree, path, value), [path])
 
 
 def in_order_of_setting(tree: Any, values: Mapping[str, Sequence[Any]]) -> list[str]:
@@ -78,7 +104,9 @@ def in_order_of_setting(tree: Any, values: Mapping[str, Sequence[Any]]) -> list[
 
 
 def configure(tree: T, settings: Mapping[str, Any]) -> T:
-    """A copy of `tree` with fields set by name."""
+    """A copy of `tree` with fields set by name. They are checked together, so their order does not matter."""
+    changed = []
     for name in in_order_of_setting(tree, {name: [value] for name, value in settings.items()}):
-        tree = assign(tree, resolve(tree, name), settings[name])
-    return tree
+        changed.append(resolve(tree, name))
+        tree = with_field(tree, changed[-1], settings[name])
+    return checked(tree, changed)

@@ -205,10 +205,16 @@ class Box:
         if self.usual is not None:
             return self.usual.centre_and_half_width
         low, high = self.bounds
-        is_bounded = (np.maximum(np.abs(low), np.abs(high)) < _LARGEST_BOUND) & (low < high)
+        is_bounded = self.has_finite_range & (low < high)
         low = np.where(is_bounded, low, -1)
         high = np.where(is_bounded, high, 1)
         return (low + high) / 2, (high - low) / 2
+
+    @property
+    def has_finite_range(self) -> np.ndarray:
+        """A flag for each entry."""
+        low, high = self.bounds
+        return np.maximum(np.abs(low), np.abs(high)) < _LARGEST_BOUND
 
     def normalise(self, value: Array) -> Array:
         """Map each entry's usual range on to −1 to 1."""

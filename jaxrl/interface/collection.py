@@ -85,8 +85,8 @@ def _rollout_step(parameters: tuple[Actor, UpdateKeys], episode: Episode, place:
 class Scenarios(Collection):
     """Each environment plays one episode from its start, on random numbers that the agent chooses.
 
-    `scenario(state, index)` gives the state that acts in that environment, and the key for all of the environment's
-    random numbers. `update` gets transitions of shape [steps, environments], and should ignore what follows the end of
+    `scenario(state, index)` gives the state that acts in that environment, and the key for all the random numbers
+    there. `update` gets transitions of shape [steps, environments], and should ignore what follows the end of
     each first episode. One that has not ended by the last step is cut short there.
     """
 
@@ -95,18 +95,17 @@ class Scenarios(Collection):
     scenario: Callable[[Any, Array], tuple[Any, Array]]
 
     def collect(self, actor: Actor, episode: None, keys: UpdateKeys) -> tuple[None, Played]:
-        def play_scenario(index: Array, act_key: Array) -> Played:
+        def play_scenario(index: Array) -> Played:
             learned, scenario_key = self.scenario(actor.learned, index)
             variant = actor._replace(learned=learned)
-            start_key, step_key, reset_key = jax.random.split(keys.convert(scenario_key), 3)
+            start_key, step_key, reset_key, act_key = jax.random.split(keys.convert(scenario_key), 4)
             step_keys = StepKeys(*(jax.random.split(key, self.steps) for key in (act_key, step_key, reset_key)))
             _, played = lax.scan(lambda *step: interact(variant, *step), begin_with(variant, start_key), step_keys)
             steps = played.transition
             truncated = steps.truncated.at[-1].set(~steps.terminated[-1])
             return played._replace(transition=steps._replace(truncated=truncated))
 
-        act_keys = jax.random.split(keys.single_step().act, self.environments)
-        return None, jax.vmap(play_scenario, out_axes=1)(jnp.arange(self.environments), act_keys)
+        return None, jax.vmap(play_scenario, out_axes=1)(jnp.arange(self.environments))
 
     def counted_episodes(self, learned: Any, ended: Array) -> Array:
         return ended & first_episode(ended)

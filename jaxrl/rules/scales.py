@@ -30,6 +30,26 @@ class RunningScale(NamedTuple):
         return self.weight * lax.rsqrt(self.total * self.weight + 1e-24)
 
 
+class RewardUnit(NamedTuple):
+    """What to divide rewards by so that the `largest` so far, in size, is from 1 to 20.
+
+    A network that starts near 0 and takes Adam's steps learns smaller or larger values slowly.
+    """
+
+    largest: Array
+
+    @classmethod
+    def start(cls) -> "RewardUnit":
+        return cls(jnp.zeros(()))
+
+    def add(self, rewards: Array) -> "RewardUnit":
+        return RewardUnit(jnp.maximum(self.largest, jnp.abs(rewards).max()))
+
+    @property
+    def size(self) -> Array:
+        return jnp.where(self.largest > 0, self.largest / jnp.clip(self.largest, 1, 20), 1.0)
+
+
 class Moments(NamedTuple):
     """The mean and variance of each entry of all the arrays seen, in batches of equal size."""
 

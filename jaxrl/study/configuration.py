@@ -71,6 +71,7 @@ class _Editor:
         self._paths: dict[tuple[Any, str], Path] = {}
         # Each entry holds the object that was changed too, so that its `id` is not used again.
         self._changed: dict[tuple[int, Path, int], tuple[Any, Any]] = {}
+        self._checked: dict[int, tuple[Any, Any]] = {}
 
     def configure(self, config: Configuration, settings: Mapping[str, Any]) -> Configuration:
         set_by: dict[Path, str] = {}
@@ -89,9 +90,11 @@ class _Editor:
                 config = Configuration(self._assign(config.agent, path[1:], value), config.env)
             else:
                 config = Configuration(config.agent, self._assign(config.env, path[1:], value))
-        return config
+        agent = self._check(config.agent, paths.below("agent", set_by))
+        return Configuration(agent, self._check(config.env, paths.below("env", set_by)))
 
     def configure_evaluation(self, env: EnvironmentLike, settings: Mapping[str, Any]) -> EnvironmentLike:
+        changed = []
         for name, value in settings.items():
             _, _, field = name.partition(".")
             try:
@@ -99,7 +102,8 @@ class _Editor:
             except InputError as error:
                 raise InputError(f"In {EVALUATION_ENV}: {error}") from None
             env = self._assign(env, path, value)
-        return env
+            changed.append(path)
+        return self._check(env, changed)
 
     def _resolve(self, tree: Any, name: str) -> Path:
         key = jax.tree.structure(tree), name
@@ -111,9 +115,18 @@ class _Editor:
         """An empty path replaces the whole."""
         key = id(tree), path, id(value)
         if key not in self._changed:
-            self._changed[key] = tree, paths.assign(tree, path, value) if path else value
+            self._changed[key] = tree, paths.with_field(tree, path, value) if path else value
         _, changed = self._changed[key]
         return changed
+
+    def _check(self, tree: Any, changed: Sequence[Path]) -> Any:
+        """Once all its fields are set."""
+        if not any(changed):
+            return tree
+        if id(tree) not in self._checked:
+            self._checked[id(tree)] = tree, paths.checked(tree, changed)
+        _, checked = self._checked[id(tree)]
+        return checked
 
 
 def experiments(configs: Sequence[Configuration]) -> list[Experiment]:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxrl.approximators import with_network_for
 from jaxrl.core import paths
 from jaxrl.core.batches import Batch
 from jaxrl.engine.job import code_hashes
+from jaxrl.interface.adapters import as_environment
 from jaxrl.study import encoding, storage
 from jaxrl.study.configuration import Configuration, configurations
 from jaxrl.study.encoding import Absent, Encoder
@@ -85,14 +87,16 @@ def _positions(folder: Folder, earlier: Plan, configs: Sequence[Configuration]) 
             raise folder.refusal(f"it uses {part.name}, and this call does not")
     earlier_configs = configurations(earlier.base, earlier.space)
     encode = Encoder()
-    texts: dict[int, str] = {}
+    # Each entry holds its object too, so that its `id` is not used again.
+    texts: dict[int, tuple[object, str]] = {}
 
     def content(config: Configuration) -> tuple[str, ...]:
-        parts = config.agent, config.env, config.evaluation_env
+        agent = with_network_for(as_environment(config.env).observation_space, config.agent)
+        parts = agent, config.env, config.evaluation_env
         for part in parts:
             if id(part) not in texts:
-                texts[id(part)] = json.dumps(encode(part))
-        return tuple(texts[id(part)] for part in parts)
+                texts[id(part)] = part, json.dumps(encode(part))
+        return tuple(texts[id(part)][1] for part in parts)
 
     unmatched = collections.defaultdict(list)
     for position, config in enumerate(configs):

@@ -71,7 +71,14 @@ def _defaults_that_still_hold(manifest: dict[str, Any]) -> dict[str, dict[str, f
     defaults: dict[str, dict[str, float]] = {"Bayes": {"period": 20, "prior_scale": 2.0}}
     if not re.search(r'"(mlp|network)"', json.dumps(manifest["study"]), re.IGNORECASE):
         defaults["ActorCritic"] = {"learning_rate": 0.03, "critic_rate": 0.06}
+    if not _may_have_tables(manifest):
+        defaults["Pegasus"] = {"spread": 0.2, "scenarios": 4}
     return defaults
+
+
+def _may_have_tables(manifest: dict[str, Any]) -> bool:
+    spaces = manifest.get("spaces", [])
+    return len(_boxes_in(spaces)) < len(spaces)
 
 
 def _with_none_for(defaults: dict[str, dict[str, float]], node: Any) -> Any:

@@ -1,0 +1,100 @@
+"""From the names and lists that users give to the objects that the engine takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrl.core import draws
+from jaxrl.core.errors import InputError
+from jaxrl.core.fields import Number, refusal
+from jaxrl.core.paths import configure
+from jaxrl.core.user_code import has_user_code
+from jaxrl.engine.checks import check_environments
+from jaxrl.interface import changing
+from jaxrl.interface.adapters import as_agent, as_environment, original
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+from jaxrl.registry import names
+from jaxrl.registry.names import AgentArgument, EnvironmentArgument
+from jaxrl.study import sweep as sweeping
+from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations, sets_evaluation
+from jaxrl.study.space import SearchSpace
+
+Axes = SearchSpace | Mapping[str, Any] | None
+Agents = AgentArgument | Sequence[AgentArgument]
+Environments = EnvironmentArgument | Sequence[EnvironmentArgument]
+
+
+def env(name: EnvironmentArgument, /, **settings: Any) -> Any:
+    """An environment by name, with any fields changed: `env("4x3", slip=0.1)`.
+
+    A log, as a file or as columns, gives its maximum-likelihood model.
+    """
+    return configure(names.environment(name), settings)
+
+
+def agent(name: AgentArgument, /, **settings: Any) -> Any:
+    """An agent by name, with any fields changed: `agent("q-learning", epsilon=0.1)`."""
+    return configure(names.agent(name), settings)
+
+
+def draw(key: Array, env: EnvironmentArgument) -> Any:
+    """The environment that the run with this key meets, with its drawn fields set. Seed n has `jax.random.key(n)`."""
+    return draws.draw(key, names.environment(env))
+
+
+def at_step(env: EnvironmentArgument, steps: int) -> Any:
+    """The fixed environment that a run in a changing one meets once it has taken so many steps."""
+    steps = Number(0, whole=True).accept("steps", steps)
+    adapted = adapted_environment(env)
+    if steps and changing.drifting(adapted):
+        raise InputError("This environment drifts at random, so after step 0 it differs by run. Use a run's `env`.")
+    return original(changing.after_steps(adapted, steps, {}))
+
+
+def with_objects_for_names(space: SearchSpace) -> SearchSpace:
+    return space.converted({"agent": names.agent, "env": names.environment, EVALUATION_ENV: names.environment})
+
+
+def environments(env: Environments, axes: Axes) -> list[Environment]:
+    """One for each configuration, checked."""
+    first, space = with_list_as_axis("env", env, axes)
+    if any(map(sets_evaluation, space.names)):
+        raise InputError(f"Only a sweep has an {EVALUATION_ENV}.")
+    base = Configuration(None, names.environment(first))  # type: ignore[arg-type]
+    space = with_objects_for_names(space)
+    envs = [as_environment(config.env) for config in configurations(base, space)]
+    if has_user_code((base, space)):
+        check_environments(envs)
+    return envs
+
+
+def adapted_environment(env: EnvironmentArgument) -> Environment:
+    return as_environment(names.environment(env))
+
+
+def checked_environment(env: EnvironmentArgument) -> Environment:
+    adapted = adapted_environment(env)
+    check_environments([adapted])
+    return adapted
+
+
+def adapted_agent(agent: AgentArgument) -> Agent[Any]:
+    return as_agent(names.agent(agent))
+
+
+def key_of(seed: Any) -> Array:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < sweeping.SEEDS:
+        raise refusal("seed", f"a whole number from 0 to {sweeping.SEEDS - 1:,}", seed)
+    return jax.random.key(np.uint32(seed))
+
+
+def with_list_as_axis(name: str, given: Any, axes: Axes) -> tuple[Any, SearchSpace]:
+    """A list of agents or of environments is one more axis."""
+    if isinstance(given, list | tuple):
+        space = SearchSpace.of({name: given})
+        return given[0], space * SearchSpace.of(axes)
+    return given, SearchSpace.of(axes)
