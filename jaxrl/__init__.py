@@ -32,7 +32,7 @@ def _load(name: str) -> ModuleType:
 
 def __getattr__(name: str) -> Any:
     # `from jaxrl import envs` asks here first, and must not load the packages above that one.
-    if name in ("agents", "api", "apprenticeship", "approximators", "envs", "planning", "plots", "rules"):
+    if name in ("agents", "api", "apprenticeship", "approximators", "envs", "games", "planning", "plots", "rules"):
         return _load(f"jaxrl.{name}")
     public = _load("jaxrl._public")
     if name != "__all__" and name not in public.__all__:

@@ -1,6 +1,6 @@
 """Everything that `import jaxrl as rl` offers."""
 
-from jaxrl import agents, apprenticeship, approximators, envs, rules
+from jaxrl import agents, apprenticeship, approximators, envs, games, rules
 from jaxrl.api import (
     agent,
     at_step,
@@ -14,6 +14,8 @@ from jaxrl.api import (
     irl,
     learn,
     load,
+    match,
+    player,
     rollout,
     save_trials,
     search,
@@ -36,10 +38,12 @@ from jaxrl.core.structs import struct
 from jaxrl.core.training_only import Buffer, TrainingOnly
 from jaxrl.core.trials import Trials
 from jaxrl.envs import programs
+from jaxrl.games.matches import Match
 from jaxrl.interface.adapters import SimpleAgent, SimpleEnvironment
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Offline, Rollouts, Scenarios, SingleSteps
 from jaxrl.interface.environment import Environment
+from jaxrl.interface.game import Game
 from jaxrl.interface.policy import Policy
 from jaxrl.planning import Solution
 from jaxrl.rules import exploration, optimisers, schedules
@@ -61,7 +65,9 @@ __all__ = [
     "Dict",
     "Discrete",
     "Environment",
+    "Game",
     "InputError",
+    "Match",
     "Metric",
     "Observation",
     "Offline",
@@ -98,13 +104,16 @@ __all__ = [
     "exploration",
     "fields",
     "from_gymnasium",
+    "games",
     "grid",
     "imitate",
     "irl",
     "learn",
     "load",
+    "match",
     "optimisers",
     "paired",
+    "player",
     "population_based_training",
     "programs",
     "rollout",

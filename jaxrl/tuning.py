@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from jaxrl.api.arguments import Agents, Axes, with_list_as_axis, with_objects_for_names
+from jaxrl.api.arguments import Agents, Axes, evaluation_episodes_for, with_list_as_axis, with_objects_for_names
 from jaxrl.checker import tracers
 from jaxrl.core.errors import InputError
 from jaxrl.core.fields import Number
@@ -47,7 +47,7 @@ def successive_halving(
     reports: int | Sequence[int] | None = None,
     backend: str = "auto",
     evaluation_env: EnvironmentArgument | None = None,
-    evaluation_episodes: int = 16,
+    evaluation_episodes: int | None = None,
     out: str | os.PathLike[str] | None = None,
     cluster: "str | Client | None" = None,
     chunk: int | None = None,
@@ -63,7 +63,8 @@ def successive_halving(
         fresh_seeds: on how many the winner is trained again, for `best_return`. By default as many as `seeds`, or 4.
         out: a folder to save every rung in as it goes. The same call again resumes it.
     """
-    options = _run_options(seeds, Budget.of(steps, episodes, reports), backend, evaluation_episodes)
+    budget = Budget.of(steps, episodes, reports)
+    options = RunOptions(seeds_of(seeds), budget, backend, evaluation_episodes_for(evaluation_episodes, [env]))
     plan = _plan(agent, env, axes, evaluation_env, options)
     reduction = Number(2, whole=True).accept("reduction", reduction)
     rungs = None if rungs is None else Number(2, _MOST_RUNGS, whole=True).accept("rungs", rungs)
@@ -90,7 +91,7 @@ def population_based_training(
     reports: int | Sequence[int] | None = None,
     backend: str = "auto",
     evaluation_env: EnvironmentArgument | None = None,
-    evaluation_episodes: int = 16,
+    evaluation_episodes: int | None = None,
     out: str | os.PathLike[str] | None = None,
     cluster: "str | Client | None" = None,
     chunk: int | None = None,
@@ -112,7 +113,8 @@ def population_based_training(
     """
     if isinstance(agent, list | tuple):
         raise InputError("A population has one agent, since its members copy each other's states.")
-    options = _run_options(seeds, Budget.of(steps, episodes, reports), backend, evaluation_episodes)
+    budget = Budget.of(steps, episodes, reports)
+    options = RunOptions(seeds_of(seeds), budget, backend, evaluation_episodes_for(evaluation_episodes, [env]))
     plan = _plan(agent, env, None, evaluation_env, options)
     evolution = Evolution(
         ranges,
@@ -126,10 +128,6 @@ def population_based_training(
     fresh_count = _fresh_count(fresh_seeds, plan)
     with tracers.explaining_tracers():
         return populations.population_based_training(plan, objective, resources, evolution, intervals, fresh_count)
-
-
-def _run_options(seeds: int | Sequence[int], budget: Budget, backend: str, evaluation_episodes: int) -> RunOptions:
-    return RunOptions(seeds_of(seeds), budget, backend, count_of("evaluation_episodes", evaluation_episodes, 10**6))
 
 
 def _plan(

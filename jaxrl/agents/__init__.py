@@ -6,7 +6,9 @@ from typing import Any
 from jaxrl.agents.active_adp import ActiveADP
 from jaxrl.agents.actor_critic import ActorCritic
 from jaxrl.agents.adp import ADP
+from jaxrl.agents.alphazero import AlphaZero
 from jaxrl.agents.bayes import Bayes
+from jaxrl.agents.cfr import CFR
 from jaxrl.agents.direct import Direct
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.dyna_q import DynaQ
@@ -17,9 +19,11 @@ from jaxrl.agents.q_learning import QLearning
 from jaxrl.agents.random import Random
 from jaxrl.agents.reinforce import Reinforce
 from jaxrl.agents.sac import SAC
+from jaxrl.agents.samuel import Samuel
 from jaxrl.agents.sarsa import Sarsa
 from jaxrl.agents.td import TD
 from jaxrl.agents.td3 import TD3
+from jaxrl.agents.td_gammon import TDGammon
 from jaxrl.interface.agent import Agent
 
 NAMES: dict[str, Callable[[], Agent[Any]]] = {
@@ -39,11 +43,16 @@ NAMES: dict[str, Callable[[], Agent[Any]]] = {
     "sac": SAC,
     "td3": TD3,
     "pegasus": Pegasus,
+    "td-gammon": TDGammon,
+    "samuel": Samuel,
+    "alphazero": AlphaZero,
+    "cfr": CFR,
     "random": Random,
 }
 
 __all__ = [
     "ADP",
+    "CFR",
     "DQN",
     "NAMES",
     "PPO",
@@ -53,6 +62,7 @@ __all__ = [
     "TD3",
     "ActiveADP",
     "ActorCritic",
+    "AlphaZero",
     "Bayes",
     "Direct",
     "DynaQ",
@@ -60,5 +70,7 @@ __all__ = [
     "QLearning",
     "Random",
     "Reinforce",
+    "Samuel",
     "Sarsa",
+    "TDGammon",
 ]

@@ -96,6 +96,7 @@ class DQN(Agent[State]):
     )
 
     metrics = Metric("loss", better="lower", bounds=(0, jnp.inf)), Metric("mean_q")
+    learns_both_sides = True
 
     def __check_init__(self) -> None:
         for name in "priority_exponent", "importance_exponent":

@@ -109,6 +109,10 @@ class PPO(Agent[State]):
         return recurrent.is_recurrent(self.approximator)
 
     @property
+    def learns_both_sides(self) -> bool:
+        return not self.has_memory
+
+    @property
     def _epochs(self) -> Epochs:
         length = recurrent.sequence_length(self.approximator, self.rollout)
         return Epochs(self.epochs, self.minibatches, self.rollout, self.environments, length)

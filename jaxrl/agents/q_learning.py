@@ -16,7 +16,7 @@ from jaxrl.core.structs import struct
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.environment import Environment
 from jaxrl.rules import double_q_learning_target, q_learning_target
-from jaxrl.rules.exploration import EpsilonGreedy, Exploration, exploration_field
+from jaxrl.rules.exploration import EpsilonGreedy, Exploration, Optimistic, exploration_field
 from jaxrl.rules.schedules import Rate
 
 
@@ -47,6 +47,12 @@ class QLearning(Agent[ActionValues]):
     @property
     def metrics(self) -> tuple[Metric, ...]:
         return differential.metrics(self.average_rate)
+
+    @property
+    def learns_both_sides(self) -> bool:
+        """Optimism about the other player's values would be pessimism, and traces take the discount to be positive."""
+        is_one_step = self.lookahead == 1 and self.trace_decay is None and self.average_rate is None
+        return is_one_step and not isinstance(self.exploration, Optimistic)
 
     def prepare(self, env: Environment) -> Self:
         differential.check_task(self.average_rate, env)

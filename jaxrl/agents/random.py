@@ -30,6 +30,8 @@ class UniformPolicy:
 class Random(Agent[UniformPolicy]):
     """Takes any legal action with equal chances."""
 
+    learns_both_sides = True
+
     def init(self, key: Array, env: Environment) -> UniformPolicy:
         return UniformPolicy(env.action_space)
 

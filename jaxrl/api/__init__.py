@@ -3,6 +3,7 @@
 from jaxrl.api.arguments import agent, at_step, draw, env, environments, with_objects_for_names
 from jaxrl.api.checking import check_agent, check_env, to_gymnasium
 from jaxrl.api.imitation import imitate, irl
+from jaxrl.api.playing import match, player
 from jaxrl.api.recordings import learn, own_log, rollout, save_trials, trials
 from jaxrl.api.solving import candidates, evaluate, solve
 from jaxrl.api.training import load, search, sweep, train
@@ -21,7 +22,9 @@ __all__ = [
     "irl",
     "learn",
     "load",
+    "match",
     "own_log",
+    "player",
     "rollout",
     "save_trials",
     "search",

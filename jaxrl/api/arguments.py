@@ -1,5 +1,6 @@
 """From the names and lists that users give to the objects that the engine takes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,16 +13,24 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.fields import Number, refusal
 from jaxrl.core.paths import configure
 from jaxrl.core.user_code import has_user_code
+from jaxrl.engine.budget import count_of
 from jaxrl.engine.checks import check_environments
+from jaxrl.engine.train import Trained
+from jaxrl.games import Contest, players
 from jaxrl.interface import changing
 from jaxrl.interface.adapters import as_agent, as_environment, original
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.environment import Environment
+from jaxrl.interface.game import Game
 from jaxrl.registry import names
 from jaxrl.registry.names import AgentArgument, EnvironmentArgument
+from jaxrl.study import storage
 from jaxrl.study import sweep as sweeping
 from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations, sets_evaluation
+from jaxrl.study.results import Results
+from jaxrl.study.run import Run
 from jaxrl.study.space import SearchSpace
+from jaxrl.study.tuned import Tuned
 
 Axes = SearchSpace | Mapping[str, Any] | None
 Agents = AgentArgument | Sequence[AgentArgument]
@@ -33,7 +42,10 @@ def env(name: EnvironmentArgument, /, **settings: Any) -> Any:
 
     A log, as a file or as columns, gives its maximum-likelihood model.
     """
-    return configure(names.environment(name), settings)
+    resolved = names.environment(name)
+    if isinstance(resolved, Contest) and "opponent" in settings:
+        settings["opponent"] = loaded_player(settings["opponent"])
+    return configure(resolved, settings)
 
 
 def agent(name: AgentArgument, /, **settings: Any) -> Any:
@@ -56,7 +68,27 @@ def at_step(env: EnvironmentArgument, steps: int) -> Any:
 
 
 def with_objects_for_names(space: SearchSpace) -> SearchSpace:
-    return space.converted({"agent": names.agent, "env": names.environment, EVALUATION_ENV: names.environment})
+    converters = {"agent": names.agent, "env": names.environment, EVALUATION_ENV: names.environment}
+    opponents = "opponent", "env.opponent", f"{EVALUATION_ENV}.opponent"
+    return space.converted(converters | dict.fromkeys(opponents, loaded_player))
+
+
+def loaded_player(given: Any) -> Any:
+    """The policy of a run, or of the best run of a study or its folder. Anything else stays as it is."""
+    is_path = isinstance(given, os.PathLike) or (isinstance(given, str) and not players.is_name(given))
+    if is_path and os.path.isdir(os.path.expanduser(given)):
+        given = storage.load(given)
+    if isinstance(given, Results | Tuned):
+        given = given.best()
+    return given.policy if isinstance(given, Run | Trained) else given
+
+
+def evaluation_episodes_for(given: Any, envs: Sequence[Any]) -> int:
+    """A game's results vary far more than most returns do, so it gets more episodes by default."""
+    if given is not None:
+        return count_of("evaluation_episodes", given, 10**6)
+    resolved = (names.environment(env) for env in envs if not isinstance(env, list | tuple))
+    return 256 if any(isinstance(env, Contest) for env in resolved) else 16
 
 
 def environments(env: Environments, axes: Axes) -> list[Environment]:
@@ -80,6 +112,13 @@ def checked_environment(env: EnvironmentArgument) -> Environment:
     adapted = adapted_environment(env)
     check_environments([adapted])
     return adapted
+
+
+def checked_game(given: EnvironmentArgument) -> Game:
+    env = checked_environment(given)
+    if not isinstance(env, Contest):
+        raise InputError(f"{env.class_name} is not a game for two players: it has no player(state) and legal(state).")
+    return env.game
 
 
 def adapted_agent(agent: AgentArgument) -> Agent[Any]:

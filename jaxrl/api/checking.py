@@ -10,6 +10,7 @@ from jaxrl.api.arguments import (
 from jaxrl.checker import checks
 from jaxrl.core.errors import missing_extra
 from jaxrl.engine.budget import count_of
+from jaxrl.games.contest import Contest, Versus
 from jaxrl.registry.names import AgentArgument, EnvironmentArgument
 
 
@@ -24,8 +25,10 @@ def check_agent(agent: AgentArgument, env: EnvironmentArgument = "4x3") -> str:
 
 
 def to_gymnasium(env: EnvironmentArgument, copies: int | None = None) -> Any:
-    """A Gymnasium `Env`, or with `copies` a `VectorEnv`."""
+    """A Gymnasium `Env`, or with `copies` a `VectorEnv`. A game is played against its `opponent`."""
     with missing_extra("gymnasium"):
         from jaxrl.bridges.to_gymnasium import Exported, ExportedOne
     adapted = checked_environment(env)
+    if isinstance(adapted, Contest):
+        adapted = Versus.of(adapted)
     return ExportedOne(adapted) if copies is None else Exported(adapted, count_of("copies", copies))

@@ -21,6 +21,7 @@ from jaxrl.engine.budget import count_of
 from jaxrl.envs.logged import Log
 from jaxrl.formats import logs
 from jaxrl.formats import trials as recordings
+from jaxrl.interface.adapters import refuse_game
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.policy import Policy
 from jaxrl.registry import names
@@ -67,6 +68,7 @@ def learn(
         source = own_log(env)
         env = source.model
     adapted = checked_environment(configure(names.environment(env), {} if discount is None else {"discount": discount}))
+    refuse_game(adapted, "learn")
     experience = source if isinstance(source, Log) else logs.read_beside(adapted, source)
     if isinstance(experience, Log):
         return batch_learning.learn(key, learner, adapted, experience, count)

@@ -10,14 +10,19 @@ from jaxrl.agents import fixed_policy
 from jaxrl.api.arguments import (
     Axes,
     Environments,
+    checked_game,
     environments,
     with_list_as_axis,
 )
+from jaxrl.core.errors import InputError
 from jaxrl.formats import trials as recordings
+from jaxrl.games import Contest
+from jaxrl.games import solution as game_solution
 from jaxrl.planning import criteria, solution
 from jaxrl.planning.candidates import Candidates
 from jaxrl.planning.iteration import policy_evaluation
 from jaxrl.planning.solution import TOLERANCE, Solution
+from jaxrl.registry import names
 
 
 def _plan(
@@ -37,7 +42,7 @@ def solve(
     criterion: str = criteria.DISCOUNTED,
     method: str | None = None,
     tolerance: float = TOLERANCE,
-) -> Solution:
+) -> Any:
     """The optimal utilities and policy of a finite environment, ignoring its time limit.
 
     With `axes`, or a list of environments, all are solved at once and each array of the solution begins with those
@@ -45,7 +50,13 @@ def solve(
 
     `criterion="average"` maximises the reward per step, by policy iteration, and gives the `gain` and the `bias`.
     They are also given, outside `jit`, wherever a discount of 1 leaves some utilities infinite.
+
+    A small game gives a `GameSolution`, with its value to the first player as `start_value`.
     """
+    if not isinstance(env, list | tuple) and isinstance(env := names.environment(env), Contest):
+        if axes or (criterion, method) != (criteria.DISCOUNTED, None):
+            raise InputError("A game is solved by itself and in one way, with no axes, criterion or method.")
+        return game_solution.solve(checked_game(env))
     planner, tolerance = criteria.planner_of(criterion, method, tolerance)
     return _plan(planner, lambda envs: [tolerance] * len(envs), env, axes, criterion)
 

@@ -13,6 +13,7 @@ from jaxrl.api.arguments import (
     Environments,
     adapted_agent,
     adapted_environment,
+    evaluation_episodes_for,
     with_list_as_axis,
     with_objects_for_names,
 )
@@ -96,7 +97,7 @@ def sweep(
     objective: str | None = None,
     backend: str = "auto",
     evaluation_env: Environments | None = None,
-    evaluation_episodes: int = 16,
+    evaluation_episodes: int | None = None,
     watch: Sequence[str] = (),
     keep_buffers: bool = False,
     out: str | os.PathLike[str] | None = None,
@@ -122,6 +123,7 @@ def sweep(
         evaluation_env: the one that scores the policies, or a list of them. By default each run's own. The axis
             `evaluation_env.FIELD` changes a field for the scoring alone.
         evaluation_episodes: those on which each final policy is scored, where its return is not computed exactly.
+            By default 16, or 256 for a game.
         watch: states whose utility estimates are recorded as curves, each named "utility LABEL".
         keep_buffers: whether results hold replay buffers, optimisers' moments and target networks too. `out` then keeps
             what more steps need, however large that is.
@@ -140,20 +142,18 @@ def sweep(
         space *= {
             EVALUATION_ENV: list(evaluation_env) if isinstance(evaluation_env, list | tuple) else [evaluation_env]
         }
+    base = Configuration(names.agent(agent), names.environment(env))
+    with_objects = with_objects_for_names(space)
+    envs = next((axis.columns["env"] for axis in with_objects.axes if "env" in axis.columns), [base.env])
     run_options = RunOptions(
         sweeping.seeds_of(seeds),
         Budget.of(steps, episodes, reports),
         backend,
-        count_of("evaluation_episodes", evaluation_episodes, 10**6),
+        evaluation_episodes_for(evaluation_episodes, envs),
         tuple(map(as_label, [watch] if isinstance(watch, str) else watch)),
         Flag().accept("keep_buffers", keep_buffers),
     )
-    plan = Plan(
-        Configuration(names.agent(agent), names.environment(env)),
-        with_objects_for_names(space),
-        space.labelled(),
-        run_options,
-    )
+    plan = Plan(base, with_objects, space.labelled(), run_options)
     width = None if chunk is None else count_of("chunk", chunk)
     resources = sweeping.Resources(out, cluster, width, progress, callback, tensorboard)
     with tracers.explaining_tracers():

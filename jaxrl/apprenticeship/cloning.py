@@ -13,13 +13,11 @@ from jaxrl.apprenticeship.demonstrations import Demonstrations, count_field, ite
 from jaxrl.approximators import (
     MLP,
     Approximator,
-    Conv,
     StochasticPolicy,
     approximator_field,
     build_policy,
     default_approximator,
 )
-from jaxrl.approximators.choice import has_image
 from jaxrl.core import fields
 from jaxrl.core.distributions import log_probabilities
 from jaxrl.core.errors import InputError
@@ -61,9 +59,7 @@ class Cloning(Agent[State]):
     batch_size: int = fields.whole(256, "Steps in each minibatch.", 1, static=True)
     expert: FixedPolicy | None = optional_policy_field("The policy to ask, for DAgger.")
     queries: int = fields.whole(200, "States that the expert is asked about in each round.", 1, static=True)
-    approximator: Approximator | None = approximator_field(
-        "The form of the policy.", continuous="an MLP, or conv for images"
-    )
+    approximator: Approximator | None = approximator_field("The form of the policy.", continuous="an MLP")
     world: EnvironmentLike | None = fields.data(None)  # where DAgger acts, which `prepare` sets
     optimiser: MakeTransformation = optimiser_field()
 
@@ -81,8 +77,7 @@ class Cloning(Agent[State]):
 
     def init(self, key: Array, env: Environment) -> State:
         actor_key, subset_key = jax.random.split(key)
-        network = Conv() if has_image(env.observation_space) else MLP(rescale=True)
-        approximator = self.approximator or default_approximator(env.observation_space, network)
+        approximator = self.approximator or default_approximator(env.observation_space, MLP(rescale=True))
         actor = build_policy(approximator, actor_key, env.observation_space, env.action_space)
         queried = None
         if self.expert is not None:

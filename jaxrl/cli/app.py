@@ -20,6 +20,8 @@ Agent = Annotated[str, typer.Argument(metavar="AGENT", help="An agent: see `jaxr
 Env = Annotated[str, typer.Argument(metavar="ENV", help="An environment: see `jaxrl list`.")]
 _SETTINGS = "slip=0.1 sets a field; slip=0,0.1 or slip=0:0.4:5 sweeps it. `jaxrl list NAME` shows the fields."
 _INTERRUPTED = 130
+Game = Annotated[str, typer.Argument(metavar="GAME", help="A game: see `jaxrl list`.")]
+_PLAYER = "random, minimax, minimax:DEPTH, perfect, or a saved study's folder. FIELD=VALUE sets a field of the game."
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[FIELD=VALUES]...", help=_SETTINGS)]
 Demos = Annotated[str, typer.Argument(metavar="DEMOS", help="A CSV file of episodes, as rollout writes.")]
 Seeds = Annotated[float, typer.Option(metavar="N", help="Runs of each configuration.")]
@@ -59,15 +61,23 @@ def solve(
     tolerance: Annotated[float, typer.Option(help="The largest error allowed in a utility.")] = 1e-9,
     as_json: Json = False,
 ) -> None:
-    """Find the exact utilities, or the gain and the bias, and an optimal policy."""
+    """Find the exact utilities, or the gain and the bias, and an optimal policy. Or solve a small game."""
     from jaxrl import api
     from jaxrl.agents import fixed_policy
     from jaxrl.cli import output, parsing
+    from jaxrl.core.errors import InputError
+    from jaxrl.games import Contest
     from jaxrl.planning import criteria, iteration, solution
 
     space = parsing.space(settings)
     planner, tolerance = criteria.planner_of(criterion, method, tolerance)
-    envs = criteria.environments_under(criterion, api.environments(env, space))
+    envs = api.environments(env, space)
+    if isinstance(envs[0], Contest):
+        if (criterion, method, policy) != (criteria.DISCOUNTED, None, None):
+            raise InputError("A game is solved in one way, with no --criterion, --method or --policy.")
+        output.show_game_solutions(space, list(map(api.solve, envs)), as_json)
+        return
+    envs = criteria.environments_under(criterion, envs)
     arguments = [tolerance] * len(envs) if policy is None else fixed_policy.as_tables(parsing.policy(policy), envs)
     problems = list(zip(envs, arguments, strict=True))
     plan = criteria.plan_of(criterion, problems)
@@ -269,6 +279,36 @@ def irl(
     from jaxrl.cli import output, parsing
 
     output.show_apprentices(api.irl(env, demos, parsing.space(settings), method=method, seeds=seeds), as_json)
+
+
+@app.command()
+def match(
+    game: Game,
+    players: Annotated[list[str], typer.Argument(metavar="PLAYER PLAYER...", help=_PLAYER)],
+    games: Annotated[float, _count("Games for every two players, half in each seat.")] = 200,
+    opening_moves: Annotated[int | None, _count("Random moves that begin each game.  [default: the game's]")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For the random numbers.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Let players meet in a game, and give their scores and Elo ratings."""
+    from jaxrl import api
+    from jaxrl.cli import output, playing
+
+    contest, names = playing.game_and_players(game, players)
+    output.show_overview(api.match(contest, names, games=games, opening_moves=opening_moves, seed=seed), as_json)
+
+
+@app.command()
+def play(
+    game: Game,
+    player: Annotated[list[str], typer.Argument(metavar="PLAYER", help=_PLAYER)],
+    second: Annotated[bool, typer.Option("--second", help="Let your opponent move first.")] = False,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="For the random numbers.")] = None,
+) -> None:
+    """Play a game yourself, against a built-in or a saved player."""
+    from jaxrl.cli import playing
+
+    playing.play(game, player, second, seed)
 
 
 @app.command()

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from jaxrl import agents, envs
+from jaxrl import agents, envs, games
 from jaxrl.apprenticeship import Cloning, FeatureMatching, MaxEntropy
 from jaxrl.approximators.choice import NAMES as APPROXIMATOR_NAMES
 from jaxrl.core import fields, paths
@@ -27,6 +27,7 @@ def _without_data(learner_class: Any) -> Any:
 KINDS: dict[str, dict[str, Any]] = {
     "agent": agents.NAMES,
     "environment": envs.NAMES,
+    "game": games.NAMES,
     "exploration": exploration.NAMES,
     "schedule": schedules.NAMES,
     "approximator": APPROXIMATOR_NAMES,
@@ -61,6 +62,8 @@ def everything() -> dict[str, list[str]]:
 
 def _thing_called(name: str) -> Any:
     built_in = {name: make for names in KINDS.values() for name, make in names.items()}
+    if name.lower() in games.NAMES:
+        return agent_or_environment(name)
     if name.lower() in built_in:
         return built_in[name.lower()]()
     is_file_or_import = "." in name or ":" in name

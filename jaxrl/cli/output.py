@@ -15,6 +15,7 @@ from jaxrl.apprenticeship.inverse import CONVERGED, DISTANCE
 from jaxrl.core import display
 from jaxrl.core.display import MAX_ROWS
 from jaxrl.core.metrics import POLICY_LOSS, RMS_ERROR
+from jaxrl.games.matches import Match
 from jaxrl.interface.adapters import as_agent
 from jaxrl.interface.policy import LogPolicy, Policy
 from jaxrl.planning import Solution
@@ -86,10 +87,24 @@ def show_study(study: Study, as_json: bool) -> None:
     print("", *notes, sep="\n")
 
 
-def show_benchmark(benchmark: Benchmark, as_json: bool) -> None:
-    show(benchmark.summary if as_json else benchmark.overview, as_json, wrap=False)
+def show_overview(results: Benchmark | Match, as_json: bool) -> None:
+    show(results.summary if as_json else results.overview, as_json, wrap=False)
     if not as_json:
-        print("", *benchmark.notes, sep="\n")
+        print("", *results.notes, sep="\n")
+
+
+def show_game_solutions(space: SearchSpace, solutions: Sequence[Any], as_json: bool) -> None:
+    """A row for each configuration. A single solution's policy is shown too, unless it is long."""
+    columns = space.labelled().columns()
+    columns["start_value"] = [solution.start_value for solution in solutions]
+    if as_json:
+        columns["policy"] = [solution.policy_by_label() for solution in solutions]
+    elif len(solutions) == 1 and len(solutions[0].tree.index.hashes) <= MAX_ROWS:
+        show(solutions[0].columns(), as_json, wrap=False)
+        print()
+    show(columns, as_json, wrap=False)
+    if not as_json:
+        print("\nThat is what the first player can expect when both play perfectly.")
 
 
 def show_solutions(space: SearchSpace, solutions: list[Solution], as_json: bool) -> None:

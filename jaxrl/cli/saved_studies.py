@@ -24,7 +24,7 @@ def report(folders: Sequence[str], page: str | None, objective: str | None, as_j
         compared = benchmark(list(studies.values()))
         target = Path(page or "benchmark.html")
         pages.write_benchmark(compared, studies, target)
-        output.show_benchmark(compared, as_json)
+        output.show_overview(compared, as_json)
     if not as_json:
         print(f"The page is {target}.")
 

@@ -1,5 +1,6 @@
 """HTML for notebooks and reports. Every text is escaped here."""
 
+import dataclasses
 import html
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -57,3 +58,29 @@ def grid(cells: Mapping[tuple[int, int], str]) -> str:
         content = "".join(cell(column, row) for column in range(1, width + 1))
         rows.append(f"<tr>{content}</tr>")
     return f"<table>{''.join(rows)}</table>"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Picture:
+    """A game's position, as text for a terminal and as a table for a notebook. `rows` are of cells, from the top."""
+
+    rows: Sequence[Sequence[str]] = ()
+    caption: str = ""
+
+    @property
+    def board(self) -> str:
+        width = max((len(cell) for row in self.rows for cell in row), default=0)
+        return "\n".join(" ".join(cell.rjust(width) for cell in row) for row in self.rows)
+
+    def __repr__(self) -> str:
+        return f"{self.board}\n{self.caption}".strip("\n")
+
+    def _repr_html_(self) -> str:
+        # A cell with no text, such as a light square in checkers, is drawn as a wall.
+        cells = {
+            (1 + column, len(self.rows) - row): cell
+            for row, cells_of_row in enumerate(self.rows)
+            for column, cell in enumerate(cells_of_row)
+            if cell
+        }
+        return f"{grid(cells) if cells else ''}<pre>{html.escape(self.caption)}</pre>"

@@ -21,7 +21,7 @@ class Observation:
         value: what the environment's `observe` gave: an array, or a dict of them.
         legal: whether each action may be taken, [action]. None if all always may. After termination, all are true.
         memory: what the agent has carried through the episode so far. None if it has no memory.
-        state: the environment's own state. Only `act` gets it, and only if the agent declares `sees_state`.
+        state: the environment's own state. `update` never gets it, nor does any agent but one with `sees_state`.
     """
 
     value: Any
@@ -57,6 +57,7 @@ class Outcome:
         score: what counts towards the reported return, if that is not `reward`.
         duration: the time that the action took, for the discount and the time limit, if that is not 1.
         metrics: a number for each of the environment's `metrics`, by name.
+        passes_turn: in self-play, whether the other player moves next.
     """
 
     state: Any
@@ -65,6 +66,7 @@ class Outcome:
     score: Array | None = None
     duration: Array | None = None
     metrics: Mapping[str, ArrayLike] | None = None
+    passes_turn: Array | None = None
 
     @classmethod
     def of(cls, returned: Any) -> "Outcome":
@@ -82,8 +84,9 @@ class Outcome:
         return self.reward if self.score is None else self.score
 
     def successor_weight(self, discount: ArrayLike) -> Array:
-        """γ to the power of the duration, or 0 on termination."""
-        return jnp.where(self.terminated, 0.0, discount if self.duration is None else discount**self.duration)
+        """γ to the power of the duration, or 0 on termination. It is negative if the successor is the opponent's."""
+        weight = jnp.where(self.terminated, 0.0, discount if self.duration is None else discount**self.duration)
+        return weight if self.passes_turn is None else jnp.where(self.passes_turn, -weight, weight)
 
 
 class Transition(NamedTuple):

@@ -58,8 +58,11 @@ EPISODE_LENGTH = Metric("episode_length", bounds=(1, math.inf))
 POLICY_LOSS = Metric("policy_loss", better="lower", over_steps="last", over_seeds="median", bounds=(0, math.inf))
 RMS_ERROR = Metric("rms_error", better="lower", over_steps="last", over_seeds="median", bounds=(0, math.inf))
 
+EXPLOITABILITY = Metric("exploitability", better="lower", over_steps="last", over_seeds="median", bounds=(0, math.inf))
+
 # The table has a column for the last value of each of these.
-EXACT_SCORES = POLICY_LOSS, RMS_ERROR
+MODEL_SCORES = POLICY_LOSS, RMS_ERROR
+EXACT_SCORES = *MODEL_SCORES, EXPLOITABILITY
 ENGINE_METRICS = ONLINE_RETURN, EVALUATION_RETURN, EPISODES, EPISODE_LENGTH, *EXACT_SCORES
 
 # These have one value for a run, and no curve: all the reward earned while learning, per step, and the share of the

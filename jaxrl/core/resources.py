@@ -76,6 +76,10 @@ def _address_space_left() -> Iterator[int]:
             yield max(soft_limit - used_pages * resource.getpagesize(), 0)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def cleared_with_programs(cached: Cached) -> Cached:
     """Marks a `functools` cache whose entries come from tracing, so that `clear_programs` empties it too."""
     _tracing_caches.append(cached)

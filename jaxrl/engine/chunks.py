@@ -1,7 +1,7 @@
 """Starting and reporting on one chunk: a batch of runs that share a compiled program and fit the device together."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -9,13 +9,15 @@ from jax import Array
 
 from jaxrl.core.batches import Batch
 from jaxrl.core.errors import InputError
-from jaxrl.core.metrics import RMS_ERROR
+from jaxrl.core.metrics import EVALUATION_RETURN, EXPLOITABILITY, RMS_ERROR
 from jaxrl.engine import loop, scoring
 from jaxrl.engine.evaluation import evaluator
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.loop import Carry, Setup
 from jaxrl.engine.scoring import Reference
 from jaxrl.engine.tally import Tally
+from jaxrl.games.contest import Versus
+from jaxrl.games.exact_scores import return_and_exploitability
 from jaxrl.interface.agent import policy_table
 from jaxrl.interface.environment import state_observations
 
@@ -92,6 +94,9 @@ def report(
         for name, state in watched.items():
             obs = jax.tree.map(lambda leaf, state=state: leaf[state], state_observations(env))
             curves[name] = agent.utility(carry.learned, obs)
+        if experiment.has_game_tree:
+            scores = return_and_exploitability(agent, carry.learned, cast(Versus, experiment.scored_in))
+            curves[EVALUATION_RETURN.name], curves[EXPLOITABILITY.name] = scores
         policy = _policy(experiment, carry.learned) if with_policy else None
         return Report(curves, loop.is_sound(carry), policy, tally)
 

@@ -1,10 +1,11 @@
 """How much work each device takes, and on how many threads."""
 
 import math
-import os
 from typing import Any
 
 import jax
+
+from jaxrl.core.resources import usable_cores
 
 # On a CPU, a chunk's working set should stay in the cache.
 _CPU_RUNS = 2048
@@ -31,8 +32,7 @@ def _processors() -> list[Any]:
     devices = jax.local_devices()
     if jax.default_backend() != "cpu":
         return devices
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return [devices[worker % len(devices)] for worker in range(max(cores, len(devices)))]
+    return [devices[worker % len(devices)] for worker in range(max(usable_cores(), len(devices)))]
 
 
 def chunk_width(runs: int, run_bytes: int, has_network: bool, reports: int, processors: int | None = None) -> int:

@@ -40,6 +40,10 @@ class Evaluator(Agent[Any]):
     def init(self, key: Array, env: Environment) -> Counts:
         return Counts(jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
+    @property
+    def sees_state(self) -> bool:
+        return self.agent.sees_state
+
     def initial_memory(self, state: Any) -> Any:
         return self.agent.initial_memory(self.learned)
 

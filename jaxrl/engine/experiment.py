@@ -8,6 +8,7 @@ from jaxrl.core.draws import draw
 from jaxrl.core.errors import InputError
 from jaxrl.core.metrics import ENGINE_METRICS, Metric
 from jaxrl.core.spaces import have_same_meaning
+from jaxrl.games.contest import Contest, Versus, scoring_environment, training_environment
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.changing import Changing, at_start, drifting
 from jaxrl.interface.collection import Offline
@@ -20,6 +21,21 @@ class Experiment(NamedTuple):
     agent: Agent[Any]
     env: Environment
     evaluation_env: Environment | None = None
+
+    def with_opponents(self) -> "Experiment":
+        """With a game made into the environments in which this agent learns and is scored."""
+        agent, env, _ = self
+        scored_in = self.scored_in
+        return Experiment(
+            agent,
+            training_environment(agent, env) if isinstance(env, Contest) else env,
+            scoring_environment(agent, scored_in) if isinstance(scored_in, Contest) else self.evaluation_env,
+        )
+
+    @property
+    def has_game_tree(self) -> bool:
+        """Whether its policy is scored exactly, on a game's tree."""
+        return isinstance(self.evaluation_env, Versus) and self.evaluation_env.tree is not None
 
     @property
     def scored_in(self) -> Environment:

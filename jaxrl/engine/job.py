@@ -117,6 +117,7 @@ class Job:
         # A policy with memory is no function of the state, so the model cannot score it.
         self.has_policy_loss = self.example.scored_in.has_mdp and not self.agent.has_memory
         self.has_exact_return = self.has_policy_loss and scoring.has_exact_return(self.example.scored_in)
+        self.plays_final_episodes = not (self.has_exact_return or first.has_game_tree)
         self.loss_at_every_report = self.has_policy_loss and scoring.is_small(self.example.scored_in)
         self.watched = self._watched_states()
 
@@ -276,14 +277,15 @@ class Job:
 
     @property
     def plays_at_reports(self) -> bool:
-        return self.run_options.budget.reports > 1 and not self.has_exact_curve.all()
+        is_exact = self.has_exact_curve.all() or self.example.has_game_tree
+        return self.run_options.budget.reports > 1 and not is_exact
 
     @_once
     def compile_returns(self, device: Any) -> None:
         """Compile what gives the final policies' returns, which needs nothing from the training."""
-        if not self.has_exact_return:
+        if self.plays_final_episodes:
             self.evaluator(device, self.evaluation_environments)
-        elif self._longest_limit <= LONG_LIMIT:
+        elif self.has_exact_return and self._longest_limit <= LONG_LIMIT:
             # This scores a made-up policy, which under a longer limit could take long.
             experiments = self._example_chunk(self.width)
             _, carry = self.shapes(self.width)

@@ -74,7 +74,7 @@ def start_with(convert: KeyConversion, setup: Setup, learned: Any = None) -> Car
     first_keys = UpdateKeys(run, Clock(zero, zero), convert)
     fresh = as_arrays(agent.init(first_keys.init(), env))
     learned = fresh if learned is None else _resumed(agent, learned, fresh)
-    episode = agent.collection.start(Actor(agent, learned, env), first_keys)
+    episode = agent.collection.start(Actor(agent, learned, env.facing(agent, learned)), first_keys)
     return Carry(first_keys.clock, learned, episode, Tally.empty(setup.metrics), as_arrays(drifting(setup.env)))
 
 
@@ -82,7 +82,8 @@ def step_with(convert: KeyConversion, setup: Setup, carry: Carry) -> Carry:
     agent, _, run, _ = setup
     update_keys = UpdateKeys(run, carry.clock, convert)
     env, drifted = _in_force(setup, carry, update_keys)
-    episode, played = agent.collection.collect(Actor(agent, carry.learned, env), carry.episode, update_keys)
+    actor = Actor(agent, carry.learned, env.facing(agent, carry.learned))
+    episode, played = agent.collection.collect(actor, carry.episode, update_keys)
 
     experience: Any = None if played is None else played.transition
     update = Update.of(agent.update(update_keys.update(), carry.learned, experience))

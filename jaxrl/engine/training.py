@@ -25,6 +25,7 @@ from jaxrl.engine.loop import Carry
 from jaxrl.engine.results import Arrays, blank, restored, section
 from jaxrl.engine.scoring import Reference
 from jaxrl.engine.yardstick import Yardstick
+from jaxrl.games.contest import is_self_play
 
 _RATE_BITS = 21
 
@@ -143,7 +144,7 @@ class Training:
     def compile_reports(self) -> None:
         """Compile the reports by making one, which needs neither the training nor the planner."""
         self._measure(jax.device_put(scoring.blank_reference(self.job.example, self.job.width)))
-        if not self.job.has_exact_return:
+        if self.job.plays_final_episodes:
             chunks.start(self._evaluation_setups(self.job.evaluation_environments, self.evaluation_words, 0))
 
     def compile_evaluation(self) -> None:
@@ -218,6 +219,9 @@ class Training:
         self._flag_divergence(is_sound)
         has_diverged = self.diverged_at >= 0
         self.episodes += curves[EPISODES.name]
+        if is_self_play(self.job.example.env):
+            # What an agent wins from itself says nothing of its strength.
+            curves[ONLINE_RETURN.name] = np.full_like(curves[ONLINE_RETURN.name], np.nan)
         if self.job.has_episode_length:
             lengths = self._episode_lengths(curves[EPISODES.name])
             curves[EPISODE_LENGTH.name] = lengths.astype(curves[ONLINE_RETURN.name].dtype)
@@ -271,7 +275,7 @@ class Training:
     def _evaluate_report(self, between_segments: Callable[[], None]) -> None:
         """Play a few episodes for the runs whose curve is not exact."""
         plays = ~self.has_exact_curve & (self.diverged_at < 0)
-        if plays.any():
+        if self.job.plays_at_reports and plays.any():
             report = self.reported - 1
             limits = self.job.time_limits[self.configs]
             episodes = evaluation.episodes_at_report(
@@ -295,7 +299,7 @@ class Training:
             policies = np.array(chunks.policies(self.yardstick.experiments, self.carry.learned))
             last = self.yardstick.scores([metric.name for metric in missing], np.arange(self.job.width), policies)
         finals: Arrays = {}
-        if not self.job.has_exact_return:
+        if self.job.plays_final_episodes:
             episodes = self.job.run_options.evaluation_episodes
             carry = self._play(self.job.evaluation_environments, self.evaluation_words, episodes, between_segments)
             last[EVALUATION_RETURN.name] = np.asarray(carry.tally.returns.sum.total, float) / episodes

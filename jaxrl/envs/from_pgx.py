@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import fields
-from jaxrl.core.errors import InputError, missing_extra, unknown
+from jaxrl.core.errors import missing_extra, unknown
 from jaxrl.core.experience import Outcome
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.structs import struct
@@ -16,7 +16,7 @@ from jaxrl.interface.environment import Environment
 
 
 @functools.cache
-def _make(name: str) -> Any:
+def make(name: str) -> Any:
     # What pgx makes on import, and what is kept here, must hold no tracer even if it is first asked for under `jit`.
     with jax.core.eval_context():
         with missing_extra("pgx"):
@@ -40,9 +40,7 @@ class Pgx(Environment):
     @classmethod
     def named(cls, name: str) -> "Pgx":
         name = name.lower()
-        game = _make(name)
-        if game.num_players > 1:
-            raise InputError(f"pgx:{name} has {game.num_players} players, and an environment has one.")
+        game = make(name)
         first = jax.eval_shape(game.init, jax.random.key(0))
         observations = Box(0, 1, shape=first.observation.shape, dtype=first.observation.dtype)
         return cls(name, observations, Discrete(first.legal_action_mask.size))
@@ -52,10 +50,10 @@ class Pgx(Environment):
         return not self.name.startswith("minatar")
 
     def reset(self, key: Array) -> Any:
-        return _make(self.name).init(key)
+        return make(self.name).init(key)
 
     def step(self, key: Array, state: Any, action: Array) -> Outcome:
-        state = _make(self.name).step(state, action, key)
+        state = make(self.name).step(state, action, key)
         return Outcome(state, jnp.asarray(state.rewards[0], float), state.terminated)
 
     def observe(self, state: Any) -> Array:

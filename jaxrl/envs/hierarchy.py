@@ -19,7 +19,7 @@ from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.spaces import Box, Discrete, Space, discrete, has_fixed_mask
 from jaxrl.core.structs import is_traced, struct
 from jaxrl.envs.programs import Flowchart, flowchart
-from jaxrl.interface.adapters import EnvironmentLike, as_environment
+from jaxrl.interface.adapters import EnvironmentLike, as_environment, refuse_game
 from jaxrl.interface.environment import Environment, SpacesOnly
 
 
@@ -105,6 +105,7 @@ class Programmed(Environment):
 
     @property
     def inner(self) -> Environment:
+        refuse_game(self.env, "Programmed")
         return as_environment(self.env)
 
     @property

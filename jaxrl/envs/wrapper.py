@@ -5,7 +5,7 @@ from typing import Any
 from jax import Array
 
 from jaxrl.core.spaces import Space
-from jaxrl.interface.adapters import EnvironmentLike, as_environment
+from jaxrl.interface.adapters import EnvironmentLike, as_environment, refuse_game
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.wrapper import Wrapper
 
@@ -17,6 +17,7 @@ class RewardWrapper(Wrapper):
 
     @property
     def inner(self) -> Environment:
+        refuse_game(self.env, type(self).__name__)
         return as_environment(self.env)
 
     @property

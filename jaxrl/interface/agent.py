@@ -92,7 +92,15 @@ class Agent(abc.ABC, Generic[State]):
 
     @property
     def sees_state(self) -> bool:
-        """Whether `act` gets the environment's own state, as `obs.state`, to search from."""
+        """Whether `act` gets the environment's own state, as `obs.state`, to search from. So does a policy in play."""
+        return False
+
+    @property
+    def learns_both_sides(self) -> bool:
+        """Whether in self-play it can learn from every move, given a negative discount where the turn passes.
+
+        If not, it takes one seat, and its own policy takes the other.
+        """
         return False
 
     @property

@@ -9,20 +9,21 @@ from typing import Any
 
 import jax
 
-from jaxrl import agents, envs
+from jaxrl import agents, envs, games
 from jaxrl.bridges import from_gymnasium
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.field_values import check_values
 from jaxrl.envs.from_gymnax import Gymnax
-from jaxrl.envs.from_pgx import Pgx
 from jaxrl.envs.from_playground import Playground
 from jaxrl.formats import logs, maps, reading, transitions
+from jaxrl.games import from_pgx
 from jaxrl.interface.adapters import (
     AgentLike,
     EnvironmentLike,
     check_agent_members,
     check_environment_members,
     is_agent,
+    is_game,
 )
 from jaxrl.registry import modules
 
@@ -35,7 +36,7 @@ ENVIRONMENT_PATTERNS = {
     "LOG.csv": "The likeliest model of a log of (s, a, r, sp) rows.",
     "gymnasium:ID": "A Gymnasium environment that publishes its transitions.",
     "gymnax:ID": "A gymnax environment.",
-    "pgx:ID": "A pgx game for one player, such as minatar-breakout.",
+    "pgx:ID": "A pgx game for one or two players, such as minatar-breakout, othello or go_5x5.",
     "playground:ID": "A MuJoCo Playground robot, such as CartpoleSwingup.",
     "shaped:ENV": "ENV with its rewards shaped by its own potential.",
     "module:Name": "Your own.",
@@ -60,7 +61,8 @@ def environment(given: Any) -> Any:
         given = _environment_named(os.fspath(given), _folder_of(given))
     elif logs.is_columns(given):
         given = logs.read(given).model
-    return _checked(given, check_environment_members)
+    env = _checked(given, check_environment_members)
+    return games.Contest(env) if is_game(env) and not isinstance(env, games.Contest) else env
 
 
 def agent(given: Any) -> Any:
@@ -87,7 +89,7 @@ def _environment_named(name: str, folder: Path) -> Any:
         "shaped": lambda inner: envs.Shaped(environment(Located.within(folder, inner))),
         "gymnasium": from_gymnasium.convert,
         "gymnax": Gymnax.named,
-        "pgx": Pgx.named,
+        "pgx": from_pgx.named,
         "playground": Playground.named,
     }
     if colon and prefix.lower() in makers:
@@ -104,7 +106,7 @@ def _environment_named(name: str, folder: Path) -> Any:
         case ".txt":
             text = reading.read_text(path)
             return transitions.read(path) if transitions.is_table(text) else maps.parse(text, str(path))
-    return _named(name, folder, "environment", envs.NAMES, list(ENVIRONMENT_PATTERNS))
+    return _named(name, folder, "environment", envs.NAMES | games.NAMES, list(ENVIRONMENT_PATTERNS))
 
 
 def _named(name: str, folder: Path, kind: str, known: Mapping[str, Callable[[], Any]], forms: list[str]) -> Any:

@@ -48,3 +48,20 @@ def lambda_returns(steps: Transition, next_values: Array, trace_decay: ArrayLike
 def first_episode(ended: Array) -> Array:
     """Whether each step belongs to the first episode."""
     return ended.cumsum(axis=0) == ended
+
+
+def backed_up_returns(steps: Transition, values: Array, trace_decays: Array) -> Array:
+    """Gₜ = (1 − λₜ) vₜ + λₜ (rₜ + γ Gₜ₊₁), where vₜ is the value that a look-ahead from sₜ found.
+
+    Where no later step tells the rest of the episode, Gₜ is vₜ.
+    """
+    chex.assert_equal_shape([steps.reward, values, trace_decays])
+    is_cut = steps.truncated.at[-1].set(~steps.terminated[-1])
+
+    def back_up(later: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, discount, value, decay = step
+        result = (1 - decay) * value + decay * (reward + discount * later)
+        return result, result
+
+    by_step = steps.reward, steps.discount, values, jnp.where(is_cut, 0, trace_decays)
+    return lax.scan(back_up, jnp.zeros_like(values[0]), by_step, reverse=True)[1]

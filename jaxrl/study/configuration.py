@@ -130,6 +130,11 @@ class _Editor:
 
 
 def experiments(configs: Sequence[Configuration]) -> list[Experiment]:
+    """As the engine takes them."""
+    return [experiment.with_opponents() for experiment in prepared(configs)]
+
+
+def prepared(configs: Sequence[Configuration]) -> list[Experiment]:
     """With each agent prepared. Configurations that share an environment object still do so afterwards."""
     adapted: dict[int, Environment] = {}
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxrl import agents, envs
+from jaxrl import agents, envs, games
 from jaxrl.core.errors import unknown
 from jaxrl.study import tasks
 from jaxrl.study.configuration import EVALUATION_ENV
@@ -59,7 +59,9 @@ def name_of(thing: object) -> str:
     """What the command line calls an agent or an environment, whatever its numbers, or else its class's name."""
     if isinstance(thing, envs.Shaped):
         return f"shaped:{name_of(thing.env)}"
-    for name, make in (agents.NAMES | envs.NAMES).items():
+    if isinstance(thing, games.Contest):
+        return name_of(thing.rules)
+    for name, make in (agents.NAMES | envs.NAMES | games.NAMES).items():
         if make is type(thing):
             return name
     if isinstance(thing, envs.GridWorld | envs.Tabular | envs.Programmed):

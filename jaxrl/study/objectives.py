@@ -9,6 +9,7 @@ from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.metrics import (
     ENGINE_METRICS,
     EVALUATION_RETURN,
+    EXPLOITABILITY,
     ONLINE_RETURN,
     POLICY_LOSS,
     REWARD_RATE,
@@ -18,6 +19,7 @@ from jaxrl.core.metrics import (
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.results import Arrays
+from jaxrl.games.contest import is_self_play
 from jaxrl.interface.collection import Offline
 
 RETURN = Metric("return", better="higher")
@@ -57,6 +59,10 @@ def check(name: object, experiments: Sequence[Experiment]) -> None:
     objective = named(name, (metric for experiment in experiments for metric in experiment.metrics))
     if objective.name == REWARD_RATE.name and all(isinstance(each.agent.collection, Offline) for each in experiments):
         raise InputError("The objective reward_rate needs an agent that acts while it learns.")
+    if objective.name in (REWARD_RATE.name, ONLINE_RETURN.name) and any(is_self_play(each.env) for each in experiments):
+        raise InputError(f"In self-play {objective.name} says nothing of strength. Rank by return or by area.")
+    if objective.name == EXPLOITABILITY.name and not any(each.has_game_tree for each in experiments):
+        raise InputError("The objective exploitability needs a game that can be solved, and an agent without memory.")
     memoryless = [experiment for experiment in experiments if not experiment.agent.has_memory]
     if objective.name == POLICY_LOSS.name and not any(each.scored_in.has_mdp for each in memoryless):
         raise InputError("The objective policy_loss needs an environment with a model, and an agent without memory.")

@@ -19,7 +19,7 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.environment import Environment, SpacesOnly
 from jaxrl.rules.optimisers import ADAM, Optimiser
 from jaxrl.study import encoding
-from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations, experiments, sets_evaluation
+from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations, prepared, sets_evaluation
 from jaxrl.study.encoding import Absent, Decoder
 from jaxrl.study.migration import migrated_agent
 from jaxrl.study.space import SearchSpace
@@ -79,7 +79,7 @@ class Plan:
     def rebuild(self, position: int, group: int) -> Rebuilt:
         if position not in self._rebuilt:
             if self.stored is None:
-                (experiment,) = experiments([self.configuration(position)])
+                (experiment,) = prepared([self.configuration(position)])
                 spaces = SpacesOnly.of(experiment.env)
                 self._rebuilt[position] = Rebuilt(experiment, spaces, self._kept_shapes(experiment, spaces))
             else:

@@ -16,7 +16,7 @@ from matplotlib.transforms import Affine2D
 
 from jaxrl.core import display
 from jaxrl.core.errors import InputError, unknown
-from jaxrl.core.metrics import EVALUATION_RETURN, EXACT_SCORES, ONLINE_RETURN, TRUNCATED_EPISODES
+from jaxrl.core.metrics import EPISODES, EVALUATION_RETURN, EXACT_SCORES, ONLINE_RETURN, TRUNCATED_EPISODES
 from jaxrl.study import objectives
 from jaxrl.study.curves import summarised
 from jaxrl.study.figures import Panels, Target, plain
@@ -74,10 +74,12 @@ def _say_if_empty(ax: Axes) -> None:
 
 
 def usual_curve(study: Results) -> str:
-    """The objective's. An agent that learns from demonstrations plays no episodes, so then it is another."""
+    """The objective's. Self-play has no online return, and nor has learning without episodes, so then it is another."""
     wanted = objectives.curve_of(study.objective_scores.objective)
     if wanted != ONLINE_RETURN.name:
         return wanted
+    if not study.has_curve(wanted) and study.curves[EPISODES.name].any():
+        return EVALUATION_RETURN.name
     names = (metric.name for metric in (ONLINE_RETURN, *study.metrics, *EXACT_SCORES, EVALUATION_RETURN))
     return next(filter(study.has_curve, names), wanted)
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from jaxrl.core import display, files
 from jaxrl.core.errors import InputError
-from jaxrl.core.metrics import EVALUATION_RETURN, EXACT_SCORES, ONLINE_RETURN, POLICY_LOSS, RMS_ERROR
+from jaxrl.core.metrics import EVALUATION_RETURN, EXACT_SCORES, EXPLOITABILITY, ONLINE_RETURN, POLICY_LOSS, RMS_ERROR
 from jaxrl.study import heatmaps, labels, objectives, plots, provenance
 from jaxrl.study.benchmark import Benchmark, benchmark
 from jaxrl.study.folder import Folder
@@ -42,6 +42,7 @@ _CURVE_CAPTIONS = {
     EVALUATION_RETURN.name: "The return of the policy learned so far, without exploration.",
     ONLINE_RETURN.name: "The return of the episodes played while learning, exploration included.",
     POLICY_LOSS.name: "Policy loss: how far the policy learned so far falls short of the optimal one.",
+    EXPLOITABILITY.name: "Exploitability: what a best response wins from the policy learned so far.",
     RMS_ERROR.name: "The root mean square error of the learned utilities.",
 }
 

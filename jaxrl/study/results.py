@@ -12,6 +12,7 @@ from jaxrl.core.metrics import (
     ENGINE_METRICS,
     EVALUATION_RETURN,
     EXACT_SCORES,
+    MODEL_SCORES,
     ONLINE_RETURN,
     REWARD_RATE,
     TRUNCATED_EPISODES,
@@ -213,8 +214,9 @@ class Results:
         }
         if self.objective is not None:
             columns |= dict(zip(("objective", "objective_low", "objective_high"), objective, strict=True))
-        if any(score.name in self.curves for score in EXACT_SCORES):
-            for score in EXACT_SCORES:
+        has_model = any(score.name in self.curves for score in MODEL_SCORES)
+        for score in EXACT_SCORES:
+            if score.name in self.curves or (has_model and score in MODEL_SCORES):
                 last = self.curves[score.name][..., -1] if score.name in self.curves else np.nan * self.scores
                 columns[score.name] = statistics.median_cost(last, self.diverged, finished)
         if TRUNCATED_EPISODES.name in self.finals:

@@ -12,12 +12,14 @@ change of structure needs a step in `migration.py`. Each field is written in one
 import dataclasses
 from collections.abc import Mapping
 
-from jaxrl import agents, apprenticeship, approximators, envs
+from jaxrl import agents, apprenticeship, approximators, envs, games
 from jaxrl.agents import (
     action_values,
     active_adp,
     actor_critic,
+    alphazero,
     bayes,
+    cfr,
     direct,
     dqn,
     dyna_q,
@@ -32,9 +34,11 @@ from jaxrl.agents import (
     reinforce,
     sac,
     sample_model,
+    samuel,
     sarsa,
     td,
     td3,
+    td_gammon,
     twin_critics,
 )
 from jaxrl.apprenticeship import cloning, demonstrations, entropy, matching, rewards
@@ -42,6 +46,8 @@ from jaxrl.approximators import linear, networks, policies, recurrent, tables, t
 from jaxrl.core import mdp, metrics, spaces, training_only
 from jaxrl.engine import batch
 from jaxrl.envs import from_gymnax, from_pgx, from_playground, lane, packing, programs, rooms, shaping
+from jaxrl.games import from_pgx as pgx_games
+from jaxrl.games import observation_table, players
 from jaxrl.interface import adapters, changing, collection, environment, policy
 from jaxrl.planning import Solution
 from jaxrl.rules import exploration, optimisers, priority_queue, replay, scales, schedules, sum_tree
@@ -132,6 +138,23 @@ _AGENTS = [
         "batch_size environments policy_delay approximator optimiser",
     ),
     _record("Pegasus", agents.Pegasus, "learning_rate spread directions scenarios horizon approximator"),
+    _record(
+        "TDGammon",
+        agents.TDGammon,
+        "learning_rate trace_decay epsilon environments rollout epochs minibatches approximator optimiser game",
+    ),
+    _record(
+        "Samuel",
+        agents.Samuel,
+        "learning_rate trace_decay epsilon depth environments rollout minibatches optimiser game",
+    ),
+    _record(
+        "AlphaZero",
+        agents.AlphaZero,
+        "learning_rate trace_decay epsilon simulations search exploration_weight environments rollout minibatches "
+        "batch_size capacity approximator optimiser game",
+    ),
+    _record("CFR", agents.CFR, "plus -tree"),
     _record("Random", agents.Random),
     _record(
         "Cloning",
@@ -244,7 +267,26 @@ _ENVIRONMENTS = [
         "observation_space action_space time_limit +computes_legal_actions +is_changing",
     ),
 ]
+_GAMES = [
+    _record("Contest", games.Contest, "rules opponent self_play"),
+    _record("Entrant", players.Entrant, "name policy"),
+    _record("TicTacToe", games.TicTacToe, "discount"),
+    _record("ConnectFour", games.ConnectFour, "discount"),
+    _record("Checkers", games.Checkers, "draw_after discount time_limit"),
+    _record("Backgammon", games.Backgammon, "discount time_limit"),
+    _record("Kuhn", games.Kuhn, "discount"),
+    _record("Leduc", games.Leduc, "discount"),
+    _record("PgxGame", pgx_games.PgxGame, "name time_limit discount"),
+    _record("Go", pgx_games.Go, "size komi time_limit discount"),
+    _record("AdaptedGame", adapters.AdaptedGame, "env"),
+    _record("ObservationTable", observation_table.ObservationTable, "rows weights"),
+    _record("ObservationIndex", observation_table.ObservationIndex, "hashes salt"),
+]
 _STATES = [
+    _record("TDGammonState", td_gammon.State, "value updates"),
+    _record("SamuelState", samuel.State, "optimised updates"),
+    _record("AlphaZeroState", alphazero.State, "network replay updates"),
+    _record("CFRState", cfr.State, "average regrets iterations"),
     _record("DirectState", direct.State, "u draft=provisional trace"),
     _record("TDState", td.State, "u trace=z foreseen=old_value +deferred +window +average_reward"),
     _record("ActiveADPState", active_adp.State, "seen=model utilities turn=next_to_back_up actions +step"),
@@ -305,5 +347,5 @@ _STATES = [
     _record("Bulk", training_only.Buffer, "data"),
     _record("Spare", training_only.TrainingOnly, "data"),
 ]
-BY_NAME = {record.name: record for record in (*_AGENTS, *_COMPONENTS, *_ENVIRONMENTS, *_STATES)}
+BY_NAME = {record.name: record for record in (*_AGENTS, *_COMPONENTS, *_ENVIRONMENTS, *_GAMES, *_STATES)}
 BY_CLASS = {record.kind: record for record in BY_NAME.values()}

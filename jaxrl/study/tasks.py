@@ -1,6 +1,6 @@
 """Which configurations face the same task, so that their scores can be compared.
 
-A task is an environment with its fields, apart from those that only guide learning: the discount, and shaping.
+A task is an environment with its fields, apart from those that only guide learning: discount, shaping and self-play.
 It is the environment that scores the policy, which need not be the one that trains it.
 """
 
@@ -18,6 +18,7 @@ from jaxrl.core.scheduled_fields import kind_named
 from jaxrl.core.structs import Constant
 from jaxrl.engine import identity
 from jaxrl.envs.shaping import Shaped, without_shaping
+from jaxrl.games import Contest
 from jaxrl.interface.adapters import EnvironmentLike, as_environment
 from jaxrl.study.configuration import EVALUATION_ENV, Configuration, sets_evaluation
 from jaxrl.study.encoding import Absent, name_of
@@ -73,10 +74,14 @@ def shown_fields(node: Any) -> Mapping[str, Any]:
     return {name: value for name, value in values.items() if name not in hidden}
 
 
+def _only_guides(node: Any, name: str) -> bool:
+    return name == "discount" or (name == "self_play" and isinstance(node, Contest))
+
+
 def _settings(node: Any, prefix: Path, guides: bool = False) -> Iterator[tuple[Path, bool]]:
     """The path of each field that can be swept, and whether it only guides learning."""
     for name, value in shown_fields(node).items():
-        only_guides = guides or name == "discount" or (isinstance(node, Shaped) and name != "env")
+        only_guides = guides or _only_guides(node, name) or (isinstance(node, Shaped) and name != "env")
         yield (*prefix, name), only_guides
         yield from _settings(value, (*prefix, name), only_guides)
 
@@ -88,7 +93,7 @@ def content(value: Any) -> Hashable:
         return Constant(keys.as_numbers(value))
     if fields := fields_of(value):
         name = value.name if isinstance(value, Absent) else name_of(type(value))
-        return name, *(content(each) for field, each in fields.items() if field != "discount")
+        return name, *(content(each) for field, each in fields.items() if not _only_guides(value, field))
     if isinstance(value, dict):
         return frozenset((key, content(each)) for key, each in value.items())
     if isinstance(value, list):

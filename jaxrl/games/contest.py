@@ -1,0 +1,234 @@
+"""A game together with who it is played against, and the two environments that come of that."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxrl.core import changes, fields
+from jaxrl.core.display import Picture
+from jaxrl.core.draws import undrawn_fields
+from jaxrl.core.errors import InputError
+from jaxrl.core.experience import Observation, Outcome
+from jaxrl.core.structs import as_arrays, settings_html, struct
+from jaxrl.games import inspection, players
+from jaxrl.games.players import Entrant, Learned, Player, RandomPlayer
+from jaxrl.games.tree import GameTree, Unsolvable, tree_of
+from jaxrl.interface.adapters import as_game
+from jaxrl.interface.agent import Agent
+from jaxrl.interface.environment import Environment
+from jaxrl.interface.episodes import cast_like
+from jaxrl.interface.game import Game
+from jaxrl.interface.wrapper import Wrapper
+
+# Against a copy of itself that never varied, a learner would meet few of the game's positions.
+_NOISE_IN_SELF_PLAY = 0.1
+
+
+class _OfGame(Wrapper):
+    """It has the spaces and the limits of `game`."""
+
+    game: Game
+    has_mdp = False
+
+    @property
+    def inner(self) -> Environment:
+        return self.game
+
+    @property
+    def discount(self) -> float:
+        return self.game.discount
+
+    @property
+    def time_limit(self) -> int:
+        return self.game.time_limit
+
+    @property
+    def return_bounds(self) -> tuple[float, float]:
+        """What the opponent wins counts too, so they are symmetric."""
+        largest = max(map(abs, self.game.return_bounds))
+        return -largest, largest
+
+    @property
+    def metrics(self) -> tuple[()]:
+        return ()
+
+    @property
+    def class_name(self) -> str:
+        return self.game.class_name
+
+
+@struct
+class Contest(_OfGame):
+    """A game as `jaxrl.env` gives it: its `rules`, and who a learner meets.
+
+    As an environment it is self-play, in which one agent makes every move. When the turn passes, the successor's
+    utility is the other player's, so its weight in the `Transition` is −γ. The return is player 0's.
+    """
+
+    rules: Any
+    opponent: Entrant = fields.field(
+        Entrant("random"),
+        "The player against whom the return is measured.",
+        fields.Converted(f"{', '.join(players.NAMES)}, or a saved study's folder", Entrant.of),
+    )
+    self_play: bool = fields.flag(True, "Learn by playing both sides. If false, learn against the opponent.")
+
+    def __check_init__(self) -> None:
+        if changing := changes.changing_fields(self.rules) or undrawn_fields(self.rules):
+            raise InputError(f"A game's rules must be the same in every run and step. Give {changing[0]} one value.")
+
+    @property
+    def game(self) -> Game:  # type: ignore[override]
+        return as_game(self.rules)
+
+    def reset(self, key: Array) -> Any:
+        return self.game.reset(key)
+
+    def step(self, key: Array, state: Any, action: Array) -> Outcome:
+        successor, reward, terminated = self.game.step(key, state, action)
+        mover = self.player(state)
+        score = jnp.where(mover == 0, reward, -reward)
+        return Outcome(successor, reward, terminated, score, passes_turn=self.player(successor) != mover)
+
+    def observe(self, state: Any) -> Any:
+        return self.game.observe(state)
+
+    def legal(self, state: Any) -> Array:
+        return self.game.legal(state)
+
+    def player(self, state: Any) -> Array:
+        return self.game.player(state)
+
+    def picture(self, state: Any) -> Picture:
+        """What the player to move sees. It prints as text, and draws itself in a notebook."""
+        return self.game.picture(state)
+
+    def _repr_html_(self) -> str:
+        return self.picture(as_arrays(self.reset(jax.random.key(0))))._repr_html_() + settings_html(self)
+
+
+class Seated(NamedTuple):
+    """The state of `Versus`.
+
+    Attributes:
+        seat: the learner's.
+        owed: what the opponent's first moves paid the learner, who gets it with its own first.
+        is_over: whether those moves ended the game.
+    """
+
+    position: Any
+    seat: Array
+    owed: Array
+    is_over: Array
+
+
+def position_in(obs: Observation) -> Any:
+    """The game's own state, for an agent that `sees_state` in either environment."""
+    if obs.state is None:
+        raise InputError(
+            "This policy looks ahead by the game's rules, so it needs a state and not an observation. "
+            "Use jaxrl.player(game, policy), or jaxrl.match."
+        )
+    return obs.state.position if isinstance(obs.state, Seated) else obs.state
+
+
+@struct
+class Versus(_OfGame):
+    """A game as one player meets it. The seat is drawn for each episode, and a step includes the opponent's reply.
+
+    Attributes:
+        is_self_play: whether the opponent is to be the learner as it is at each update.
+        tree: the game's, if it has one and this environment scores a policy.
+    """
+
+    game: Game
+    opponent: Player
+    is_self_play: bool = fields.data(False, static=True)
+    tree: GameTree | None = fields.data(None, static=True)
+
+    @classmethod
+    def of(cls, contest: Contest, tree: GameTree | None = None) -> "Versus":
+        return cls(contest.game, contest.opponent.player_in(contest.game), tree=tree)
+
+    def facing(self, agent: Any, learned: Any) -> Self:
+        if not self.is_self_play:
+            return self
+        return dataclasses.replace(self, opponent=Learned(agent, learned, _NOISE_IN_SELF_PLAY))
+
+    def reset(self, key: Array) -> Seated:
+        seat_key, start_key, reply_key = jax.random.split(key, 3)
+        seat = jax.random.bernoulli(seat_key).astype(jnp.int32)
+        first = Seated(as_arrays(self.game.reset(start_key)), seat, jnp.zeros(()), jnp.zeros((), bool))
+        return self._after_reply(reply_key, first)
+
+    def step(self, key: Array, state: Seated, action: Array) -> Outcome:
+        move_key, reply_key = jax.random.split(key)
+        moved = optax.tree.where(state.is_over, state, self._after_move(move_key, state, action))
+        replied = self._after_reply(reply_key, moved)
+        return Outcome(replied._replace(owed=jnp.zeros_like(state.owed)), replied.owed, replied.is_over)
+
+    def _after_move(self, key: Array, state: Seated, action: Array) -> Seated:
+        position, reward, terminated = self.game.step(key, state.position, action)
+        is_own = self.game.player(state.position) == state.seat
+        owed = state.owed + jnp.where(is_own, reward, -reward).astype(state.owed.dtype)
+        position = cast_like(state.position, position, "step", "reset")
+        return Seated(position, state.seat, owed, jnp.asarray(terminated, bool))
+
+    def _after_reply(self, key: Array, state: Seated) -> Seated:
+        """An opponent who is still moving at the time limit has drawn out the game to its end."""
+
+        def is_to_reply(carry: tuple[Seated, Array]) -> Array:
+            state, _ = carry
+            return ~state.is_over & (self.game.player(state.position) != state.seat)
+
+        def reply(carry: tuple[Seated, Array]) -> tuple[Seated, Array]:
+            state, moves = carry
+            choice_key, move_key = jax.random.split(jax.random.fold_in(key, moves))
+            action = self.opponent.move(choice_key, self.game, state.position)
+            moved = self._after_move(move_key, state, action)
+            # An illegal reply spoils the episode, as the learner's own would.
+            owed = jnp.where(self.game.legal(state.position)[action], moved.owed, jnp.nan)
+            return moved._replace(owed=owed, is_over=moved.is_over | (moves + 1 >= self.time_limit)), moves + 1
+
+        return lax.while_loop(is_to_reply, reply, (state, jnp.int32(0)))[0]
+
+    def observe(self, state: Seated) -> Any:
+        return self.game.observe(state.position)
+
+    def legal(self, state: Seated) -> Array:
+        return self.game.legal(state.position)
+
+
+def game_for(user: str, env: Environment) -> Game:
+    """The game of an agent that learns by self-play alone."""
+    if not isinstance(env, Contest):
+        raise InputError(f"{user} needs a game for two players, such as tic-tac-toe, and {env.class_name} is not one.")
+    if not env.self_play:
+        raise InputError(f"{user} learns only by self-play. Leave self_play true.")
+    return env.game
+
+
+def training_environment(agent: Agent[Any], contest: Contest) -> Environment:
+    if not contest.self_play:
+        return Versus.of(contest)
+    # With hidden information, the utility of what the other player sees is not minus that of this player's move.
+    if agent.learns_both_sides and not inspection.hides_information(contest.game):
+        return contest
+    players.require_no_memory(agent)
+    return Versus(contest.game, RandomPlayer(), is_self_play=True)
+
+
+def scoring_environment(agent: Agent[Any], contest: Contest) -> Versus:
+    """It has the game's tree if the policy can be scored exactly."""
+    try:
+        return Versus.of(contest, None if agent.has_memory else tree_of(contest.game))
+    except Unsolvable:
+        return Versus.of(contest)
+
+
+def is_self_play(env: Environment) -> bool:
+    return isinstance(env, Contest) or (isinstance(env, Versus) and env.is_self_play)
