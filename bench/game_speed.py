@@ -63,7 +63,7 @@ def checkers() -> Iterator[Row]:
         return moves
 
     seconds, moves = best_time(play)
-    ours, length = _random_play("checkers", 40_000)
+    ours, length = _random_play("checkers", 20_000)
     theirs = usable_cores() * moves / seconds / 1e6
     check = f"game length {length:.1f} and {moves / _OPEN_SPIEL_GAMES:.1f}"
     yield Row("Checkers, random play", _GAMES, "M moves/s", ours, "OpenSpiel on every core", theirs, check)

@@ -31,7 +31,7 @@ def _their_plays(board: Board, dice: Any) -> set[Board]:
 
     own, other = map(list, board)
     keys = gnubg_nn.moves([other, own], *map(int, dice))
-    return {tuple(map(tuple, gnubg_nn.board_from_position_key(key)[::-1])) for key in keys} or {board}  # type: ignore[return-value]
+    return {tuple(map(tuple, gnubg_nn.board_from_position_key(key)[::-1])) for key in keys} or {board}  # type: ignore[misc]
 
 
 @jax.jit
@@ -143,7 +143,7 @@ def _solved_positions(count: int = 2000) -> tuple[Any, np.ndarray]:
     step = jax.jit(game.step)
     key = jax.random.key(0)
     rng = np.random.default_rng(0)
-    states = []
+    states: list[Any] = []
     good_moves = []
     while len(states) < count:
         state, board, has_ended = game.reset(key), bitbully.Board(), False

@@ -1,4 +1,4 @@
-"""How well the agents for games play, with their defaults. Each study has two seeds for each core."""
+"""How well the agents for games play, with their defaults. A study's two seeds share one core."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ import jaxrl as rl
 from bench import judges
 from bench.timing import Row, timed
 
-_SEEDS = 4
+_SEEDS = 2
 
 
 def _trained(agent: str, game: str, steps: int) -> tuple[list[rl.Policy], str]:
@@ -28,14 +28,14 @@ def _scores(game: str, policies: list[rl.Policy], opponent: Any, games: int) -> 
 
 
 def td_gammon() -> Iterator[Row]:
-    policies, training = _trained("td-gammon", "backgammon", 3_000_000)
+    policies, training = _trained("td-gammon", "backgammon", 2_000_000)
     points = np.array([judges.against_pubeval(policy, 1000) for policy in policies])
     yield _row("`td-gammon` against pubeval", "% won", 100 * np.mean(points > 0, axis=1), training)
     yield _row("the same", "points a game", points.mean(axis=1), training)
 
 
 def samuel() -> Iterator[Row]:
-    policies, training = _trained("samuel", "checkers", 100_000)
+    policies, training = _trained("samuel", "checkers", 60_000)
     untrained = rl.sweep(
         rl.agent("samuel", learning_rate=0), "checkers", seeds=1, steps=1024, reports=1, progress=False
     )
@@ -54,7 +54,7 @@ def tic_tac_toe() -> Iterator[Row]:
 
 
 def connect_four() -> Iterator[Row]:
-    policies, training = _trained("alphazero", "connect-four", 1_000_000)
+    policies, training = _trained("alphazero", "connect-four", 600_000)
     scores = _scores("connect-four", policies, "minimax:5", 200)
     yield _row("`alphazero` at Connect Four, against `minimax:5`", "% score", scores, training)
     yield _row("its mistakes", "% of moves", list(map(judges.connect_four_mistakes, policies)), training)

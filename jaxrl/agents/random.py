@@ -35,6 +35,10 @@ class Random(Agent[UniformPolicy]):
     def init(self, key: Array, env: Environment) -> UniformPolicy:
         return UniformPolicy(env.action_space)
 
+    def act(self, key: Array, state: UniformPolicy, obs: Observation) -> Array:
+        """These weights need none of the checks that the default makes."""
+        return state(obs).sample(key)
+
     def update(self, key: Array, state: UniformPolicy, step: Transition) -> UniformPolicy:
         return state
 

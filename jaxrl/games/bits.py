@@ -1,5 +1,7 @@
 """Sets of up to 32 squares as the bits of a uint32."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,6 +14,13 @@ def bit(place: Array) -> Array:
 def as_flags(word: Array, places: np.ndarray) -> Array:
     """Whether each of these bits is set, in the shape of `places`."""
     return word & (np.uint32(1) << places.astype(np.uint32)) != 0
+
+
+def unpacked(words: Sequence[Array]) -> Array:
+    """As flags, [word, 32]."""
+    # XLA vectorises no work that it has fused into a stack.
+    stacked = jnp.stack(lax.optimization_barrier(list(words)))
+    return (stacked[:, None] >> lax.broadcasted_iota(jnp.uint32, (len(words), 32), 1)) & 1 != 0
 
 
 def as_word(flags: Array) -> Array:

@@ -137,7 +137,7 @@ class Checkers(Game):
 
     def legal(self, state: State) -> Array:
         movers = optax.tree.where(state.can_jump, state.jumps(), state.slides())
-        return jnp.concatenate([bits.as_flags(each, _SQUARES) for each in movers])
+        return bits.unpacked(movers).ravel()
 
     def step(self, key: Array, state: State, action: Array) -> Outcome:
         action = jnp.asarray(action, jnp.int32)
@@ -166,7 +166,7 @@ class Checkers(Game):
     def observe(self, state: State) -> Array:
         own, other, kings = state.own, state.other, state.kings
         planes = own & ~kings, own & kings, other & ~kings, other & kings, state.jumping
-        return jnp.stack([bits.as_flags(plane, _SQUARES.reshape(8, 4)) for plane in planes], axis=-1)
+        return bits.unpacked(planes).T.reshape(8, 4, len(planes))
 
     def is_settled(self, state: State) -> Array:
         return ~state.can_jump

@@ -188,8 +188,7 @@ def search(rule: Rule, root: Node, expand: Callable[[Any, Array], tuple[Node, Ed
         parent, action, depth = _descend(tree, rule.at_root(_at(tree.statistics, 0), simulation))
         node, edge = expand(_at(tree.states, parent), action)
         leaf = (simulation + 1).astype(jnp.int32)
-        row = as_row(node, edge, parent, action)
-        tree = jax.tree.map(lambda rows, new: lax.dynamic_update_index_in_dim(rows, new, leaf, 0), tree, row)
+        tree = _with_row(tree, leaf, as_row(node, edge, parent, action))
         tree = tree._replace(children=tree.children.at[parent, action].set(leaf, mode="promise_in_bounds"))
         return _back_up(rule, tree, leaf, node.value, depth)
 
@@ -197,6 +196,13 @@ def search(rule: Rule, root: Node, expand: Callable[[Any, Array], tuple[Node, Ed
     first_row = as_row(root, Edge(zero, zero), jnp.int32(_NO_NODE), jnp.int32(0))
     tree = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (simulations + 1, *jnp.shape(leaf))), first_row)
     return rule.result(_at(lax.fori_loop(0, simulations, simulate, tree).statistics, 0))
+
+
+def _with_row(tree: _Tree, index: Array, row: _Tree) -> _Tree:
+    """A new node has no visits and no children, as its row already says. To write those would make XLA copy them."""
+    written = jax.tree.map(lambda rows, new: lax.dynamic_update_index_in_dim(rows, new, index, 0), tree, row)
+    statistics = written.statistics._replace(visits=tree.statistics.visits, totals=tree.statistics.totals)
+    return written._replace(statistics=statistics, children=tree.children)
 
 
 def _at(tree: Any, index: Any) -> Any:
