@@ -1,6 +1,5 @@
 """Sets of up to 32 squares as the bits of a uint32."""
 
-from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,11 +15,9 @@ def as_flags(word: Array, places: np.ndarray) -> Array:
     return word & (np.uint32(1) << places.astype(np.uint32)) != 0
 
 
-def unpacked(words: Sequence[Array]) -> Array:
-    """As flags, [word, 32]."""
-    # XLA vectorises no work that it has fused into a stack.
-    stacked = jnp.stack(lax.optimization_barrier(list(words)))
-    return (stacked[:, None] >> lax.broadcasted_iota(jnp.uint32, (len(words), 32), 1)) & 1 != 0
+def unpacked(words: Array) -> Array:
+    """From [word] to flags, [word, 32]."""
+    return (words[:, None] >> lax.broadcasted_iota(jnp.uint32, (len(words), 32), 1)) & 1 != 0
 
 
 def as_word(flags: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 
 from jaxrl.core import fields
 from jaxrl.core.display import Picture
@@ -24,8 +24,9 @@ from jaxrl.interface.game import Game
 _SQUARES = np.arange(32)
 _ROW_OF = _SQUARES // 4
 _COLUMN_OF = 2 * (_SQUARES % 4) + _ROW_OF % 2
-# Each is (rows, columns). The first two are forwards, and direction 3 − d is the opposite of d.
+# Each is (rows, columns).
 _DIRECTIONS = (1, -1), (1, 1), (-1, -1), (-1, 1)
+_MEN_MAY_GO = np.array([2**32 - 1, 2**32 - 1, 0, 0], np.uint32)
 _DIRECTION_NAMES = "up left", "up right", "down left", "down right"
 # Piece advantage as Samuel counted it, with a king worth one and a half men.
 _KING_VALUE = 1.5
@@ -47,24 +48,23 @@ _CENTRE = _squares((abs(_ROW_OF - 3.5) < 2) & (abs(_COLUMN_OF - 3.5) < 2))
 _EDGE = _squares(_COLUMN_OF % 7 == 0)
 
 
-def _moved(squares: Array, direction: int) -> Array:
-    """Each square's neighbour in a direction, if it has one."""
-    rows, columns = _DIRECTIONS[direction]
-    stays_on_board = np.isin(_COLUMN_OF + columns, range(8))
-    parts = []
+def _neighbours(squares: Array, sign: int = 1) -> Array:
+    """The squares one step from these in each direction, or with `sign` −1 one step against it, [direction].
+
+    `squares` is one set, or one for each direction.
+    """
+    rows, columns = sign * np.array(_DIRECTIONS).T
+    found = jnp.uint32(0)
     for parity in 0, 1:
-        sources = squares & _squares(stays_on_board & (parity == _ROW_OF % 2))
-        distance = 4 * rows + (parity + columns) // 2
-        parts.append(sources << distance if distance > 0 else sources >> -distance)
-    return parts[0] | parts[1]
+        stays_on_board = [np.isin(_COLUMN_OF + each, range(8)) & (parity == _ROW_OF % 2) for each in columns]
+        distances = 4 * rows + (parity + columns) // 2
+        up, down = np.maximum([distances, -distances], 0).astype(np.uint32)
+        found |= (squares & np.array(list(map(_squares, stays_on_board)))) << up >> down
+    return found
 
 
-def _moved_by(squares: Array, direction: Array) -> Array:
-    return lax.select_n(direction, *(_moved(squares, each) for each in range(4)))
-
-
-def _union(sets: list[Array]) -> Array:
-    return functools.reduce(operator.or_, sets)
+def _union(sets: Array) -> Array:
+    return functools.reduce(operator.or_, jnp.unstack(sets))
 
 
 class State(NamedTuple):
@@ -80,24 +80,21 @@ class State(NamedTuple):
         own, other, kings = map(bits.reversed_bits, (self.other, self.own, self.kings))
         return State(own, other, kings, jnp.uint32(0), self.quiet_moves, 1 - self.player)
 
-    def _able_to_go(self, pieces: Array, direction: int) -> Array:
-        return pieces if direction < 2 else pieces & self.kings
+    def _able_to_go(self, pieces: Array) -> Array:
+        return pieces & (self.kings | _MEN_MAY_GO)
 
-    def slides(self) -> list[Array]:
-        """For each direction, the pieces that have an empty square there."""
-        empty = ~(self.own | self.other)
-        return [self._able_to_go(self.own, each) & _moved(empty, 3 - each) for each in range(4)]
+    def slides(self) -> Array:
+        """The pieces that have an empty square to go to, [direction]."""
+        return self._able_to_go(self.own) & _neighbours(~(self.own | self.other), -1)
 
-    def jumps(self) -> list[Array]:
-        """For each direction, the pieces that can capture."""
-        empty = ~(self.own | self.other)
-        pieces = jnp.where(self.jumping != 0, self.jumping, self.own)
-        exposed = [self.other & _moved(empty, 3 - each) for each in range(4)]
-        return [self._able_to_go(pieces, each) & _moved(exposed[each], 3 - each) for each in range(4)]
+    def jumps(self) -> Array:
+        """The pieces that can capture, [direction]."""
+        exposed = self.other & _neighbours(~(self.own | self.other), -1)
+        return self._able_to_go(jnp.where(self.jumping != 0, self.jumping, self.own)) & _neighbours(exposed, -1)
 
     @property
     def can_jump(self) -> Array:
-        return _union(self.jumps()) != 0
+        return jnp.any(self.jumps() != 0)
 
     @property
     def material(self) -> Array:
@@ -136,17 +133,18 @@ class Checkers(Game):
         return state.player
 
     def legal(self, state: State) -> Array:
-        movers = optax.tree.where(state.can_jump, state.jumps(), state.slides())
+        movers = jnp.where(state.can_jump, state.jumps(), state.slides())
         return bits.unpacked(movers).ravel()
 
     def step(self, key: Array, state: State, action: Array) -> Outcome:
         action = jnp.asarray(action, jnp.int32)
-        direction = action >> 5
+        is_direction = action >> 5 == np.arange(4)
         source = bits.bit(action & 31)
-        neighbour = _moved_by(source, direction)
+        neighbour = jnp.where(is_direction, _neighbours(source), 0).max()
         captured = neighbour & state.other
         has_captured = captured != 0
-        target = jnp.where(has_captured, _moved_by(neighbour, direction), neighbour)
+        beyond = jnp.where(is_direction, _neighbours(neighbour), 0).max()
+        target = jnp.where(has_captured, beyond, neighbour)
         was_king = source & state.kings != 0
         is_crowned = ~was_king & (target & _KING_ROW != 0)
         moved = State(
@@ -159,14 +157,14 @@ class Checkers(Game):
         )
         jumps_again = has_captured & ~is_crowned & moved.can_jump
         successor = optax.tree.where(jumps_again, moved, moved.turned())
-        has_won = ~successor.can_jump & (_union(successor.slides()) == 0)
+        has_won = jnp.all(successor.jumps() | successor.slides() == 0)
         is_draw = successor.quiet_moves >= self.draw_after
         return Outcome(successor, jnp.where(has_won, 1.0, 0.0), has_won | is_draw)
 
     def observe(self, state: State) -> Array:
         own, other, kings = state.own, state.other, state.kings
         planes = own & ~kings, own & kings, other & ~kings, other & kings, state.jumping
-        return bits.unpacked(planes).T.reshape(8, 4, len(planes))
+        return bits.unpacked(jnp.stack(planes)).T.reshape(8, 4, len(planes))
 
     def is_settled(self, state: State) -> Array:
         return ~state.can_jump
@@ -211,7 +209,7 @@ def _counts(state: State) -> Array:
     """For the player to move, one number for each of `FEATURES`."""
     men = state.own & ~state.kings
     kings = state.own & state.kings
-    has_friend_behind = _moved(state.own, 0) | _moved(state.own, 1)
+    has_friend_behind = _union(_neighbours(state.own) & _MEN_MAY_GO)
     counts = [
         bits.count(men),
         bits.count(kings),
@@ -220,7 +218,7 @@ def _counts(state: State) -> Array:
         bits.count(men & _CENTRE) / 2,
         bits.count(kings & _CENTRE) / 2,
         bits.count(state.own & _EDGE) / 2,
-        sum(map(bits.count, state.slides())) / 4,
+        bits.count(state.slides()).sum() / 4,
         bits.count(_union(state.jumps())),
         bits.count(men & has_friend_behind) / 4,
         # A lead counts for more when few pieces are left.

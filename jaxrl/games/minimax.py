@@ -94,9 +94,7 @@ def _backed_up(search: _Search, nodes: _Nodes, to_try: Array, depth: int, by_act
         is_move = numbers < moves.size
         positions, actions = moves.at(numbers)
         states, keys = jax.tree.map(lambda leaf: _take(leaf, positions), nodes)
-        # Without the barriers, XLA works each move out again for every use of its result.
-        states, actions = lax.optimization_barrier((states, actions))
-        successors, rewards, terminated = lax.optimization_barrier(jax.vmap(game.step)(keys, states, actions))
+        successors, rewards, terminated = jax.vmap(game.step)(keys, states, actions)
         later = _values(search, _Nodes(successors, keys), is_move & ~terminated, depth - 1)
         moves_again = jax.vmap(game.player)(successors) == jax.vmap(game.player)(states)
         discounted = jnp.where(jnp.isfinite(later), search.discount * later, later)
