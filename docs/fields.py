@@ -7,7 +7,9 @@ from jaxrl.cli import catalogue
 
 def page() -> str:
     lines = ["# Fields", "", "Each value of a static field compiles separately. `jaxrl list NAME` prints the same."]
-    lines += ["Classes are in `rl.agents`, `envs`, `exploration`, `schedules`, `approximators` and `apprenticeship`."]
+    lines += [
+        "Classes: `rl.agents`, `envs`, `games`, `exploration`, `schedules`, `approximators` and `apprenticeship`."
+    ]
     for kind, names in catalogue.KINDS.items():
         lines += ["", f"## {kind.capitalize()}"]
         for name, make in names.items():

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import CARD, needs_kernels
+from toy_games import Nim
 from toys import Bandit, Counter, Forever, Steered, UpperConfidence
 
 import jaxrl as rl
@@ -20,6 +21,7 @@ from jaxrl.study.configuration import Configuration, experiments
 
 SOON = rl.schedules.Ramp(1, 0.2, 2000)
 SMALL_OFF_POLICY = {"width": 8, "depth": 1, "capacity": 200, "batch_size": 8, "gradient_clip": 0.1}
+SMALL_SELF_PLAY = {"environments": 4, "rollout": 4, "minibatches": 2}
 CASES = {
     "td": (rl.agent("td"), rl.env("4x3")),
     "td linear": (rl.agent("td", approximator="linear", learning_rate=0.01), rl.env("4x3")),
@@ -74,11 +76,20 @@ CASES = {
     "sac": (rl.agent("sac", **SMALL_OFF_POLICY), rl.env("pendulum")),
     "td3": (rl.agent("td3", **SMALL_OFF_POLICY), rl.env("hover")),
     "pegasus": (rl.agent("pegasus", directions=2, scenarios=2, horizon=30), rl.env("hover")),
+    "td-gammon": (rl.agent("td-gammon", width=8, epsilon=0.2, **SMALL_SELF_PLAY), rl.env("tic-tac-toe")),
+    "samuel": (rl.agent("samuel", depth=2, **SMALL_SELF_PLAY), rl.env(Nim)),
+    "alphazero": (
+        rl.agent("alphazero", width=8, depth=1, simulations=3, batch_size=8, capacity=64, **SMALL_SELF_PLAY),
+        rl.env("tic-tac-toe"),
+    ),
+    "cfr": (rl.agent("cfr"), rl.env("kuhn")),
+    "q-learning self-play": (rl.agent("q-learning"), rl.env("leduc")),
     "random": (rl.agent("random"), rl.env("cartpole")),
     "a partial program": (rl.agent("q-learning"), rl.env("rooms-program")),
     "the user's own": (UpperConfidence(), Bandit()),
 }
-FUSED = [name for name in CASES if name.split()[0] not in ("dqn", "ppo", "pqn", "sac", "td3")]
+SEARCHING = "td-gammon", "samuel", "alphazero"
+FUSED = [name for name in CASES if name.split()[0] not in ("dqn", "ppo", "pqn", "sac", "td3", "cfr", *SEARCHING)]
 QUICK = {"learning_rate": rl.schedules.Ramp(2e-2, 0, 30_000), "target_rate": 0.2}
 BOOTSTRAPPING = {
     "td": rl.agent("td", policy="random"),
@@ -237,7 +248,8 @@ def test_every_agent_field_matters_and_no_value_recompiles(name, compilations):
     usual = learned(agent)
     compilations.clear()
     assert learned(agent) == usual
-    assert learned(agent, seed=1) != usual
+    # CFR draws no random numbers.
+    assert (learned(agent, seed=1) == usual) == (name == "cfr")
     assert learned(agent, steps=4500) != usual
     for field, other in variations(agent):
         assert learned(other) != usual, field

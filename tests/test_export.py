@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from test_conformance import CASES
+from test_conformance import CASES, SEARCHING
 from toys import Auditor, Doors, Forever, Remembers
 
 import jaxrl as rl
@@ -72,7 +72,7 @@ def test_tables_tiles_networks_dicts_and_legal_actions(tmp_path):
 
 @pytest.mark.slow
 def test_every_agent(tmp_path):
-    run_without_jaxrl([case for name, case in CASES.items() if name != "pqn gru"], tmp_path)
+    run_without_jaxrl([case for name, case in CASES.items() if name not in ("pqn gru", *SEARCHING)], tmp_path)
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ class DiscreteDoors(Doors):
 
 
 SMALL_DQN = {"warm_up": 100, "batch_size": 32, "learning_rate": 3e-3, "lookahead": 1}
+FOR_GAMES = "td-gammon", "samuel", "alphazero", "cfr"
 LEARNERS = {
     "ppo": (rl.agent("ppo", width=16, rollout=16), Doors),
     "dqn": (rl.agent("dqn", width=16, **SMALL_DQN), Doors),
@@ -47,7 +48,7 @@ FOLLOWERS = {
 
 
 def test_the_tables_cover_every_agent_that_takes_discrete_actions():
-    assert LEARNERS.keys() | FOLLOWERS.keys() >= rl.agents.NAMES.keys() - {"sac", "td3"}
+    assert LEARNERS.keys() | FOLLOWERS.keys() >= rl.agents.NAMES.keys() - {"sac", "td3", *FOR_GAMES}
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,11 @@ def test_any_policy_is_saved_and_loaded(name, tmp_path):
     loaded, obs = rl.load(tmp_path), env.observe(env.reset(jax.random.key(0)))
     assert_same(loaded, study)
     assert loaded.run(seed=1).policy == study.run(seed=1).policy and loaded.best().env == env
-    jax.tree.map(np.testing.assert_array_equal, *(each.best().policy.step(obs, None) for each in (loaded, study)))
+    key = jax.random.key(0)
+    if isinstance(env, rl.games.Contest):
+        assert rl.player(env, loaded)(key, env.reset(key)) == rl.player(env, study)(key, env.reset(key))
+    else:
+        jax.tree.map(np.testing.assert_array_equal, *(each.best().policy.step(obs, None) for each in (loaded, study)))
 
 
 def test_pandas_and_xarray_read_it_without_jaxrl(tmp_path):

@@ -1,11 +1,13 @@
 """The checks that every built-in environment and agent passes, for the user's own."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl.agents import Random
+from jaxrl.checker.games import check_game
 from jaxrl.checker.models import check_model
 from jaxrl.checker.random_play import STEPS, play_at_random
 from jaxrl.checker.tracers import explaining_tracers
@@ -21,6 +23,7 @@ from jaxrl.engine.checks import check_environments
 from jaxrl.engine.evaluation import Evaluator
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.train import Trained, train
+from jaxrl.games.contest import Contest, training_environment
 from jaxrl.interface.adapters import original
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.changing import at_start, extremes
@@ -82,6 +85,9 @@ def check_env(env: Environment) -> str:
         moments = extremes(env)
     for moment in moments:
         _check_play(moment)
+    if isinstance(env, Contest):
+        with explaining_tracers():
+            check_game(env.game)
     with explaining_tracers():
         return _fusion_verdict(Random(), env)
 
@@ -128,7 +134,7 @@ def check_agent(agent: Agent[Any], env: Environment) -> str:
     """Raises `InputError` with the first fault and its fix. Otherwise says whether the agent can be fused."""
     _check_fields(original(agent))
     agent = agent.prepare(env)
-    env = example_draw(env)
+    env = example_draw(training_environment(agent, env) if isinstance(env, Contest) else env)
     key = jax.random.key(0)
 
     def trained() -> Trained:
@@ -149,7 +155,8 @@ def check_agent(agent: Agent[Any], env: Environment) -> str:
         )
         evaluator = Evaluator(agent, run.state)
         first = at_start(env)
-        obs = observe(first, begin_with(Actor(evaluator, None, first), key))
+        episode = begin_with(Actor(evaluator, None, first), key)
+        obs = dataclasses.replace(observe(first, episode), state=episode.state if agent.sees_state else None)
         decision = Decision.of(evaluator.act(key, None, obs))
         next_memory(obs.memory, decision)
     _, is_legal = env.action_space.clip_and_check(decision.action, obs.legal)

@@ -1,6 +1,5 @@
 """Sets of up to 32 squares as the bits of a uint32."""
 
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax

@@ -12,7 +12,7 @@ from jax.interpreters import partial_eval
 from jaxrl.core.batches import distinct_rows
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.errors import InputError
-from jaxrl.core.experience import Decision, Observation
+from jaxrl.core.experience import Decision, Observation, Transition
 from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.structs import as_arrays, is_traced, struct
 from jaxrl.interface.episodes import Actor, play
@@ -44,7 +44,7 @@ def hides_information(game: Game) -> bool:
         raise InputError(
             f"To be used under jit or vmap, {game.class_name} must set hides_information to True or False."
         )
-    return _is_seen_to_hide(game)
+    return is_seen_to_hide(game)
 
 
 def require_perfect_information(game: Game, user: str) -> None:
@@ -77,13 +77,18 @@ class _RecordingStates:
         return Decision(Categorical(jnp.where(obs.legal, 1.0, 0.0)).sample(key), extras=obs.state)
 
 
+def random_steps(game: Game) -> Transition:
+    """Of random play, with the state in which each move was made as its `extras`."""
+    _, played = jax.jit(play, static_argnums=2)(Actor(_RecordingStates(), None, as_arrays(game)), _key(), _STEPS)
+    return jax.device_get(played.transition)
+
+
 @cleared_with_programs
 @functools.lru_cache(maxsize=64)
-def _is_seen_to_hide(game: Game) -> bool:
+def is_seen_to_hide(game: Game) -> bool:
     """Whether random play meets two states that look alike, in which one move has different results."""
     with jax.core.eval_context():
-        _, played = jax.jit(play, static_argnums=2)(Actor(_RecordingStates(), None, as_arrays(game)), _key(), _STEPS)
-        steps = jax.device_get(played.transition)
+        steps = random_steps(game)
         firsts, groups = distinct_rows(jax.tree.leaves(steps.obs), _STEPS)
         lookalikes = jax.tree.map(lambda leaf: leaf[firsts[groups]], steps.extras)
         results = [_results(game, states, steps.action) for states in (steps.extras, lookalikes)]
