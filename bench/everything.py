@@ -120,8 +120,9 @@ def _report(on: Problem) -> Work:
     return Work(lambda _: len(report.page(rl.load(folder))), lambda _: f"report {folder}")
 
 
+_NOT_FOR_MAPS = "sac", "td3", "td-gammon", "samuel", "alphazero", "cfr"
 ROWS: dict[str, Callable[[Problem], Work]] = {
-    **{name: functools.partial(_sweep, name) for name in rl.agents.NAMES},
+    **{name: functools.partial(_sweep, name) for name in rl.agents.NAMES if name not in _NOT_FOR_MAPS},
     **{method: functools.partial(_solve, method) for method in ("value-iteration", "policy-iteration")},
     "evaluate": _evaluate,
     "safe": _safe,

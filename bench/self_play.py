@@ -28,7 +28,7 @@ def _scores(game: str, policies: list[rl.Policy], opponent: Any, games: int) -> 
 
 
 def td_gammon() -> Iterator[Row]:
-    policies, training = _trained("td-gammon", "backgammon", 2_000_000)
+    policies, training = _trained("td-gammon", "backgammon", 3_200_000)
     points = np.array([judges.against_pubeval(policy, 1000) for policy in policies])
     yield _row("`td-gammon` against pubeval", "% won", 100 * np.mean(points > 0, axis=1), training)
     yield _row("the same", "points a game", points.mean(axis=1), training)
@@ -48,13 +48,13 @@ def samuel() -> Iterator[Row]:
 
 
 def tic_tac_toe() -> Iterator[Row]:
-    seconds, study = timed(lambda: rl.sweep("alphazero", "tic-tac-toe", seeds=_SEEDS, steps=100_000, progress=False))
+    seconds, study = timed(lambda: rl.sweep("alphazero", "tic-tac-toe", seeds=_SEEDS, steps=200_000, progress=False))
     by_seed = study.curves["exploitability"][0, :, -1]
-    yield _row("`alphazero` at tic-tac-toe", "exploitability", by_seed, f"100,000 moves in {seconds:.0f} s")
+    yield _row("`alphazero` at tic-tac-toe", "exploitability", by_seed, f"200,000 moves in {seconds:.0f} s")
 
 
 def connect_four() -> Iterator[Row]:
-    policies, training = _trained("alphazero", "connect-four", 600_000)
+    policies, training = _trained("alphazero", "connect-four", 1_200_000)
     scores = _scores("connect-four", policies, "minimax:5", 200)
     yield _row("`alphazero` at Connect Four, against `minimax:5`", "% score", scores, training)
     yield _row("its mistakes", "% of moves", list(map(judges.connect_four_mistakes, policies)), training)

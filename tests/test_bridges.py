@@ -60,7 +60,9 @@ def test_a_pgx_study_grows_and_loads(tmp_path):
     assert loaded.run().policy(np.zeros((10, 10, 4), bool)) in range(3)
 
 
-@pytest.mark.parametrize(("name", "message"), [("go_9x9", "2 players"), ("minatar-brekout", "minatar-breakout")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("sparrow_mahjong", "3 players"), ("minatar-brekout", "minatar-breakout")]
+)
 def test_other_pgx_names_are_refused(name, message):
     with pytest.raises(rl.InputError, match=message):
         rl.env(f"pgx:{name}")

@@ -226,7 +226,8 @@ def test_gos_rules_come_through_the_bridge():
     def after(moves):
         state = game.reset(KEY)
         for move in moves:
-            outcome = step(KEY, state, move)
+            with jax.numpy_rank_promotion("allow"):
+                outcome = step(KEY, state, move)
             state = outcome.state
         return outcome
 
@@ -237,6 +238,7 @@ def test_gos_rules_come_through_the_bridge():
     assert rl.env("pgx:go", size=5) == rl.env("pgx:go_5x5")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", rl.games.NAMES)
 def test_a_game_passes_its_check_and_draws_itself(name):
     assert rl.check_env(name).startswith("It passes")

@@ -77,6 +77,7 @@ def test_hidden_information_is_found_without_being_declared():
     ],
     ids=lambda agent: type(agent).__name__,
 )
+@pytest.mark.slow
 def test_nim_is_learned_by_self_play(agent):
     study = rl.sweep(agent, Nim, seeds=2, steps=20_000, reports=2)
     assert np.all(study.curves["exploitability"][..., -1] < (0.1 if isinstance(agent, rl.agents.PPO) else 1e-6))
@@ -123,7 +124,7 @@ def test_alphazeros_loss_by_hand():
     assert loss == pytest.approx(0.25 - (np.log(1 / 4) + np.log(3 / 4)) / 2)
 
 
-@pytest.mark.parametrize(("actions", "simulations"), [(5, 24), (20, 40)])
+@pytest.mark.parametrize(("actions", "simulations"), [pytest.param(5, 24, marks=pytest.mark.slow), (20, 40)])
 def test_the_gumbel_search_gives_mctxs_visits(actions, simulations):
     mctx = pytest.importorskip("mctx")
     states = 50

@@ -31,6 +31,8 @@ from jaxrl.rules.schedules import Harmonic, Rate, saturating_increment, value_at
 
 _PUCT_EXPLORATION = 1.25
 _NOISE_SHARE = 0.25
+# From a loss of 1 to a win of 1.
+_VALUE_RANGE = 2.0
 # The Dirichlet noise's α is this over the number of legal moves, as AlphaZero's roughly was in each of its games.
 _TOTAL_CONCENTRATION = 10.0
 
@@ -59,7 +61,7 @@ class AlphaZero(Agent[State]):
     result, as in the paper. The final policy searches too, with no noise.
     """
 
-    learning_rate: Rate = schedules.rate(Harmonic(500_000, 2e-3), "The optimiser's step size. A schedule counts moves.")
+    learning_rate: Rate = schedules.rate(Harmonic(200_000, 2e-3), "The optimiser's step size. A schedule counts moves.")
     trace_decay: float = fields.real(0.7, "λ, for the value's targets.", 0, 1)
     epsilon: Rate = schedules.rate(0.1, "ε, the chance of a random move. A schedule counts moves.", 1)
     simulations: int = fields.whole(32, "Positions that the search adds for each move.", 1, 10_000, static=True)
@@ -151,7 +153,7 @@ class AlphaZero(Agent[State]):
             gumbel_key, dirichlet_key = jax.random.split(key)
             noise = jax.random.gumbel(gumbel_key, logits.shape, logits.dtype)
         if self.search == "gumbel":
-            return Gumbel(noise, self.simulations)
+            return Gumbel(noise, self.simulations, _VALUE_RANGE)
         if key is not None:
             is_legal = logits > -jnp.inf
             shares = jax.random.loggamma(dirichlet_key, _TOTAL_CONCENTRATION / is_legal.sum(), logits.shape)

@@ -83,11 +83,10 @@ def check_env(env: Environment) -> str:
     with explaining_tracers():
         env = example_draw(env)
         moments = extremes(env)
+        if isinstance(env, Contest):
+            check_game(env.game)
     for moment in moments:
         _check_play(moment)
-    if isinstance(env, Contest):
-        with explaining_tracers():
-            check_game(env.game)
     with explaining_tracers():
         return _fusion_verdict(Random(), env)
 

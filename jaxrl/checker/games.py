@@ -14,7 +14,12 @@ _RESETS = 4000
 
 
 def check_game(game: Game) -> None:
-    players = set(np.unique(jax.vmap(game.player)(inspection.random_steps(game).extras)).tolist())
+    states = inspection.random_steps(game).extras
+    if not jax.vmap(game.legal)(states).any(axis=1).all():
+        raise InputError(
+            "legal() allowed no action in a state that is not terminal. End the game there, or add a pass."
+        )
+    players = set(np.unique(jax.vmap(game.player)(states)).tolist())
     if not players <= {0, 1}:
         raise InputError(f"player() must give 0 or 1, and gave {sorted(players)}.")
     if game.hides_information is False and inspection.is_seen_to_hide(game):

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxrl.games.batching import largest_in_batch
 
-# The constants of Danihelka and others (2022): c_visit, c_scale, and the most actions that the root tries.
+# From Danihelka and others (2022): c_visit, c_scale for a stretched Q, and the most actions that the root tries.
 _VISIT_OFFSET = 50
 _VALUE_SCALE = 0.1
 _MOST_CONSIDERED = 16
@@ -101,14 +101,18 @@ class Gumbel(NamedTuple):
     """Sequential halving over actions drawn without replacement (Danihelka and others, 2022).
 
     It improves on the network's policy however few the simulations. `noise` is Gumbel noise, or zeros.
+
+    Q is divided by `value_range`, as in the paper's board games. With None it is stretched to a fixed range at each
+    node, as in its Atari games, which limits how far a search can overrule the network.
     """
 
     noise: Array
     simulations: int
+    value_range: float | None = None
 
     def _best_with(self, visits: Array, root: Statistics) -> Array:
         """Of the actions that have been visited so many times."""
-        scores = self.noise + root.logits - root.logits.max() + _scaled_q(root)
+        scores = self.noise + root.logits - root.logits.max() + self._scaled_q(root)
         return _argmax(jnp.where(root.visits == visits, scores, -jnp.inf))
 
     def at_root(self, root: Statistics, simulation: Array) -> Array:
@@ -119,11 +123,32 @@ class Gumbel(NamedTuple):
 
     def below_root(self, node: Statistics) -> Array:
         """The action whose share of the visits is furthest below its probability under the improved policy."""
-        shortfalls = _improved_policy(node) - node.visits / (1 + node.visits.sum())
+        shortfalls = self._improved_policy(node) - node.visits / (1 + node.visits.sum())
         return _argmax(jnp.where(node.logits > -jnp.inf, shortfalls, -jnp.inf))
 
     def result(self, root: Statistics) -> Result:
-        return Result(self._best_with(root.visits.max(), root), _improved_policy(root), root)
+        return Result(self._best_with(root.visits.max(), root), self._improved_policy(root), root)
+
+    def _improved_policy(self, node: Statistics) -> Array:
+        return jax.nn.softmax(node.logits + self._scaled_q(node))
+
+    def _scaled_q(self, node: Statistics) -> Array:
+        """σ(Q)"""
+        q = _completed_q(node)
+        weight = _VISIT_OFFSET + node.visits.max()
+        if self.value_range is not None:
+            return weight * q / self.value_range
+        return weight * _VALUE_SCALE * (q - q.min()) / jnp.maximum(q.max() - q.min(), 1e-8)
+
+
+def _completed_q(node: Statistics) -> Array:
+    """An action that has not been tried gets a mix of the node's value and the others' Q."""
+    is_tried = node.visits > 0
+    tiny = jnp.finfo(node.logits.dtype).tiny
+    prior = jnp.where(is_tried, jnp.maximum(jax.nn.softmax(node.logits), tiny), 0)
+    mean_q = jnp.sum(prior * node.q) / jnp.maximum(prior.sum(), tiny)
+    visits = node.visits.sum()
+    return jnp.where(is_tried, node.q, (node.value + visits * mean_q) / (1 + visits))
 
 
 def _halving_schedule(actions: int, simulations: int) -> list[int]:
@@ -139,22 +164,6 @@ def _halving_schedule(actions: int, simulations: int) -> list[int]:
             visits += 1
         actions = max(2, actions // 2)
     return schedule[:simulations]
-
-
-def _scaled_q(node: Statistics) -> Array:
-    """σ(completed Q). An action that has not been tried gets a mix of the node's value and the others' Q."""
-    is_tried = node.visits > 0
-    tiny = jnp.finfo(node.logits.dtype).tiny
-    prior = jnp.where(is_tried, jnp.maximum(jax.nn.softmax(node.logits), tiny), 0)
-    mean_q = jnp.sum(prior * node.q) / jnp.maximum(prior.sum(), tiny)
-    visits = node.visits.sum()
-    q = jnp.where(is_tried, node.q, (node.value + visits * mean_q) / (1 + visits))
-    from_0_to_1 = (q - q.min()) / jnp.maximum(q.max() - q.min(), 1e-8)
-    return (_VISIT_OFFSET + node.visits.max()) * _VALUE_SCALE * from_0_to_1
-
-
-def _improved_policy(node: Statistics) -> Array:
-    return jax.nn.softmax(node.logits + _scaled_q(node))
 
 
 class _Tree(NamedTuple):
