@@ -48,13 +48,13 @@ def samuel() -> Iterator[Row]:
 
 
 def tic_tac_toe() -> Iterator[Row]:
-    seconds, study = timed(lambda: rl.sweep("alphazero", "tic-tac-toe", seeds=_SEEDS, steps=200_000, progress=False))
+    seconds, study = timed(lambda: rl.sweep("alphazero", "tic-tac-toe", seeds=_SEEDS, steps=100_000, progress=False))
     by_seed = study.curves["exploitability"][0, :, -1]
-    yield _row("`alphazero` at tic-tac-toe", "exploitability", by_seed, f"200,000 moves in {seconds:.0f} s")
+    yield _row("`alphazero` at tic-tac-toe", "exploitability", by_seed, f"100,000 moves in {seconds:.0f} s")
 
 
 def connect_four() -> Iterator[Row]:
-    policies, training = _trained("alphazero", "connect-four", 1_200_000)
+    policies, training = _trained("alphazero", "connect-four", 1_000_000)
     scores = _scores("connect-four", policies, "minimax:5", 200)
     yield _row("`alphazero` at Connect Four, against `minimax:5`", "% score", scores, training)
     yield _row("its mistakes", "% of moves", list(map(judges.connect_four_mistakes, policies)), training)
@@ -62,6 +62,6 @@ def connect_four() -> Iterator[Row]:
 
 
 def go() -> Iterator[Row]:
-    policies, training = _trained("alphazero", "pgx:go_5x5", 50_000)
+    policies, training = _trained("alphazero", "pgx:go_5x5", 30_000)
     scores = _scores("pgx:go_5x5", policies, "random", 200)
     yield _row("`alphazero` at 5×5 Go, against `random`", "% won", scores, training)

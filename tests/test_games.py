@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
-from toy_games import Gamble, Nim, Pennies
+from toy_games import Endless, Gamble, Nim, Pennies
 
 import jaxrl as rl
 from jaxrl.agents import alphazero
@@ -101,6 +101,30 @@ def test_against_a_fixed_opponent_the_best_response_is_learned():
 def test_a_game_that_ends_before_the_learner_moves_still_counts():
     study = rl.sweep("random", rl.env(Gamble, opponent="random"), seeds=16, steps=10, reports=1)
     assert study.summary["return_low"][0] < 0 < study.summary["return_high"][0]
+
+
+def test_a_learner_who_never_gets_a_move_has_made_no_illegal_one():
+    run = rl.train(KEY, "q-learning", rl.env(Nim(1), self_play=False), steps=2000, reports=1)
+    assert not run.diverged
+    assert run.returns[0] == pytest.approx(0, abs=0.1)
+
+
+def test_the_time_limit_counts_the_moves_of_both_players():
+    # The first player wins 1 − 2 + 3.
+    study = rl.sweep("random", Endless, seeds=16, steps=10, reports=1, evaluation_episodes=1)
+    assert set(study.scores.ravel()) == {-2, 2}
+    assert study.summary["truncated_episodes"] == 1
+    assert set(rl.match(Endless, ["random", "random"], opening_moves=0).results[0, 1].ravel()) == {-2, 2}
+    with pytest.raises(rl.InputError, match="fewer opening_moves"):
+        rl.match(Endless, ["random", "random"], opening_moves=3)
+    with pytest.raises(rl.InputError, match="time_limit"):
+        rl.solve(Endless)
+
+
+@pytest.mark.parametrize("agent", ["cfr", "q-learning"])
+def test_a_study_of_the_users_game_loads_with_its_game(agent, tmp_path):
+    rl.sweep(agent, Pennies, seeds=1, steps=100, reports=1, out=tmp_path)
+    assert rl.load(tmp_path).best().env == rl.env(Pennies)
 
 
 def test_td_gammon_weighs_the_results_of_chance():

@@ -233,7 +233,7 @@ def test_what_cannot_work_is_refused(name, settings, env, message):
 
 def test_settings_are_checked_together_whatever_their_kinds():
     agent = rl.agent("dqn", prioritised=True, importance_exponent="ramp")
-    assert isinstance(agent.importance_exponent, rl.schedules.Ramp)
+    assert agent.importance_exponent == rl.schedules.Ramp(0.4, 1)
     space = SearchSpace.of({"importance_exponent": ["ramp"], "prioritised": [True]})
     (config,) = configurations(Configuration(rl.agent("dqn"), rl.env("cartpole")), space)
     assert config.agent == agent

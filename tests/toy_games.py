@@ -69,3 +69,14 @@ class Gamble(Pennies):
 
     def step(self, key, state, action):
         return state, jnp.where(action == 1, 0.5, jnp.where(jax.random.uniform(key) < 1 / 3, 3.0, -3.0)), True
+
+
+@rl.struct
+class Endless(Pennies):
+    """Move n pays the mover n, and only the time limit ends it."""
+
+    time_limit = 3
+
+    def step(self, key, state, action):
+        player, moves = state
+        return (1 - player, moves + 1), moves + 1.0, False

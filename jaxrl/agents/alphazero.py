@@ -64,7 +64,7 @@ class AlphaZero(Agent[State]):
     learning_rate: Rate = schedules.rate(Harmonic(200_000, 2e-3), "The optimiser's step size. A schedule counts moves.")
     trace_decay: float = fields.real(0.7, "λ, for the value's targets.", 0, 1)
     epsilon: Rate = schedules.rate(0.1, "ε, the chance of a random move. A schedule counts moves.", 1)
-    simulations: int = fields.whole(32, "Positions that the search adds for each move.", 1, 10_000, static=True)
+    simulations: int = fields.whole(64, "Positions that the search adds for each move.", 1, 10_000, static=True)
     search: str = fields.static("gumbel", "How the search chooses actions.", fields.OneOf(("gumbel", "puct")))
     exploration_weight: float | None = fields.real(None, f"c, for `puct`. By default {_PUCT_EXPLORATION}.", 0)
     environments: int = fields.whole(128, "Games played at once.", 1, static=True)

@@ -92,7 +92,7 @@ class DQN(Agent[State]):
     prioritised: bool = fields.flag(False, "Replay transitions with large errors δ more often.")
     priority_exponent: float | None = fields.real(None, f"α, for `prioritised`. By default {_PRIORITY_EXPONENT}.", 0, 2)
     importance_exponent: Rate | None = schedules.rate(
-        None, "β, for `prioritised`. By default 1, below which Q is biased. A schedule counts steps.", 1
+        None, "β, for `prioritised`. By default 1, below which Q is biased. A schedule counts steps.", 1, rises_from=0.4
     )
 
     metrics = Metric("loss", better="lower", bounds=(0, jnp.inf)), Metric("mean_q")

@@ -64,7 +64,7 @@ class TDGammon(Agent[State]):
     TD(λ), on many games at once. A return stops at an exploring move.
     """
 
-    learning_rate: Rate = schedules.rate(Harmonic(500_000, 2e-3), "The optimiser's step size. A schedule counts moves.")
+    learning_rate: Rate = schedules.rate(Harmonic(150_000, 3e-3), "The optimiser's step size. A schedule counts moves.")
     trace_decay: float = fields.real(0.7, "λ, for the returns.", 0, 1)
     epsilon: Rate | None = schedules.rate(
         None, f"ε, the chance of a random move. By default {_EPSILON_WITHOUT_CHANCE}, or 0 if the game has chance.", 1

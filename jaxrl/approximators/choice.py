@@ -49,7 +49,10 @@ def approximator_field(
 
 def network_field(meaning: str, default: MLP) -> Any:
     """Declare a deep agent's approximator. Its `prepare` must call `with_network_for`."""
-    return approximator_field(f"{meaning} For images, conv by default.", dataclasses.replace(default, is_default=True))
+    return approximator_field(
+        f"{meaning} For images of {SMALLEST_IMAGE} × {SMALLEST_IMAGE} or more, conv by default.",
+        dataclasses.replace(default, is_default=True),
+    )
 
 
 def has_image(space: Space) -> bool:

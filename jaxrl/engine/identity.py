@@ -25,10 +25,12 @@ from jaxrl.core.training_only import without_training_parts
 from jaxrl.core.user_code import has_user_code
 from jaxrl.engine import loop
 from jaxrl.engine.experiment import Experiment
+from jaxrl.games.contest import Contest, Versus
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.changing import Changing, at_start, drifting, example_of
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.episodes import begin
+from jaxrl.interface.game import Game
 
 # The hash of the code from which each kind of program was last made.
 _compiled_from: dict[Hashable, str] = {}
@@ -62,6 +64,16 @@ def _dynamics(env: Environment) -> Any:
     return state, outcome, env.observe(state), env.legal(state), env.discount, env.time_limit
 
 
+def _turns(game: Game) -> Any:
+    state = begin(game, jax.random.key(0)).state
+    searching = game.heuristic(state), game.is_settled(state), game.continuations(state), game.settling_moves
+    return game.player(state), game.hides_information, searching
+
+
+def _starts(game: Game) -> Any:
+    return game.starts()
+
+
 def _bounds(env: Environment) -> Any:
     return at_start(env).unshaped.return_bounds
 
@@ -90,11 +102,16 @@ def _acting(agent: Agent[Any], learned: Any, obs: Observation) -> Any:
 
 
 def of_environment(env: Environment) -> str | None:
+    """A game's is that of its rules, whoever plays it."""
+    if isinstance(env, Contest | Versus):
+        env = env.game
     if not has_user_code(env):
         return None
     traces = [_hash_of_trace(_dynamics, env), _hash_of_trace(_bounds, env)]
     if env.has_mdp:
         traces.append(_hash_of_trace(_model, env))
+    if isinstance(env, Game):
+        traces += [_hash_of_trace(_turns, env), _hash_of_trace(_starts, env)]
     if isinstance(env, Changing):
         traces.append(_hash_of_trace(_changes, env, 0))
     declared = env.observation_space, env.action_space, env.metrics

@@ -112,18 +112,26 @@ class Contest(_OfGame):
 
 
 class Seated(NamedTuple):
-    """The state of `Versus`.
+    """The state of `Versus`. The opponent's first moves come before any step, so the learner's first accounts for them.
 
     Attributes:
         seat: the learner's.
-        owed: what the opponent's first moves paid the learner, who gets it with its own first.
-        is_over: whether those moves ended the game.
+        moves: those of both players so far.
+        reward, score, duration: of the moves that no step has accounted for yet. The score leaves out any that are past
+            the time limit: a reply is always finished, so that the learner's last observation is its own.
     """
 
     position: Any
     seat: Array
-    owed: Array
+    moves: Array
     is_over: Array
+    reward: Array
+    score: Array
+    duration: Array
+
+    @classmethod
+    def owing_nothing(cls, position: Any, seat: Array, moves: Array, is_over: Array) -> "Seated":
+        return cls(position, seat, moves, is_over, jnp.zeros(()), jnp.zeros(()), jnp.int32(0))
 
 
 def position_in(obs: Observation) -> Any:
@@ -162,24 +170,32 @@ class Versus(_OfGame):
     def reset(self, key: Array) -> Seated:
         seat_key, start_key, reply_key = jax.random.split(key, 3)
         seat = jax.random.bernoulli(seat_key).astype(jnp.int32)
-        first = Seated(as_arrays(self.game.reset(start_key)), seat, jnp.zeros(()), jnp.zeros((), bool))
+        first = Seated.owing_nothing(as_arrays(self.game.reset(start_key)), seat, jnp.int32(0), jnp.zeros((), bool))
         return self._after_reply(reply_key, first)
 
     def step(self, key: Array, state: Seated, action: Array) -> Outcome:
         move_key, reply_key = jax.random.split(key)
         moved = optax.tree.where(state.is_over, state, self._after_move(move_key, state, action))
         replied = self._after_reply(reply_key, moved)
-        return Outcome(replied._replace(owed=jnp.zeros_like(state.owed)), replied.owed, replied.is_over)
+        successor = Seated.owing_nothing(replied.position, replied.seat, replied.moves, replied.is_over)
+        return Outcome(successor, replied.reward, replied.is_over, replied.score, replied.duration)
 
     def _after_move(self, key: Array, state: Seated, action: Array) -> Seated:
         position, reward, terminated = self.game.step(key, state.position, action)
         is_own = self.game.player(state.position) == state.seat
-        owed = state.owed + jnp.where(is_own, reward, -reward).astype(state.owed.dtype)
-        position = cast_like(state.position, position, "step", "reset")
-        return Seated(position, state.seat, owed, jnp.asarray(terminated, bool))
+        to_learner = jnp.where(is_own, reward, -reward).astype(state.reward.dtype)
+        return Seated(
+            cast_like(state.position, position, "step", "reset"),
+            state.seat,
+            moves=state.moves + 1,
+            is_over=jnp.asarray(terminated, bool),
+            reward=state.reward + to_learner,
+            score=state.score + jnp.where(state.moves < self.time_limit, to_learner, 0),
+            duration=state.duration + 1,
+        )
 
     def _after_reply(self, key: Array, state: Seated) -> Seated:
-        """An opponent who is still moving at the time limit has drawn out the game to its end."""
+        """A reply that goes on for as long as a whole game may ends the game."""
 
         def is_to_reply(carry: tuple[Seated, Array]) -> Array:
             state, _ = carry
@@ -191,8 +207,8 @@ class Versus(_OfGame):
             action = self.opponent.move(choice_key, self.game, state.position)
             moved = self._after_move(move_key, state, action)
             # An illegal reply spoils the episode, as the learner's own would.
-            owed = jnp.where(self.game.legal(state.position)[action], moved.owed, jnp.nan)
-            return moved._replace(owed=owed, is_over=moved.is_over | (moves + 1 >= self.time_limit)), moves + 1
+            score = jnp.where(self.game.legal(state.position)[action], moved.score, jnp.nan)
+            return moved._replace(score=score, is_over=moved.is_over | (moves + 1 >= self.time_limit)), moves + 1
 
         return lax.while_loop(is_to_reply, reply, (state, jnp.int32(0)))[0]
 
@@ -200,7 +216,8 @@ class Versus(_OfGame):
         return self.game.observe(state.position)
 
     def legal(self, state: Seated) -> Array:
-        return self.game.legal(state.position)
+        # If the opponent's first moves ended the game, the learner still takes a step, which does nothing.
+        return self.game.legal(state.position) | state.is_over
 
 
 def game_for(user: str, env: Environment) -> Game:

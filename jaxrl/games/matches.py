@@ -85,6 +85,8 @@ def _play(game: Game, seated: Mapping[str, Player], opening_moves: int, keys: Ar
     games = _begin(game, start_keys)
     if opening_moves:
         games = _play_turns(game, RandomPlayer(), move_keys, games, np.int32(-1), np.minimum(limit, opening_moves))
+        if np.all(np.asarray(games.has_ended) | (opening_moves >= limit)):
+            raise InputError(f"The games end within their {opening_moves} random moves. Give fewer opening_moves.")
     while not np.all(np.asarray(games.has_ended) | (np.asarray(games.moves) >= limit)):
         moves_before = int(games.moves.sum())
         for seat, player in enumerate(seated.values()):

@@ -180,8 +180,10 @@ def _enumerated(game: Game) -> GameTree:
     while count:
         if count + sum(len(each) for each in words) > MOST_POSITIONS:
             raise too_large
-        if len(levels) == (longest := min(MOST_MOVES, game.time_limit)):
-            raise Unsolvable(f"a game can go on for more than {longest} moves")
+        if len(levels) == game.time_limit:
+            raise Unsolvable(f"a game can reach its time_limit of {len(levels)} moves, and step() has not ended it")
+        if len(levels) == MOST_MOVES:
+            raise Unsolvable(f"a game can go on for more than {MOST_MOVES} moves")
         expansion = _expand(game, states, count)
         if not expansion.legal.any(axis=1).all():
             raise Unsolvable("legal() allows no move in some state that is not terminal")

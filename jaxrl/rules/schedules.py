@@ -100,9 +100,11 @@ class _Rates(fields.Part):
 
     Attributes:
         usual: stands in for a default of 0 or 1 that the field does not allow, in a schedule that is given by name.
+        rises_from: if given, such a schedule goes from here up to 1, and not down from 1.
     """
 
     usual: float = 1.0
+    rises_from: float | None = None
 
     def accept(self, name: str, value: Any) -> Any:
         assert self.number is not None
@@ -112,17 +114,26 @@ class _Rates(fields.Part):
         if isinstance(value, str):
             defaults = {"initial": _Transition.initial, "final": _Transition.final}
             ends = {end: self.usual for end in defaults if not scheduled_fields.is_within(self.number, defaults[end])}
+            if self.rises_from is not None:
+                ends = {"initial": self.rises_from, "final": 1.0}
             value = scheduled_fields.from_text(name, value, self.number, ends)
         if isinstance(value, Harmonic | _Transition):
             scheduled_fields.check_range(name, value, self.number)
         return super().accept(name, value)
 
 
-def rate(default: Rate | None, meaning: str, high: float = math.inf, *, above_zero: bool = False) -> Any:
+def rate(
+    default: Rate | None,
+    meaning: str,
+    high: float = math.inf,
+    *,
+    above_zero: bool = False,
+    rises_from: float | None = None,
+) -> Any:
     """Declare a field that is a number or a schedule, from 0 to `high`. Read it with `value_at`."""
     allowed = fields.Number(0, high, above_low=above_zero)
     usual = default if isinstance(default, int | float) else min(high, 1.0)
-    return fields.field(default, meaning, _Rates(NAMES, "at", allowed, usual))
+    return fields.field(default, meaning, _Rates(NAMES, "at", allowed, usual, rises_from))
 
 
 def is_scheduled(rate: Rate) -> bool:
