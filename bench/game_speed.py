@@ -13,6 +13,7 @@ from jax import Array, lax
 import jaxrl as rl
 from bench.timing import ON_CPU, Row, best_time, rate, sweep_rate
 from jaxrl.core.resources import usable_cores
+from jaxrl.envs import from_pgx
 from jaxrl.games import tree_search
 
 _GAMES = 1024
@@ -101,9 +102,8 @@ def _our_search(simulations: int, noise: Array) -> Array:
 
 def _their_search(simulations: int, key: Array, noise: Array) -> Array:
     import mctx
-    import pgx
 
-    env = pgx.make("connect_four")
+    env = from_pgx.make("connect_four")
 
     def evaluated(states: Any) -> tuple[Array, Array]:
         logits, values = jax.vmap(_network)(states.observation)

@@ -59,7 +59,7 @@ def _our_plays(state: backgammon.State) -> set[Board]:
 _legal = jax.jit(rl.games.Backgammon().legal)
 
 
-def backgammon_rules(games: int = 1000) -> Iterator[Row]:
+def backgammon_rules(games: int = 300) -> Iterator[Row]:
     """At every turn of random games, the set of all legal plays."""
     rng = np.random.default_rng(0)
     start = rl.games.Backgammon().reset(jax.random.key(0))

@@ -20,7 +20,7 @@ from jaxrl.study import encoding, migration, schema
 STORED = Path(__file__).parent / "stored"
 # These are worked out afresh: within each task, and with no interval where the seeds agree.
 DERIVED = ["best", "tied", "return_low", "return_high"]
-NEWER_THAN_FORMAT_1 = {"conv", "dyna-q", "gru", "pqn", "sac", "td3", "ucb"}
+NEWER_THAN_FORMAT_1 = {"conv", "dyna-q", "gru", "pqn", "td-gammon", "samuel", "alphazero", "cfr", "sac", "td3", "ucb"}
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,7 @@ from jaxrl.core.structs import as_arrays, shapes_of
 from jaxrl.core.training_only import without_buffers, without_training_parts
 from jaxrl.core.user_code import has_user_code
 from jaxrl.engine.tally import Tally
+from jaxrl.games.contest import facing
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.changing import Changing, at_start, drifting, example_of
 from jaxrl.interface.environment import Environment
@@ -74,7 +75,7 @@ def start_with(convert: KeyConversion, setup: Setup, learned: Any = None) -> Car
     first_keys = UpdateKeys(run, Clock(zero, zero), convert)
     fresh = as_arrays(agent.init(first_keys.init(), env))
     learned = fresh if learned is None else _resumed(agent, learned, fresh)
-    episode = agent.collection.start(Actor(agent, learned, env.facing(agent, learned)), first_keys)
+    episode = agent.collection.start(Actor(agent, learned, facing(env, agent, learned)), first_keys)
     return Carry(first_keys.clock, learned, episode, Tally.empty(setup.metrics), as_arrays(drifting(setup.env)))
 
 
@@ -82,7 +83,7 @@ def step_with(convert: KeyConversion, setup: Setup, carry: Carry) -> Carry:
     agent, _, run, _ = setup
     update_keys = UpdateKeys(run, carry.clock, convert)
     env, drifted = _in_force(setup, carry, update_keys)
-    actor = Actor(agent, carry.learned, env.facing(agent, carry.learned))
+    actor = Actor(agent, carry.learned, facing(env, agent, carry.learned))
     episode, played = agent.collection.collect(actor, carry.episode, update_keys)
 
     experience: Any = None if played is None else played.transition

@@ -1,7 +1,7 @@
 """A game together with who it is played against, and the two environments that come of that."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -162,11 +162,6 @@ class Versus(_OfGame):
     def of(cls, contest: Contest, tree: GameTree | None = None) -> "Versus":
         return cls(contest.game, contest.opponent.player_in(contest.game), tree=tree)
 
-    def facing(self, agent: Any, learned: Any) -> Self:
-        if not self.is_self_play:
-            return self
-        return dataclasses.replace(self, opponent=Learned(agent, learned, _NOISE_IN_SELF_PLAY))
-
     def reset(self, key: Array) -> Seated:
         seat_key, start_key, reply_key = jax.random.split(key, 3)
         seat = jax.random.bernoulli(seat_key).astype(jnp.int32)
@@ -245,6 +240,13 @@ def scoring_environment(agent: Agent[Any], contest: Contest) -> Versus:
         return Versus.of(contest, None if agent.has_memory else tree_of(contest.game))
     except Unsolvable:
         return Versus.of(contest)
+
+
+def facing(env: Environment, agent: Agent[Any], learned: Any) -> Environment:
+    """The environment as it is for a learner in this state. Only self-play from one seat depends on that."""
+    if isinstance(env, Versus) and env.is_self_play:
+        return dataclasses.replace(env, opponent=Learned(agent, learned, _NOISE_IN_SELF_PLAY))
+    return env
 
 
 def is_self_play(env: Environment) -> bool:

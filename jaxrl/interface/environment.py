@@ -71,10 +71,6 @@ class Environment(abc.ABC):
         entries = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(obs)])
         return np.column_stack([np.arange(len(entries)), entries])
 
-    def facing(self, agent: Any, learned: Any) -> "Environment":
-        """As it is for a learner in this state. Only self-play depends on that."""
-        return self
-
     @property
     def metrics(self) -> tuple[Metric, ...]:
         return ()
