@@ -60,7 +60,9 @@ def test_every_sampler_draws_from_its_distribution(names):
     np.testing.assert_array_less(np.abs(found - expected.mean(axis=0)), 6 * expected.std(axis=0) / 2000**0.5 + 1e-4)
 
 
-@pytest.mark.parametrize("agent", ["q-learning", rl.agent("ppo", width=4, rollout=4), rl.agent("pegasus", horizon=2)])
+@pytest.mark.parametrize(
+    "agent", ["q-learning", rl.agent("ppo", width=4, rollout=4), rl.agent("pegasus", horizon=2, scenarios=4)]
+)
 def test_an_environment_may_draw_poisson_numbers_under_any_agent(agent):
     env = paying(lambda key: jax.random.poisson(key, 3.0))
     assert rl.sweep(agent, env, seeds=8, steps=128, evaluation_episodes=64).table()["return"][0] == pytest.approx(
