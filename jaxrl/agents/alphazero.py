@@ -22,6 +22,7 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.episodes import cast_like
+from jaxrl.interface.game import Game
 from jaxrl.kernels.descents import Objective
 from jaxrl.rules import masked, schedules
 from jaxrl.rules.optimisers import GradientStep, MakeTransformation, OptimiserState, optimiser_field
@@ -74,7 +75,7 @@ class AlphaZero(Agent[State]):
     capacity: int = fields.whole(65_536, "Positions in the replay buffer.", 1, static=True)
     approximator: Approximator = network_field("The form of P and V.", MLP(width=128, activation="relu"))
     optimiser: MakeTransformation = optimiser_field()
-    game: Any = fields.data(None)  # which `prepare` sets
+    game: Game = fields.data(None)  # None until `prepare` sets it
 
     metrics = (
         Metric("value_loss", better="lower", bounds=(0, jnp.inf)),

@@ -30,9 +30,9 @@ from jaxrl.rules import returns, schedules
 from jaxrl.rules.schedules import Harmonic, Rate, saturating_increment, value_at
 
 _LONGEST_HORIZON = 500
-# A table's policy changes only where a perturbation reorders a state's actions, and each state's action is judged only
-# by the scenarios that pass through it. So a table needs wider perturbations and more scenarios. Those can be short,
-# since a policy that has not ended after a few steps for each state is going round in a loop.
+# Each of a table's entries is judged only by the scenarios that pass through its state, so a table needs wider
+# perturbations and more scenarios. Those can be short, since a policy that has not ended after a few steps for each
+# state is probably going round in a loop.
 _SPREAD, _TABLE_SPREAD = 0.2, 1.0
 _SCENARIOS, _TABLE_SCENARIOS = 4, 16
 _STEPS_PER_STATE = 3

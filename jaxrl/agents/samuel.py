@@ -66,7 +66,7 @@ class Samuel(Agent[State]):
     rollout: int = fields.whole(32, "Moves in each between updates.", 1, static=True)
     minibatches: int = fields.whole(4, "Gradient steps in each update.", 1, static=True)
     optimiser: MakeTransformation = optimiser_field()
-    game: Any = fields.data(None)  # which `prepare` sets
+    game: Game = fields.data(None)  # None until `prepare` sets it
 
     metrics = (Metric("loss", better="lower", bounds=(0, jnp.inf)),)
     sees_state = True

@@ -75,7 +75,7 @@ class TDGammon(Agent[State]):
     minibatches: int = fields.whole(16, "Gradient steps in each pass.", 1, static=True)
     approximator: Approximator = approximator_field("The form of V.", MLP(width=80, depth=1, activation="relu"))
     optimiser: MakeTransformation = optimiser_field()
-    game: Any = fields.data(None)  # which `prepare` sets
+    game: Game = fields.data(None)  # None until `prepare` sets it
 
     metrics = (Metric("loss", better="lower", bounds=(0, jnp.inf)),)
     sees_state = True

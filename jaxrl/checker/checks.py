@@ -133,7 +133,7 @@ def check_agent(agent: Agent[Any], env: Environment) -> str:
     """Raises `InputError` with the first fault and its fix. Otherwise says whether the agent can be fused."""
     _check_fields(original(agent))
     agent = agent.prepare(env)
-    env = example_draw(training_environment(agent, env) if isinstance(env, Contest) else env)
+    env = example_draw(training_environment(agent, env))
     key = jax.random.key(0)
 
     def trained() -> Trained:

@@ -28,7 +28,7 @@ class Experiment(NamedTuple):
         scored_in = self.scored_in
         return Experiment(
             agent,
-            training_environment(agent, env) if isinstance(env, Contest) else env,
+            training_environment(agent, env),
             scoring_environment(agent, scored_in) if isinstance(scored_in, Contest) else self.evaluation_env,
         )
 

@@ -20,7 +20,7 @@ from jaxrl.engine import loop
 from jaxrl.engine.budget import STEP_REPORTS, Budget
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.loop import Carry, Setup
-from jaxrl.games.contest import Contest, training_environment
+from jaxrl.games.contest import training_environment
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.policy import Policy
@@ -93,8 +93,7 @@ def train(
     learned: Any = None,
 ) -> Trained:
     """`agent` has been prepared."""
-    if isinstance(env, Contest):
-        env = training_environment(agent, env)
+    env = training_environment(agent, env)
     Experiment(agent, env).check()
     if learned is not None and env.is_changing:
         raise InputError(

@@ -224,14 +224,17 @@ def game_for(user: str, env: Environment) -> Game:
     return env.game
 
 
-def training_environment(agent: Agent[Any], contest: Contest) -> Environment:
-    if not contest.self_play:
-        return Versus.of(contest)
+def training_environment(agent: Agent[Any], env: Environment) -> Environment:
+    """The one in which this agent learns. Anything but a game stays as it is."""
+    if not isinstance(env, Contest):
+        return env
+    if not env.self_play:
+        return Versus.of(env)
     # With hidden information, the utility of what the other player sees is not minus that of this player's move.
-    if agent.learns_both_sides and not inspection.hides_information(contest.game):
-        return contest
+    if agent.learns_both_sides and not inspection.hides_information(env.game):
+        return env
     players.require_no_memory(agent)
-    return Versus(contest.game, RandomPlayer(), is_self_play=True)
+    return Versus(env.game, RandomPlayer(), is_self_play=True)
 
 
 def scoring_environment(agent: Agent[Any], contest: Contest) -> Versus:

@@ -134,8 +134,7 @@ def _by_linear_programming(tree: GameTree) -> tuple[float, np.ndarray]:
 def _chances(tree: GameTree) -> np.ndarray:
     """The probability of the start that each position comes from."""
     chances = [tree.start]
-    for level, following in zip(tree.levels, tree.levels[1:], strict=False):
-        parents, _ = np.nonzero(level.children < len(following.players))
+    for parents, _ in tree.onward_moves:
         chances.append(chances[-1][parents])
     return np.concatenate(chances)
 

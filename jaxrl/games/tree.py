@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -85,6 +86,11 @@ class GameTree:
     def whole(self) -> Level:
         """The levels, end to end."""
         return Level(*map(np.concatenate, zip(*self.levels, strict=True)))
+
+    @functools.cached_property
+    def onward_moves(self) -> list[tuple[np.ndarray, ...]]:
+        """For each level but the last, the positions and the actions of the moves that do not end the game."""
+        return [np.nonzero(level.children < len(after.players)) for level, after in itertools.pairwise(self.levels)]
 
     def require_observations_to_show_the_player(self, user: str) -> None:
         """A policy gets only an observation. With perfect information, that is enough whoever is to move."""
@@ -220,8 +226,8 @@ def sequences(tree: GameTree) -> tuple[np.ndarray, np.ndarray]:
     """
     information_sets = np.unique(2 * tree.whole.rows + tree.whole.players, return_inverse=True)[1]
     last_moves = [np.zeros((len(tree.start), 2), int)]
-    for level, following, sets in zip(tree.levels, tree.levels[1:], tree.by_level(information_sets), strict=False):
-        positions, actions = np.nonzero(level.children < len(following.players))
+    by_level = zip(tree.levels, tree.onward_moves, tree.by_level(information_sets), strict=False)
+    for level, (positions, actions), sets in by_level:
         inherited = last_moves[-1][positions]
         move = 1 + sets[positions] * level.legal.shape[1] + actions
         inherited[np.arange(len(positions)), level.players[positions]] = move
