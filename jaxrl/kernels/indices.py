@@ -34,6 +34,15 @@ def follows_a_loop(position: Position) -> bool:
     return variable is None or variable.op == "counter"
 
 
+def is_row_of_a_loop(position: Position) -> bool:
+    """Whether it is the quotient of a loop's counter, as the row is in a pass over a flattened array."""
+    return (
+        isinstance(position, Node)
+        and position.op == "div"
+        and all(map(follows_a_loop, map(as_position, position.args)))
+    )
+
+
 def weighted_sum(graph: Graph, positions: Sequence[Position], weights: Sequence[int], offset: int = 0) -> Position:
     """Σ weight · position + offset. The constant is added last, so that neighbouring entries share the rest."""
     total = None

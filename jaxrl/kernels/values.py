@@ -136,7 +136,8 @@ class Scalars(Value):
             return self.entries[flat]
         if self.size > MAX_READ_BY_SELECTS and (table := self.table()) is not None:
             return self.memory.load(table, flat)
-        if self.size > MAX_READ_BY_SELECTS and all(map(indices.follows_a_loop, index)):
+        is_in_long_loop = self.size > MAX_READ_BY_SELECTS and all(map(indices.follows_a_loop, index))
+        if is_in_long_loop or indices.is_row_of_a_loop(flat):
             return self.memory.load(self._copy_in_scratch(), flat)
         return self._select(index)
 
