@@ -276,6 +276,7 @@ def test_what_cannot_work_is_refused(jaxrl, command, message):
         ({"player": lambda self, state: state[1] + 1}, "0 or 1"),
         ({"legal": lambda self, state: jnp.arange(1, 4) < state[0]}, "allowed no action"),
         ({"hides_information": False, "observe": lambda self, state: state[1]}, "hides"),
+        ({"step": lambda self, *args: rl.Outcome(*Nim.step(self, *args), score=0.0)}, "cannot give score"),
         ({"starts": lambda self: ((jnp.array([3]), jnp.array([0])), [1.0])}, "starts"),
     ],
 )
@@ -294,3 +295,53 @@ def test_a_policy_that_can_move_illegally_has_diverged():
     assert study.diverged.all()
     with pytest.raises(rl.InputError, match="illegal move"):
         rl.match(Nim, [study.run().policy, "random"])
+
+
+def test_self_play_in_a_solved_game_is_ranked_by_exploitability(tmp_path):
+    options = {"seeds": 1, "steps": 10, "reports": 1}
+    for out in None, tmp_path:
+        study = rl.sweep("cfr", "kuhn", {"plus": [False, True]}, out=out, **options)
+        assert study.summary["return"][0] > study.summary["return"][1]
+        assert study.summary["best"].tolist() == [False, True]
+    assert rl.sweep("cfr", "kuhn", objective="return", **options).objective == "return"
+    assert rl.sweep("cfr", rl.env("kuhn", opponent="perfect"), **options).objective is None
+    assert rl.sweep("random", rl.env("kuhn", self_play=False), **options).objective is None
+
+
+@rl.struct
+class Counted(Endless):
+    metrics = (rl.Metric("move"),)
+    time_limit = 4
+    hides_information = False
+
+    def step(self, key, state, action):
+        return rl.Outcome(*super().step(key, state, action), metrics={"move": (state[1] + 1) ** 2})
+
+
+def test_a_games_metrics_are_of_the_learners_moves():
+    options = {"seeds": 16, "steps": 4, "reports": 1}
+    assert set(rl.sweep("random", Counted, **options).curves["move"].ravel()) == {7.5}
+    # In the first seat the mean is of 1 and 9, and in the second of 4 and 16. Each run has two games.
+    assert set(rl.sweep("random", rl.env(Counted, self_play=False), **options).curves["move"].ravel()) == {5, 7.5, 10}
+
+
+def test_a_change_to_an_opponents_code_is_noticed(tmp_path):
+    side = {"guess": 0}
+
+    @rl.struct
+    class Fixed(rl.agents.Random):
+        def policy(self, state, obs):
+            return side["guess"]
+
+    policy = rl.train(KEY, Fixed, Pennies, steps=10).policy
+    env = rl.env(Pennies, opponent=policy)
+
+    def stakes():
+        return set(np.abs(rl.match(Pennies, [policy, policy]).results[0, 1]).ravel())
+
+    rl.sweep("random", env, seeds=1, steps=10, reports=1, out=tmp_path)
+    assert stakes() == {3}
+    side["guess"] = 1
+    assert stakes() == {1}
+    with pytest.raises(rl.InputError, match="has changed"):
+        rl.sweep("random", env, seeds=1, steps=10, reports=1, out=tmp_path)

@@ -11,6 +11,7 @@ from jaxrl.api.arguments import checked_game, key_of, loaded_player
 from jaxrl.core.errors import InputError
 from jaxrl.core.fields import Number
 from jaxrl.core.structs import as_arrays
+from jaxrl.engine import identity
 from jaxrl.engine.budget import count_of
 from jaxrl.games import matches
 from jaxrl.games.matches import Match
@@ -45,8 +46,15 @@ def match(
     loaded = [Entrant.of(loaded_player(each)) for each in given]
     names = list(map(str, players)) if isinstance(players, Mapping) else list(map(_name, given, loaded))
     names = [f"{name} #{place + 1}" if names.count(name) > 1 else name for place, name in enumerate(names)]
-    seated = {name: each.player_in(rules) for name, each in zip(names, loaded, strict=True)}
+    seated = {name: _seated(each, rules) for name, each in zip(names, loaded, strict=True)}
     return matches.round_robin(key_of(seed), rules, seated, count, opening_moves)
+
+
+def _seated(entrant: Entrant, game: Game) -> Player:
+    """A user's agent is traced again, in case it has changed since it was compiled."""
+    seated = entrant.player_in(game)
+    identity.of_player(seated, game)
+    return seated
 
 
 def _name(given: Any, entrant: Entrant) -> str:
@@ -56,7 +64,7 @@ def _name(given: Any, entrant: Entrant) -> str:
 def player(game: EnvironmentArgument, who: Any) -> Callable[[Array, Any], Array]:
     """A function from a key and a state of the game to a move. `who` is any player that `match` takes."""
     rules = checked_game(game)
-    seated = Entrant.of(loaded_player(who)).player_in(rules)
+    seated = _seated(Entrant.of(loaded_player(who)), rules)
     return jax.tree_util.Partial(_move, *as_arrays((seated, rules)))
 
 

@@ -118,7 +118,7 @@ def sweep(
         reports: how many points each curve has, or at which steps or episodes. By default 20, or one for each episode
             up to 500, or at the spacing of the study in `out`.
         objective: what ranks the configurations: "return", "area", "reward_rate" or a metric. By default that of the
-            study in `out`, or else the return.
+            study in `out`, or else the return. For self-play in a game that can be solved, it is the exploitability.
         backend: "xla" (plain vmap), "fused" (one compiled function or kernel), or "auto" for fused where it can run.
         evaluation_env: the one that scores the policies, or a list of them. By default each run's own. The axis
             `evaluation_env.FIELD` changes a field for the scoring alone.

@@ -26,6 +26,7 @@ from jaxrl.core.user_code import has_user_code
 from jaxrl.engine import loop
 from jaxrl.engine.experiment import Experiment
 from jaxrl.games.contest import Contest, Versus
+from jaxrl.games.players import Player
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.changing import Changing, at_start, drifting, example_of
 from jaxrl.interface.environment import Environment
@@ -68,6 +69,10 @@ def _turns(game: Game) -> Any:
     state = begin(game, jax.random.key(0)).state
     searching = game.heuristic(state), game.is_settled(state), game.continuations(state), game.settling_moves
     return game.player(state), game.hides_information, searching
+
+
+def _move(player: Player, game: Game) -> Any:
+    return player.weights(game, begin(game, jax.random.key(0)).state)
 
 
 def _starts(game: Game) -> Any:
@@ -140,6 +145,10 @@ def of_policy(agent: Agent[Any], learned: Any, env: Environment) -> str:
     return of_function(_acting, agent, learned, jax.eval_shape(lambda: env.example_transition().obs))
 
 
+def of_player(player: Player, game: Game) -> str | None:
+    return of_function(_move, player, game) if has_user_code(player) else None
+
+
 def of_function(function: Callable[..., Any], *arguments: Any) -> str:
     return _drop_programs_if_changed(function, arguments, _hash_of_trace(function, *arguments))
 
@@ -149,6 +158,9 @@ def of_experiment(experiment: Experiment) -> dict[str, str | None]:
     hashes = {"env": of_environment(env), "learning": of_learning(agent, env), "acting": of_acting(agent, env)}
     if evaluation_env is not None:
         hashes["evaluation_env"] = of_environment(evaluation_env)
+    for name, each in ("opponent", env), ("evaluation_opponent", evaluation_env):
+        if isinstance(each, Versus):
+            hashes[name] = of_player(each.opponent, each.game)
     return hashes
 
 

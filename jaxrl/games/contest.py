@@ -15,9 +15,9 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Outcome
 from jaxrl.core.structs import as_arrays, settings_html, struct
 from jaxrl.games import inspection, players
+from jaxrl.games.adapter import as_game
 from jaxrl.games.players import Entrant, Learned, Player, RandomPlayer
 from jaxrl.games.tree import GameTree, Unsolvable, tree_of
-from jaxrl.interface.adapters import as_game
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.episodes import cast_like
@@ -53,10 +53,6 @@ class _OfGame(Wrapper):
         return -largest, largest
 
     @property
-    def metrics(self) -> tuple[()]:
-        return ()
-
-    @property
     def class_name(self) -> str:
         return self.game.class_name
 
@@ -89,10 +85,9 @@ class Contest(_OfGame):
         return self.game.reset(key)
 
     def step(self, key: Array, state: Any, action: Array) -> Outcome:
-        successor, reward, terminated = self.game.step(key, state, action)
-        mover = self.player(state)
-        score = jnp.where(mover == 0, reward, -reward)
-        return Outcome(successor, reward, terminated, score, passes_turn=self.player(successor) != mover)
+        outcome = self.game.step(key, state, action)
+        score = self.game.reward_to(0, state, outcome.reward)
+        return dataclasses.replace(outcome, score=score, passes_turn=self.player(outcome.state) != self.player(state))
 
     def observe(self, state: Any) -> Any:
         return self.game.observe(state)
@@ -148,6 +143,8 @@ def position_in(obs: Observation) -> Any:
 class Versus(_OfGame):
     """A game as one player meets it. The seat is drawn for each episode, and a step includes the opponent's reply.
 
+    A step's metrics are those of the learner's own move.
+
     Attributes:
         is_self_play: whether the opponent is to be the learner as it is at each update.
         tree: the game's, if it has one and this environment scores a policy.
@@ -170,15 +167,16 @@ class Versus(_OfGame):
 
     def step(self, key: Array, state: Seated, action: Array) -> Outcome:
         move_key, reply_key = jax.random.split(key)
-        moved = optax.tree.where(state.is_over, state, self._after_move(move_key, state, action))
+        outcome = self.game.step(move_key, state.position, action)
+        moved = optax.tree.where(state.is_over, state, self._after_move(state, outcome))
         replied = self._after_reply(reply_key, moved)
         successor = Seated.owing_nothing(replied.position, replied.seat, replied.moves, replied.is_over)
-        return Outcome(successor, replied.reward, replied.is_over, replied.score, replied.duration)
+        metrics = {name: jnp.where(state.is_over, jnp.nan, value) for name, value in (outcome.metrics or {}).items()}
+        return Outcome(successor, replied.reward, replied.is_over, replied.score, replied.duration, metrics)
 
-    def _after_move(self, key: Array, state: Seated, action: Array) -> Seated:
-        position, reward, terminated = self.game.step(key, state.position, action)
-        is_own = self.game.player(state.position) == state.seat
-        to_learner = jnp.where(is_own, reward, -reward).astype(state.reward.dtype)
+    def _after_move(self, state: Seated, outcome: Outcome) -> Seated:
+        position, reward, terminated = outcome
+        to_learner = self.game.reward_to(state.seat, state.position, reward).astype(state.reward.dtype)
         return Seated(
             cast_like(state.position, position, "step", "reset"),
             state.seat,
@@ -200,7 +198,7 @@ class Versus(_OfGame):
             state, moves = carry
             choice_key, move_key = jax.random.split(jax.random.fold_in(key, moves))
             action = self.opponent.move(choice_key, self.game, state.position)
-            moved = self._after_move(move_key, state, action)
+            moved = self._after_move(state, self.game.step(move_key, state.position, action))
             # An illegal reply spoils the episode, as the learner's own would.
             score = jnp.where(self.game.legal(state.position)[action], moved.score, jnp.nan)
             return moved._replace(score=score, is_over=moved.is_over | (moves + 1 >= self.time_limit)), moves + 1

@@ -67,7 +67,7 @@ def _play_turns(game: Game, player: Player, keys: Array, games: _Progress, seat:
         after = _Progress(
             cast_like(before.state, state, "step", "reset"),
             moves=before.moves + 1,
-            result=before.result + jnp.where(mover == 0, reward, -reward).astype(before.result.dtype),
+            result=before.result + game.reward_to(0, before.state, reward).astype(before.result.dtype),
             has_ended=jnp.asarray(terminated, bool) | ~is_legal,
             offender=jnp.where(is_legal, before.offender, mover),
         )

@@ -198,7 +198,9 @@ def search(rule: Rule, root: Node, expand: Callable[[Any, Array], tuple[Node, Ed
         node, edge = expand(_at(tree.states, parent), action)
         leaf = (simulation + 1).astype(jnp.int32)
         tree = _with_row(tree, leaf, as_row(node, edge, parent, action))
-        tree = tree._replace(children=tree.children.at[parent, action].set(leaf, mode="promise_in_bounds"))
+        # Nothing past the end of a game affects the values before it, so no later descent needs to go there.
+        child = jnp.where(edge.weight == 0, _NO_NODE, leaf)
+        tree = tree._replace(children=tree.children.at[parent, action].set(child, mode="promise_in_bounds"))
         return _back_up(rule, tree, leaf, node.value, depth)
 
     zero = jnp.zeros_like(root.value)

@@ -1,4 +1,4 @@
-"""Adapting users' own classes to the contracts. Nothing else looks for a member by its name."""
+"""Adapting users' own classes to the contracts. Only the adapters look for a member by its name."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core.changes import changing_fields
-from jaxrl.core.display import Picture
 from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Outcome, Transition
 from jaxrl.core.mdp import MDP
@@ -21,7 +20,6 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.changing import Changing
 from jaxrl.interface.collection import Collection, Rollouts, SingleSteps
 from jaxrl.interface.environment import Environment
-from jaxrl.interface.game import Game
 
 
 class SimpleAgent(Protocol):
@@ -134,7 +132,7 @@ def _field_names(thing: Any) -> set[str]:
     return {spec.name for spec in dataclasses.fields(thing)} if dataclasses.is_dataclass(thing) else set()
 
 
-def _has_method(thing: object, name: str) -> bool:
+def has_method(thing: object, name: str) -> bool:
     """A field is never taken for a method, whatever it holds."""
     return name not in _field_names(thing) and callable(getattr(thing, name, None))
 
@@ -171,7 +169,7 @@ class AdaptedAgent(Agent[Any]):
 
     @property
     def estimates_utility(self) -> bool:
-        return _has_method(self.agent, "utility")
+        return has_method(self.agent, "utility")
 
     @property
     def class_name(self) -> str:
@@ -269,15 +267,15 @@ class AdaptedEnvironment(Environment):
 
     @property
     def has_mdp(self) -> bool:
-        return self.env.has_mdp if isinstance(self.env, Environment) else _has_method(self.env, "mdp")
+        return self.env.has_mdp if isinstance(self.env, Environment) else has_method(self.env, "mdp")
 
     @property
     def computes_legal_actions(self) -> bool:
-        return self.env.computes_legal_actions if isinstance(self.env, Environment) else _has_method(self.env, "legal")
+        return self.env.computes_legal_actions if isinstance(self.env, Environment) else has_method(self.env, "legal")
 
     @property
     def has_potential(self) -> bool:
-        return self.env.has_potential if isinstance(self.env, Environment) else _has_method(self.env, "potential")
+        return self.env.has_potential if isinstance(self.env, Environment) else has_method(self.env, "potential")
 
     @property
     def has_outline(self) -> bool:
@@ -289,74 +287,9 @@ class AdaptedEnvironment(Environment):
 
 
 def is_game(thing: object) -> bool:
-    return _has_method(thing, "player") and _has_method(thing, "legal")
+    return has_method(thing, "player") and has_method(thing, "legal")
 
 
 def refuse_game(env: object, user: str) -> None:
     if is_game(env):
         raise InputError(f"{user} takes an environment with one agent, and not a game for two players.")
-
-
-def as_game(rules: Any) -> Game:
-    return rules if isinstance(rules, Game) and is_ours(type(rules)) else AdaptedGame(rules)
-
-
-@struct
-class AdaptedGame(AdaptedEnvironment, Game):
-    env: Any
-
-    def _own_or_default(self, name: str) -> Any:
-        return getattr(self.env, name) if hasattr(self.env, name) else getattr(super(), name)
-
-    def player(self, state: Any) -> Array:
-        player = jnp.asarray(self.env.player(state))
-        if player.shape != () or jnp.issubdtype(player.dtype, jnp.floating):
-            raise InputError(f"player() must give one integer, 0 or 1, not {described(player)}.")
-        return player.astype(jnp.int32)
-
-    def legal(self, state: Any) -> Array:
-        return cast(Array, super().legal(state))
-
-    @property
-    def hides_information(self) -> bool | None:
-        return self._own_or_default("hides_information")
-
-    @property
-    def is_too_large_to_solve(self) -> bool:
-        return self._own_or_default("is_too_large_to_solve")
-
-    @property
-    def opening_moves(self) -> int:
-        return self._own_or_default("opening_moves")
-
-    @property
-    def settling_moves(self) -> int:
-        return self._own_or_default("settling_moves")
-
-    def _method(self, name: str) -> Any:
-        return getattr(self.env if _has_method(self.env, name) else super(), name)
-
-    def starts(self) -> tuple[Any, Any] | None:
-        return self._method("starts")()
-
-    def heuristic(self, state: Any) -> Array:
-        return jnp.asarray(self._method("heuristic")(state), float)
-
-    def features(self, state: Any) -> Array:
-        return jnp.asarray(self._method("features")(state), float)
-
-    def afterstate(self, state: Any) -> Array | None:
-        return self._method("afterstate")(state)
-
-    def is_settled(self, state: Any) -> Array:
-        return self._method("is_settled")(state)
-
-    def continuations(self, state: Any) -> Array:
-        return self._method("continuations")(state)
-
-    def picture(self, state: Any) -> Picture:
-        picture = self._method("picture")(state)
-        return picture if isinstance(picture, Picture) else Picture(caption=str(picture))
-
-    def move_names(self, state: Any) -> tuple[str, ...]:
-        return self._method("move_names")(state)

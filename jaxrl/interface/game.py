@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl.core.display import Picture
 from jaxrl.core.errors import InputError
@@ -28,6 +29,10 @@ class Game(Environment):
 
     @abc.abstractmethod
     def legal(self, state: Any) -> Array: ...
+
+    def reward_to(self, player: ArrayLike, state: Any, reward: Array) -> Array:
+        """What this player wins by a move from `state` that pays the mover `reward`."""
+        return jnp.where(self.player(state) == player, reward, -reward)
 
     @property
     def moves(self) -> Discrete:

@@ -16,7 +16,7 @@ from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.job import Job
 from jaxrl.engine.store import Store
 from jaxrl.interface.adapters import as_environment
-from jaxrl.study import encoding, starting, tasks
+from jaxrl.study import encoding, objectives, starting, tasks
 from jaxrl.study.configuration import Configuration, configurations, experiments
 from jaxrl.study.gathering import gathered
 from jaxrl.study.plan import Plan
@@ -100,6 +100,10 @@ class Grouping:
             return None
         by_config = [each.reshape(-1, len(self.plan.run_options.seeds), each.shape[-1]) for each in hashes]
         return hash_of(np.stack([by_config[number][row, seed_places] for number, row in self.places[positions]]))
+
+    @property
+    def usual_objective(self) -> str | None:
+        return objectives.usual([job.example for job in self.jobs])
 
     @property
     def keeps_carries(self) -> bool:

@@ -63,7 +63,7 @@ def open_study(folder: Folder, grouping: Grouping, objective: str | None = None)
     described = storage.description(grouping.plan, encode)
     unfinished = folder.unfinished()
     if objective is None:
-        objective = (unfinished or folder.finished() or {}).get("objective")
+        objective = (unfinished or folder.finished() or {}).get("objective") or grouping.usual_objective
     if unfinished is not None and not _is_of_this_release(unfinished):
         storage.require_same(folder, described, unfinished)
         message = f"The checkpoints in {folder.path} are from another release of jaxrl, so their runs start again."

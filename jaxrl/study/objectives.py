@@ -19,7 +19,8 @@ from jaxrl.core.metrics import (
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.results import Arrays
-from jaxrl.games.contest import is_self_play
+from jaxrl.games.contest import Versus, is_self_play
+from jaxrl.games.players import RandomPlayer
 from jaxrl.interface.collection import Offline
 
 RETURN = Metric("return", better="higher")
@@ -69,6 +70,20 @@ def check(name: object, experiments: Sequence[Experiment]) -> None:
     estimating = [experiment for experiment in memoryless if experiment.agent.estimates_utility]
     if objective.name == RMS_ERROR.name and not any(each.env.has_mdp for each in estimating):
         raise InputError("The objective rms_error needs an environment with a model, and an agent with utilities.")
+
+
+def usual(experiments: Sequence[Experiment]) -> str | None:
+    """The objective of a study that names none, or None for the return.
+
+    Self-play seeks an equilibrium, and a policy that is further from one can win more from a random player.
+    """
+
+    def seeks_equilibrium(experiment: Experiment) -> bool:
+        scored_in = experiment.scored_in
+        meets_random = isinstance(scored_in, Versus) and isinstance(scored_in.opponent, RandomPlayer)
+        return is_self_play(experiment.env) and experiment.has_game_tree and meets_random
+
+    return EXPLOITABILITY.name if all(map(seeks_equilibrium, experiments)) else None
 
 
 def curve_of(objective: Metric) -> str:

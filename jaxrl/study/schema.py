@@ -48,6 +48,7 @@ from jaxrl.engine import batch
 from jaxrl.envs import from_gymnax, from_pgx, from_playground, lane, packing, programs, rooms, shaping
 from jaxrl.games import from_pgx as pgx_games
 from jaxrl.games import observation_table, players
+from jaxrl.games.adapter import AdaptedGame
 from jaxrl.interface import adapters, changing, collection, environment, policy
 from jaxrl.planning import Solution
 from jaxrl.rules import exploration, optimisers, priority_queue, replay, scales, schedules, sum_tree
@@ -278,7 +279,7 @@ _GAMES = [
     _record("Leduc", games.Leduc, "discount"),
     _record("PgxGame", pgx_games.PgxGame, "name time_limit discount"),
     _record("Go", pgx_games.Go, "size komi time_limit discount"),
-    _record("AdaptedGame", adapters.AdaptedGame, "env"),
+    _record("AdaptedGame", AdaptedGame, "env"),
     _record("ObservationTable", observation_table.ObservationTable, "rows weights"),
     _record("ObservationIndex", observation_table.ObservationIndex, "hashes salt"),
 ]

@@ -248,7 +248,7 @@ def opened(
         if resources.out is not None:
             described = {**settings, "objective": objective, **storage.description(whole.plan, Encoder())}
             held.enter_context(_claimed(resources.out, described))
-        stages = Stages(objective, resources, client, runs_at_once)
+        stages = Stages(objective or whole.usual_objective, resources, client, runs_at_once)
         try:
             yield stages
         except KeyboardInterrupt:

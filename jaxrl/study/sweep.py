@@ -113,7 +113,7 @@ def sweep(
         if folder is None:
             store = Store()
             train(store.chunks(grouping.jobs), store)
-            study = grouping.results(store).with_objective(objective)
+            study = grouping.results(store).with_objective(objective or grouping.usual_objective)
         elif jax.process_index() == 0:
             study = sweep_in_folder(grouping, folder, train, objective)
         else:
