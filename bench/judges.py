@@ -4,29 +4,23 @@ gnubg-nn is under the GPL and BitBully under the AGPL, so only these benchmarks 
 """
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 import jaxrl as rl
-from bench.timing import Row
 from jaxrl.games import backgammon
 
 # The mover's checkers and the other player's, each [25].
 Board = tuple[tuple[int, ...], tuple[int, ...]]
 
 
-def _board(own: Any, other: Any) -> Board:
+def as_board(own: Any, other: Any) -> Board:
     return tuple(own.tolist()), tuple(other.tolist())
 
 
-def _take(states: Any, rows: Any) -> Any:
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[rows], states)
-
-
-def _their_plays(board: Board, dice: Any) -> set[Board]:
+def their_plays(board: Board, dice: Any) -> set[Board]:
     import gnubg_nn
 
     own, other = map(list, board)
@@ -34,54 +28,10 @@ def _their_plays(board: Board, dice: Any) -> set[Board]:
     return {tuple(map(tuple, gnubg_nn.board_from_position_key(key)[::-1])) for key in keys} or {board}  # type: ignore[misc]
 
 
-@jax.jit
-def _moves(states: Any, actions: Any) -> tuple[Any, Any]:
-    game = rl.games.Backgammon()
-    successors = jax.vmap(game.step, (None, 0, 0))(jax.random.key(0), states, actions).state
-    return successors, jax.vmap(game.legal)(successors)
-
-
-def _our_plays(state: backgammon.State) -> set[Board]:
-    """By trying every legal action, in every order."""
-    plays = set()
-    states = _take(state, None)
-    legal = np.asarray(_legal(state))[None]
-    while legal.any():
-        rows, actions = np.nonzero(legal)
-        padding = np.resize(np.arange(len(rows)), 8 ** int(np.ceil(np.log(len(rows) + 1) / np.log(8))))
-        states, legal = _take(_moves(_take(states, rows[padding]), actions[padding]), slice(len(rows)))
-        has_ended = states.player != state.player
-        plays |= set(map(_board, states.other[has_ended], states.own[has_ended]))
-        legal = legal & ~has_ended[:, None]
-    return plays
-
-
-_legal = jax.jit(rl.games.Backgammon().legal)
-
-
-def backgammon_rules(games: int = 300) -> Iterator[Row]:
-    """At every turn of random games, the set of all legal plays."""
-    rng = np.random.default_rng(0)
-    start = rl.games.Backgammon().reset(jax.random.key(0))
-    before_turn = jax.jit(backgammon.State.before_turn)
-    turns = differing = most = 0
-    for _ in range(games):
-        board = _board(start.own, start.other)
-        while sum(board[1]):
-            dice = rng.integers(1, 7, 2)
-            plays = _their_plays(board, dice)
-            turns += 1
-            differing += plays != _our_plays(jax.device_get(before_turn(*map(np.array, board), dice)))
-            most = max(most, len(plays))
-            board = sorted(plays)[rng.integers(len(plays))][::-1]
-    check = f"of {turns:,} turns, with up to {most} plays"
-    yield Row("Backgammon turns whose plays differ from gnubg-nn's", games, "turns", differing, check=check)
-
-
 def _pubeval_play(board: Board, dice: Any) -> Board:
     import gnubg_nn
 
-    plays = _their_plays(board, dice)
+    plays = their_plays(board, dice)
     if len(plays) == 1:
         return plays.pop()
     own, other = map(list, board)
@@ -116,13 +66,13 @@ def against_pubeval(policy: rl.Policy, games: int) -> np.ndarray:
     start = game.reset(jax.random.key(0))
     points = []
     for number in range(games):
-        board = _board(start.own, start.other)
+        board = as_board(start.own, start.other)
         is_our_turn = number % 2 == 0
         dice = rng.permutation(6)[:2] + 1
         while sum(board[1]):
             if is_our_turn:
                 after = play_turn(*map(np.array, board), dice)
-                board = _board(after.own, after.other)
+                board = as_board(after.own, after.other)
             else:
                 board = _pubeval_play(board, dice)[::-1]
             is_our_turn = not is_our_turn
