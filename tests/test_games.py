@@ -297,15 +297,14 @@ def test_a_policy_that_can_move_illegally_has_diverged():
         rl.match(Nim, [study.run().policy, "random"])
 
 
-def test_self_play_in_a_solved_game_is_ranked_by_exploitability(tmp_path):
+def test_cfr_is_ranked_by_exploitability(tmp_path):
     options = {"seeds": 1, "steps": 10, "reports": 1}
     for out in None, tmp_path:
         study = rl.sweep("cfr", "kuhn", {"plus": [False, True]}, out=out, **options)
         assert study.summary["return"][0] > study.summary["return"][1]
         assert study.summary["best"].tolist() == [False, True]
     assert rl.sweep("cfr", "kuhn", objective="return", **options).objective == "return"
-    assert rl.sweep("cfr", rl.env("kuhn", opponent="perfect"), **options).objective is None
-    assert rl.sweep("random", rl.env("kuhn", self_play=False), **options).objective is None
+    assert rl.sweep(["cfr", "random"], "kuhn", **options).objective is None
 
 
 @rl.struct

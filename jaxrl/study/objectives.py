@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from jaxrl.agents.cfr import CFR
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.metrics import (
     ENGINE_METRICS,
@@ -19,8 +20,7 @@ from jaxrl.core.metrics import (
 from jaxrl.engine.budget import Budget
 from jaxrl.engine.experiment import Experiment
 from jaxrl.engine.results import Arrays
-from jaxrl.games.contest import Versus, is_self_play
-from jaxrl.games.players import RandomPlayer
+from jaxrl.games.contest import is_self_play
 from jaxrl.interface.collection import Offline
 
 RETURN = Metric("return", better="higher")
@@ -75,15 +75,9 @@ def check(name: object, experiments: Sequence[Experiment]) -> None:
 def usual(experiments: Sequence[Experiment]) -> str | None:
     """The objective of a study that names none, or None for the return.
 
-    Self-play seeks an equilibrium, and a policy that is further from one can win more from a random player.
+    CFR seeks an equilibrium, and a policy that is further from one can win more from a given opponent.
     """
-
-    def seeks_equilibrium(experiment: Experiment) -> bool:
-        scored_in = experiment.scored_in
-        meets_random = isinstance(scored_in, Versus) and isinstance(scored_in.opponent, RandomPlayer)
-        return is_self_play(experiment.env) and experiment.has_game_tree and meets_random
-
-    return EXPLOITABILITY.name if all(map(seeks_equilibrium, experiments)) else None
+    return EXPLOITABILITY.name if all(isinstance(each.agent, CFR) for each in experiments) else None
 
 
 def curve_of(objective: Metric) -> str:
