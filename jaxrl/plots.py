@@ -16,5 +16,10 @@ __all__ = ["animate", "curves", "grid", "heatmap", "rewards", "sensitivity"]
 
 
 def animate(env: EnvironmentArgument, policy: Any = "optimal", seed: int = 0, most_frames: int = 200) -> FuncAnimation:
-    """One episode. In a notebook, show it with `HTML(animation.to_jshtml())`; or call its `save`."""
+    """One episode. In a notebook, show it with `HTML(animation.to_jshtml())`; or call its `save`.
+
+    Args:
+        policy, seed: as for `rollout`.
+        most_frames: a longer episode is cut short.
+    """
     return environment_plots.episode(as_environment(names.environment(env)), policy, seed, most_frames)

@@ -97,7 +97,9 @@ def population_based_training(
     chunk: int | None = None,
     progress: bool = True,
 ) -> Population:
-    """Train a population in which the worst members become varied copies of the best. Others are as for `sweep`.
+    """Train a population in which the worst members become varied copies of the best.
+
+    Other arguments are as for `sweep`.
 
     Args:
         ranges: a `Range` for each field to tune. The first members are a Sobol sample of them.

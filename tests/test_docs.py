@@ -1,5 +1,7 @@
 """The manual's examples and the notebooks run."""
 
+import inspect
+import operator
 import re
 import runpy
 from pathlib import Path
@@ -45,13 +47,30 @@ def test_the_example_files(tmp_path):
     assert study_files.read(tmp_path / "study.toml")["axes"].shape == (2, 2, 16)
 
 
-def test_links_lead_somewhere_and_the_field_reference_is_current():
+def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
-    assert runpy.run_path(str(ROOT / "docs/fields.py"))["page"]() == (ROOT / "docs/fields.md").read_text(
-        encoding="utf-8"
-    )
+
+
+@pytest.mark.parametrize("name", ["fields", "api"])
+def test_a_reference_is_current(name):
+    page = runpy.run_path(str(ROOT / f"docs/{name}.py"))["page"]()
+    assert page == (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
+
+
+def test_the_reference_explains_every_argument_of_every_function():
+    reference = runpy.run_path(str(ROOT / "docs/api.py"))
+    listed = " ".join(reference["FUNCTIONS"].values()).split()
+    assert {name for name in rl.__all__ if inspect.isfunction(getattr(rl, name))} <= set(listed)
+    for name in listed:
+        function = operator.attrgetter(name)(rl)
+        arguments = set(inspect.signature(function).parameters)
+        explained = set(re.findall(r"\w+", " ".join(reference["entries"](function))))
+        assert explained <= arguments, name
+        if "Other arguments are as for `sweep`" in function.__doc__:
+            explained |= set(inspect.signature(rl.sweep).parameters)
+        assert arguments <= explained | {"agent", "env"}, name
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

@@ -38,9 +38,12 @@ Environments = EnvironmentArgument | Sequence[EnvironmentArgument]
 
 
 def env(name: EnvironmentArgument, /, **settings: Any) -> Any:
-    """An environment by name, with any fields changed: `env("4x3", slip=0.1)`.
+    """An environment, with any fields changed: `env("4x3", slip=0.1)`.
 
-    A log, as a file or as columns, gives its maximum-likelihood model.
+    Args:
+        name: one from `jaxrl list`, a map, a file's path, "module:Name", a class or an environment. A log, as a file or
+            as columns, gives its maximum-likelihood model. Any argument `env` takes the same.
+        settings: values for its fields.
     """
     resolved = names.environment(name)
     if isinstance(resolved, Contest) and "opponent" in settings:
@@ -49,17 +52,30 @@ def env(name: EnvironmentArgument, /, **settings: Any) -> Any:
 
 
 def agent(name: AgentArgument, /, **settings: Any) -> Any:
-    """An agent by name, with any fields changed: `agent("q-learning", epsilon=0.1)`."""
+    """An agent, with any fields changed: `agent("q-learning", epsilon=0.1)`.
+
+    Args:
+        name: one from `jaxrl list`, "module:Name", a class or an agent. Any argument `agent` takes the same.
+        settings: values for its fields, or for those of its components.
+    """
     return configure(names.agent(name), settings)
 
 
 def draw(key: Array, env: EnvironmentArgument) -> Any:
-    """The environment that the run with this key meets, with its drawn fields set. Seed n has `jax.random.key(n)`."""
+    """The environment that one run meets, with its drawn fields set.
+
+    Args:
+        key: the run's. A sweep's seed n has `jax.random.key(n)`.
+    """
     return draws.draw(key, names.environment(env))
 
 
 def at_step(env: EnvironmentArgument, steps: int) -> Any:
-    """The fixed environment that a run in a changing one meets once it has taken so many steps."""
+    """The fixed environment that a run in a changing one meets at some time.
+
+    Args:
+        steps: those that the run has taken.
+    """
     steps = Number(0, whole=True).accept("steps", steps)
     adapted = adapted_environment(env)
     if steps and changing.drifting(adapted):

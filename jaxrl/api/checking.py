@@ -25,7 +25,11 @@ def check_agent(agent: AgentArgument, env: EnvironmentArgument = "4x3") -> str:
 
 
 def to_gymnasium(env: EnvironmentArgument, copies: int | None = None) -> Any:
-    """A Gymnasium `Env`, or with `copies` a `VectorEnv`. A game is played against its `opponent`."""
+    """A Gymnasium `Env`. A game is played against its `opponent`.
+
+    Args:
+        copies: if given, it is a `VectorEnv` of so many.
+    """
     with missing_extra("gymnasium"):
         from jaxrl.bridges.to_gymnasium import Exported, ExportedOne
     adapted = checked_environment(env)

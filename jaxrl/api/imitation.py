@@ -45,9 +45,13 @@ def _sweep_apprentice(apprentice: Agent[Any], env: EnvironmentLike, axes: Axes, 
 def imitate(
     env: EnvironmentArgument, demonstrations: Any, axes: Axes = None, *, expert: Any = None, **options: Any
 ) -> Study:
-    """Clone the behaviour in demonstrations, or with an `expert` to ask, run DAgger.
+    """Clone the behaviour in demonstrations, or run DAgger. Each step of the study is one iteration.
 
-    `demonstrations` is as for `trials`, and `options` are those of `sweep`. Each step is one iteration.
+    Args:
+        demonstrations: in any form that `trials` reads.
+        axes: values for fields of the learner or the environment.
+        expert: a policy to ask about the states that the learner reaches, which makes this DAgger.
+        options: those of `sweep`.
     """
     resolved = names.environment(env)
     apprentice = Cloning(Demonstrations.of(trials(_as_observed(resolved, axes), demonstrations)), expert=expert)
@@ -63,10 +67,14 @@ def irl(
     recorded_in: EnvironmentArgument | None = None,
     **options: Any,
 ) -> Study:
-    """Recover a reward from demonstrations, by "max-margin", "projection" or "max-entropy".
+    """Recover a reward from demonstrations. Each step of the study is one iteration.
 
-    `demonstrations` is as for `trials`, or a `Solution` whose policy is the expert's. With `recorded_in`, the reward is
-    learned in that environment, and the policy planned in `env`. `options` are those of `sweep`.
+    Args:
+        demonstrations: in any form that `trials` reads, or a `Solution` whose policy is the expert's.
+        axes: values for fields of the learner or the environment.
+        method: "max-margin", "projection" or "max-entropy".
+        recorded_in: the environment in which the reward is learned, if the policy is to be planned in another.
+        options: those of `sweep`.
     """
     if method not in IRL_METHODS:
         raise unknown("method", method, IRL_METHODS)

@@ -31,10 +31,12 @@ def match(
     """Let every two players meet, in both seats, and give scores and Elo ratings with their intervals.
 
     Args:
+        game: a name or an environment.
         players: a list, or a dict by name. Each is "random", "minimax", "minimax:DEPTH", "perfect", a study or its
             folder (for its best run), a run, or a policy.
         games: for each two players, rounded up to an even number.
         opening_moves: the random moves that begin each game. By default the game's own number, or 0 if it has chance.
+        seed: of the openings, the luck and the players' random choices.
     """
     rules = checked_game(game)
     if isinstance(players, str) or not 2 <= len(players) <= matches.MOST_PLAYERS:
@@ -62,7 +64,12 @@ def _name(given: Any, entrant: Entrant) -> str:
 
 
 def player(game: EnvironmentArgument, who: Any) -> Callable[[Array, Any], Array]:
-    """A function from a key and a state of the game to a move. `who` is any player that `match` takes."""
+    """A function from a key and a state of the game to a move.
+
+    Args:
+        game: a name or an environment.
+        who: any player that `match` takes.
+    """
     rules = checked_game(game)
     seated = _seated(Entrant.of(loaded_player(who)), rules)
     return jax.tree_util.Partial(_move, *as_arrays((seated, rules)))

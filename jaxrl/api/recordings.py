@@ -31,7 +31,8 @@ from jaxrl.registry.names import AgentArgument, EnvironmentArgument
 def trials(env: EnvironmentArgument, source: Any) -> Trials:
     """Recorded episodes, checked against the environment.
 
-    `source` is a CSV file's path, a mapping of its columns, or a list of episodes that are each a list of states.
+    Args:
+        source: a CSV file's path, a mapping of its columns, or a list of episodes that are each a list of states.
     """
     return recordings.load(checked_environment(env), source)
 
@@ -60,6 +61,7 @@ def learn(
         source: a log, or episodes as for `trials`.
         discount: in place of the environment's. A log's own is 1.
         passes: over the data. By default episodes beside an environment get one, and a log as many as converge.
+        seed: of the agent's random numbers.
     """
     learner = adapted_agent(agent)
     key = key_of(seed)
@@ -78,14 +80,23 @@ def learn(
 def rollout(
     env: EnvironmentArgument, policy: Any = "optimal", *, episodes: float, noise: float = 0.0, seed: int = 0
 ) -> Trials:
-    """Record episodes of a policy: a name, a run's policy, or any form that a passive agent's can take.
+    """Record episodes of a policy.
 
-    With probability `noise`, a step takes a uniformly random action instead.
+    Args:
+        policy: a name, a run's policy, or any form that a passive agent's can take.
+        episodes: how many.
+        noise: the probability that a step takes a uniformly random action instead.
+        seed: of the episodes.
     """
     count = count_of("episodes", episodes, recording.MAX_STEPS)
     return recording.record(key_of(seed), checked_environment(env), policy, count, noise)
 
 
 def save_trials(env: EnvironmentArgument, recorded: Trials, path: str | os.PathLike[str]) -> None:
-    """Write a CSV file that `trials` reads."""
+    """Write a CSV file that `trials` reads.
+
+    Args:
+        recorded: what `rollout` or `trials` gave.
+        path: a new file, or a shorter recording of the same episodes.
+    """
     recordings.save(adapted_environment(env), recorded, Path(path))

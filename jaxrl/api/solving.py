@@ -45,13 +45,15 @@ def solve(
 ) -> Any:
     """The optimal utilities and policy of a finite environment, ignoring its time limit.
 
-    With `axes`, or a list of environments, all are solved at once and each array of the solution begins with those
-    axes. `method` is "value-iteration", the default, or "policy-iteration".
-
-    `criterion="average"` maximises the reward per step, by policy iteration, and gives the `gain` and the `bias`.
-    They are also given, outside `jit`, wherever a discount of 1 leaves some utilities infinite.
-
     A small game gives a `GameSolution`, with its value to the first player as `start_value`.
+
+    Args:
+        axes: values for fields. With these, or a list of environments, all are solved at once, and each array of the
+            solution begins with those axes.
+        criterion: "average" maximises the reward per step, by policy iteration, and gives the `gain` and the `bias`.
+            They are also given, outside `jit`, wherever a discount of 1 leaves some utilities infinite.
+        method: "value-iteration", the default, or "policy-iteration".
+        tolerance: the largest error allowed in a utility.
     """
     if not isinstance(env, list | tuple) and isinstance(env := names.environment(env), Contest):
         if axes or (criterion, method) != (criteria.DISCOUNTED, None):
@@ -62,12 +64,23 @@ def solve(
 
 
 def evaluate(env: Environments, policy: Any, axes: Axes = None, *, criterion: str = criteria.DISCOUNTED) -> Solution:
-    """The exact utilities of a policy, in any form that a passive agent's can take. `criterion` is as for `solve`."""
+    """The exact utilities of a policy.
+
+    Args:
+        policy: in any form that a passive agent's can take.
+        axes, criterion: as for `solve`.
+    """
     return _plan(policy_evaluation, functools.partial(fixed_policy.as_tables, policy), env, axes, criterion)
 
 
 def candidates(env: Environments, axes: Axes = None, *, prior: Any = None, trials: Any = None) -> Candidates:
-    """Candidate models, as a list of environments or as one with `axes`, weighed by `prior` and by any `trials`."""
+    """Candidate models, from which to find a policy that is safe in all of them.
+
+    Args:
+        env, axes: a list of environments, or one with values for its fields.
+        prior: a weight for each. By default they are equal.
+        trials: experience by which the weights are updated, in any form that `trials` reads.
+    """
     models = Candidates.of(environments(env, axes), prior)
     # What one candidate rules out another may allow, so the trials are not checked against any one.
     return models if trials is None else models.updated(recordings.load(models.envs[0], trials, use_model=False))

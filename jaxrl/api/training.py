@@ -54,10 +54,15 @@ def train(
     keep_buffers: bool = False,
     start_from: Any = None,
 ) -> Trained:
-    """One run, as a pure function that may be jitted and vmapped. `jax.random.key(n)` gives a sweep's seed n.
+    """One run, as a pure function that may be jitted and vmapped.
 
-    `start_from` is an earlier result, a study's run, or the `state` of either. With a fixed number of `steps`,
-    `jax.grad` passes through, to the fields of the agent and of the environment and to the starting state.
+    With a fixed number of `steps`, `jax.grad` passes through, to the fields of the agent and of the environment and
+    to the starting state.
+
+    Args:
+        key: `jax.random.key(n)` gives a sweep's seed n.
+        steps, episodes, reports, keep_buffers: as for `sweep`.
+        start_from: an earlier result, a study's run, or the `state` of either.
     """
     learner = adapted_agent(agent)
     adapted = adapted_environment(env)
@@ -114,11 +119,11 @@ def sweep(
         agent, env: a name or an object, or a list of them to compare.
         axes: values for fields of the agent or the environment, by bare name or dotted path.
         seeds: how many, or which.
-        steps: each run's budget, unless `episodes` is.
+        steps, episodes: each run's budget. Give one of the two.
         reports: how many points each curve has, or at which steps or episodes. By default 20, or one for each episode
             up to 500, or at the spacing of the study in `out`.
         objective: what ranks the configurations: "return", "area", "reward_rate" or a metric. By default that of the
-            study in `out`, or else the return. For self-play in a game that can be solved, it is the exploitability.
+            study in `out`, or else the return. A study of "cfr" alone is ranked by exploitability.
         backend: "xla" (plain vmap), "fused" (one compiled function or kernel), or "auto" for fused where it can run.
         evaluation_env: the one that scores the policies, or a list of them. By default each run's own. The axis
             `evaluation_env.FIELD` changes a field for the scoring alone.
@@ -170,10 +175,14 @@ def search(
     sampler: Any = None,
     **options: Any,
 ) -> Study:
-    """Let Optuna choose the configurations, `batch` at a time, each batch being one sweep.
+    """Let Optuna choose the configurations. The winner is then run on fresh seeds, for `best_return`.
 
-    `ranges` gives each field a `Range` or a list. `sampler` is Optuna's, and `options` are those of `sweep` but `out`
-    and `tensorboard`. The winner is then run on fresh seeds, for `best_return`.
+    Args:
+        ranges: a `Range` or a list for each field.
+        trials: how many configurations to try.
+        batch: how many to try at a time, in one sweep.
+        sampler: one of Optuna's.
+        options: those of `sweep`, but for `out` and `tensorboard`.
     """
     if "out" in options:
         raise InputError("A search cannot be resumed, so it takes no `out`. Call save on its result.")
@@ -192,6 +201,8 @@ def search(
 def load(path: str | os.PathLike[str], using: Iterable[Any] = ()) -> Study:
     """A saved study, or an unfinished one as far as its checkpoints go.
 
-    Loading runs no code, so give as `using` any functions of yours that a policy needs.
+    Args:
+        path: its folder.
+        using: any functions or classes of yours that a policy needs, since loading runs no code.
     """
     return Study.of(storage.load(path, using))

@@ -40,7 +40,12 @@ class _TableEnv(Protocol):
 
 
 def convert(source: Any, **options: Any) -> Tabular:
-    """From an environment, or from an ID and the options of `gymnasium.make`."""
+    """A Gymnasium environment that has a transition table, as a finite environment.
+
+    Args:
+        source: the environment, or its ID.
+        options: those of `gymnasium.make`, for an ID.
+    """
     with missing_extra("gymnasium"):
         import gymnasium
     if options and not isinstance(source, str):

@@ -137,6 +137,7 @@ def sweep(
     seeds: Annotated[float | None, _count("Runs of each configuration.  [default: 16]")] = None,
     steps: Annotated[float | None, _count("Environment steps for each run.")] = None,
     episodes: Annotated[float | None, _count("Episodes for each run, in place of --steps.")] = None,
+    reports: Annotated[int | None, _count("Points on each curve.  [default: 20]")] = None,
     objective: Objective = None,
     backend: Annotated[str | None, typer.Option(metavar="auto|xla|fused", help="xla is the plain way.")] = None,
     out: Annotated[
@@ -171,6 +172,7 @@ def sweep(
         "seeds": seeds,
         "steps": steps,
         "episodes": episodes,
+        "reports": reports,
         "objective": objective,
         "backend": backend,
         "out": out,

@@ -178,7 +178,13 @@ def field(
 
 
 def static(default: Any = dataclasses.MISSING, meaning: str = "", domain: Domain | None = None) -> Any:
-    """A field that changes a shape or the program: each of its values compiles separately."""
+    """A field that changes a shape or the program: each of its values compiles separately.
+
+    Args:
+        default: its value, unless another is given.
+        meaning: what `jaxrl list` says of it.
+        domain: the values that are allowed, such as `fields.Number(1, whole=True)`.
+    """
     return field(default, meaning, domain, static=True)
 
 

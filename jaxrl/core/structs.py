@@ -24,6 +24,9 @@ def struct(cls: type[T]) -> type[T]:
     The constructor checks declared fields, then calls `__check_init__()` if the class has one. It also takes the
     fields of components by name, as in `QLearning(epsilon=0.1)`. JAX rebuilds instances without the constructor, so
     no check ever meets a batch or a placeholder.
+
+    Args:
+        cls: a class whose annotated attributes are its fields.
     """
     struct_class: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
     specs = dataclasses.fields(struct_class)

@@ -145,6 +145,7 @@ class Match:
         }
 
     def table(self) -> "pd.DataFrame":
+        """A row for each player, with `score`, `elo` and `mean_result` and their intervals."""
         import pandas as pd
 
         return pd.DataFrame(self.summary)

@@ -119,12 +119,15 @@ class Solution:
         )
 
     def values_by_label(self) -> dict[str, float]:
+        """The utility of each state."""
         return self._by_label(self.values)
 
     def gain_by_label(self) -> dict[str, float]:
+        """The reward per step from each state."""
         return self._by_label(self.gain)
 
     def bias_by_label(self) -> dict[str, float]:
+        """What each state is worth beyond its gain."""
         return self._by_label(self.bias)
 
     def _by_label(self, values: Any) -> dict[str, float]:

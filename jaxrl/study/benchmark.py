@@ -161,11 +161,13 @@ class Benchmark:
         return benchmark_plots.aggregates(self.summary, aggregate, self._figure_notes("Bars"), ax)
 
     def plot_profiles(self, thresholds: ArrayLike | None = None, ax: "Target" = None) -> "Axes":
+        """Draw `profiles`."""
         from jaxrl.study import benchmark_plots
 
         return benchmark_plots.profiles(*self._profiles(thresholds), self._figure_notes("Pointwise bands"), ax)
 
     def plot_improvement(self, ax: "Target" = None) -> "Axes":
+        """Draw `improvement`."""
         from jaxrl.study import benchmark_plots
 
         if len(self.agents) < 2:

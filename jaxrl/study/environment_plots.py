@@ -56,7 +56,13 @@ def _draw_arrows(ax: Axes, cells: np.ndarray, solution: Solution, leave_room_for
 
 
 def grid(solution: Solution | Run, values: Any = None, ax: Axes | None = None) -> Axes:
-    """A solution's or a run's policy as arrows, over its exact utilities or other `values`, [state]."""
+    """A policy as arrows on its map.
+
+    Args:
+        solution: a `Solution` or a run.
+        values: the numbers that colour the cells, [state]. By default the policy's exact utilities.
+        ax: as for `curves`.
+    """
     solution = solution.evaluate() if isinstance(solution, Run) else solution
     cells = _cells(solution.states)
     values = np.asarray(solution.values if values is None else values)
@@ -88,7 +94,11 @@ def _reward_on_entering(env: Environment) -> np.ndarray:
 
 
 def rewards(run: Run) -> Figure:
-    """The true reward and optimal policy, beside those that a run of inverse RL recovered."""
+    """The true reward and optimal policy, beside those that were recovered.
+
+    Args:
+        run: one of `irl`.
+    """
     if not isinstance(run.agent, InverseAgent):
         raise InputError(f"{type(run.agent).__name__} recovers no reward.")
     env = as_environment(run.env)

@@ -30,10 +30,15 @@ def heatmap(
     *,
     where: Mapping[str, Any] | None = None,
 ) -> Axes:
-    """A column of the table, by default the objective, over two fields, with a panel for each task.
+    """A column of the table over two fields.
 
     Where other fields vary too, each cell shows its best configuration. On one set of axes, a cell that covers several
     tasks shows the mean of each one's best.
+
+    Args:
+        study, ax, where: as for `curves`.
+        x, y: the fields.
+        metric: a column's name. By default the objective.
     """
     x_axis, y_axis = (study.space.axes[axis_index(study, field)] for field in (x, y))
     if x == y:

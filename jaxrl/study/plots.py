@@ -87,7 +87,14 @@ def usual_curve(study: Results) -> str:
 def curves(
     study: Results, metric: str | None = None, ax: Target = None, *, where: Mapping[str, Any] | None = None
 ) -> Axes:
-    """Means with 95% bands, or medians with quartiles, as the metric declares. By default the objective's curve."""
+    """Means with 95% bands, or medians with quartiles, as the metric declares.
+
+    Args:
+        study: its tasks get a panel each.
+        metric: a curve's name. By default the objective's.
+        ax: the Matplotlib axes to draw on. By default a new figure's.
+        where: values of fields. Only the configurations that have them are drawn.
+    """
     metric = usual_curve(study) if metric is None else metric
     if metric == EVALUATION_RETURN.name and metric not in study.curves:
         raise InputError(f"This study has no {metric}. Studies saved by earlier releases of jaxrl lack it.")
@@ -194,7 +201,10 @@ def sensitivity(
 ) -> Axes:
     """A column of the table along one field: a line for each setting of the other axes, or points for a sample.
 
-    The column is by default the objective.
+    Args:
+        study, ax, where: as for `curves`.
+        field: the one on the horizontal axis.
+        metric: a column's name. By default the objective.
     """
     index = axis_index(study, field)
     axis = study.space.axes[index]

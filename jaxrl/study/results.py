@@ -110,7 +110,7 @@ class Results:
 
     @property
     def diverged(self) -> np.ndarray:
-        """[configuration, seed]"""
+        """Whether each run met a number that is not finite or took an illegal action, [configuration, seed]."""
         return self.finals["diverged_at"] >= 0
 
     def metric(self, name: str) -> Metric:

@@ -18,6 +18,10 @@ class Run:
     """One run of a study. `score` is its final policy's return in `evaluation_env`, which by default is `env`.
 
     Both hold what was drawn for this run, and are fixed as they were at its end.
+
+    Attributes:
+        settings: its values on the study's axes.
+        policy: a `Policy`, which gives an action for an observation.
     """
 
     settings: dict[str, Any]

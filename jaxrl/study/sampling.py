@@ -45,12 +45,20 @@ class Range:
 
 
 def grid(axes: Mapping[str, Any]) -> SearchSpace:
-    """Every combination of the values. A plain mapping means the same."""
+    """Every combination of the values. A plain mapping means the same.
+
+    Args:
+        axes: a list of values for each field.
+    """
     return SearchSpace.of(axes)
 
 
 def paired(columns: Mapping[str, Any]) -> SearchSpace:
-    """The first value of each field, then the second of each, and so on."""
+    """The first value of each field, then the second of each, and so on.
+
+    Args:
+        columns: a list for each field, all of one length.
+    """
     values = {name: listed(name, column) for name, column in columns.items()}
     lengths = {name: len(column) for name, column in values.items()}
     if len(set(lengths.values())) != 1:
@@ -59,7 +67,14 @@ def paired(columns: Mapping[str, Any]) -> SearchSpace:
 
 
 def sample(ranges: Mapping[str, Any], count: int, method: str = "sobol", seed: int = 0) -> SearchSpace:
-    """`count` points, by "sobol" or "random". Each field has a `Range`, or a list of values to choose from."""
+    """Configurations that are spread over ranges.
+
+    Args:
+        ranges: for each field a `Range`, or a list of values to choose from.
+        count: how many configurations.
+        method: "sobol" or "random".
+        seed: of the sample, and not of any run.
+    """
     from scipy.stats import qmc
 
     count = count_of("count", count, MAX_CONFIGURATIONS)
