@@ -10,6 +10,7 @@ import pytest
 import jaxrl as rl
 from jaxrl.games import backgammon, minimax
 from jaxrl.games.tree import tree_of
+from jaxrl.interface.game import Position
 
 KEY = jax.random.key(0)
 BLOCK = 4096
@@ -155,7 +156,8 @@ def test_the_search_finds_the_best_of_all_backgammon_plays_however_many():
         cases.append((own, np.bincount(23 - rng.choice(points[8:16], 15), minlength=25), roll))
     assert len(plays(*cases[0])) > 750
     states = jax.vmap(backgammon.State.before_turn)(*map(np.array, zip(*cases, strict=True)))
-    search = jax.vmap(lambda state: minimax.action_values(rl.games.Backgammon(), evaluation, KEY, state, 1, 1.0))
+    game = rl.games.Backgammon()
+    search = jax.vmap(lambda state: minimax.action_values(game, evaluation, KEY, Position.of(game, state), 1, 1.0))
     expected = [max(-np.append(other, own) @ evaluation.weights for own, other in plays(*case)) for case in cases]
     np.testing.assert_array_equal(jax.jit(search)(states).max(axis=1), expected)
 

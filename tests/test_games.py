@@ -344,3 +344,66 @@ def test_a_change_to_an_opponents_code_is_noticed(tmp_path):
     assert stakes() == {1}
     with pytest.raises(rl.InputError, match="has changed"):
         rl.sweep("random", env, seeds=1, steps=10, reports=1, out=tmp_path)
+
+
+@rl.struct
+class Bait(Pennies):
+    """To take ½ on the first move costs 1 on the third, if the time limit allows a third."""
+
+    scale: float = 1.0
+    time_limit: int = 2
+
+    observation_space = rl.Discrete(8)
+
+    def player(self, state):
+        return state[0] % 2
+
+    def step(self, key, state, action):
+        moves, has_taken = state
+        has_taken = jnp.where(moves == 0, action, has_taken)
+        reward = self.scale * has_taken * jnp.select([moves == 0, moves == 2], [0.5, -1.0])
+        return (moves + 1, has_taken), reward, moves == 2
+
+    def observe(self, state):
+        return 2 * state[0] + state[1]
+
+    def features(self, state):
+        return jax.nn.one_hot(self.observe(state), 8)
+
+
+@pytest.mark.parametrize(("limit", "result"), [(2, 0.5), (3, 0)])
+def test_minimax_does_not_look_past_the_time_limit(limit, result):
+    game = Bait(time_limit=limit)
+    assert set(rl.match(game, ["minimax", "random"], opening_moves=0).results[0, 1][0]) == {result}
+
+
+def test_a_game_that_only_the_opponents_late_move_would_end_is_truncated():
+    study = rl.sweep("random", rl.env(Bait, opponent="minimax"), seeds=2, steps=10, reports=1)
+    assert study.summary["truncated_episodes"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "agent",
+    [
+        rl.agent("samuel", depth=1, learning_rate=0.03, **SMALL),
+        rl.agent("alphazero", simulations=2, width=16, batch_size=32, capacity=1024, **SMALL),
+    ],
+    ids=["samuel", "alphazero"],
+)
+def test_a_search_learns_at_any_scale_of_result_and_within_the_time_limit(agent):
+    scales = [0.01, 1, 100]
+    study = rl.sweep(agent, Bait(time_limit=3), {"scale": scales}, seeds=2, steps=5000, reports=1)
+    np.testing.assert_allclose(study.curves["exploitability"], 0, atol=1e-5)
+    np.testing.assert_allclose([study.run(scale=scale).agent.unit for scale in scales], scales, rtol=1e-6)
+    run = rl.train(KEY, agent, Bait, steps=5000)
+    assert rl.player(Bait, run)(KEY, (0, 0)) == 1
+
+
+def test_rewards_that_cancel_but_for_rounding_are_a_draw():
+    @rl.struct
+    class Cancelling(Endless):
+        def step(self, key, state, action):
+            return (1 - state[0], state[1] + 1), jnp.array([0.1, 0.7, 0.6])[state[1]], False
+
+    assert rl.match(Cancelling, ["random", "random"], games=10, opening_moves=0).summary["draws"].tolist() == [10, 10]

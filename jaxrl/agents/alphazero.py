@@ -1,7 +1,7 @@
 """Self-play with tree search, guided by a network that learns from the search."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.episodes import cast_like
-from jaxrl.interface.game import Game
+from jaxrl.interface.game import Game, Position
 from jaxrl.kernels.descents import Objective
 from jaxrl.rules import masked, schedules
 from jaxrl.rules.optimisers import GradientStep, MakeTransformation, OptimiserState, optimiser_field
@@ -59,7 +59,8 @@ class AlphaZero(Agent[State]):
         minimise (Gₜ − V(sₜ))² − Σₐ πₜ(a) log P(a | sₜ),    Gₜ = (1 − λ) Qₜ + λ (rₜ ± γ Gₜ₊₁)
 
     πₜ is the search's improved policy, and Qₜ its value of the move made. With λ = 1 and ε = 0, G is the game's
-    result, as in the paper. The final policy searches too, with no noise.
+    result, as in the paper. The final policy searches too, with no noise. Rewards are divided by `unit`, the size of
+    the game's largest result.
     """
 
     learning_rate: Rate = schedules.rate(Harmonic(200_000, 2e-3), "The optimiser's step size. A schedule counts moves.")
@@ -76,6 +77,7 @@ class AlphaZero(Agent[State]):
     approximator: Approximator = network_field("The form of P and V.", MLP(width=128, activation="relu"))
     optimiser: MakeTransformation = optimiser_field()
     game: Game = fields.data(None)  # None until `prepare` sets it
+    unit: float = fields.data(1.0)  # which `prepare` sets
 
     metrics = (
         Metric("value_loss", better="lower", bounds=(0, jnp.inf)),
@@ -98,7 +100,8 @@ class AlphaZero(Agent[State]):
         game = game_for("alphazero", env)
         inspection.require_perfect_information(game, "alphazero")
         inspection.require_no_chance(game, "alphazero")
-        return dataclasses.replace(with_network_for(env.observation_space, self), game=game)
+        unit = inspection.largest_result(game)
+        return dataclasses.replace(with_network_for(env.observation_space, self), game=game, unit=unit)
 
     def init(self, key: Array, env: Environment) -> State:
         actions = self.game.moves.size
@@ -117,6 +120,7 @@ class AlphaZero(Agent[State]):
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         searched: Searched = step.extras
+        step = step._replace(reward=step.reward / self.unit)
         returns = backed_up_returns(step, searched.value, jnp.where(searched.was_followed, self.trace_decay, 0.0))
         replay = state.replay.add(_stored(step, returns, searched.policy))
         batch = replay.sample(key, self.minibatches * self.batch_size)
@@ -129,19 +133,20 @@ class AlphaZero(Agent[State]):
     def policy(self, state: State, obs: Observation) -> Array:
         return self._search(state.network.parameters, position_in(obs), None).action
 
-    def _search(self, network: Function, position: Any, noise_key: Array | None) -> tree_search.Result:
+    def _search(self, network: Function, position: Position, noise_key: Array | None) -> tree_search.Result:
         game = self.game
 
-        def evaluated(position: Any) -> Node:
-            outputs = network(conformed(game.observation_space, game.observe(position)))
-            return Node(position, masked(outputs[:-1], all_if_none(game.legal(position))), outputs[-1])
+        def evaluated(position: Position) -> Node:
+            outputs = network(conformed(game.observation_space, game.observe(position.state)))
+            return Node(position, masked(outputs[:-1], all_if_none(game.legal(position.state))), outputs[-1])
 
-        def expand(position: Any, action: Array) -> tuple[Node, Edge]:
-            successor, reward, terminated = game.step(jax.random.key(0), position, action)
-            node = evaluated(cast_like(position, successor, "step", "reset"))
-            sign = jnp.where(game.player(successor) == game.player(position), 1, -1)
-            weight = jnp.where(terminated, 0, sign * game.discount)
-            return node, Edge(*(jnp.asarray(each, node.value.dtype) for each in (reward, weight)))
+        def expand(position: Position, action: Array) -> tuple[Node, Edge]:
+            state, moves_left = position
+            successor, reward, terminated = game.step(jax.random.key(0), state, action)
+            node = evaluated(Position(cast_like(state, successor, "step", "reset"), moves_left - 1))
+            sign = jnp.where(game.player(successor) == game.player(state), 1, -1)
+            weight = jnp.where(jnp.logical_or(terminated, moves_left <= 1), 0, sign * game.discount)
+            return node, Edge(*(jnp.asarray(each, node.value.dtype) for each in (reward / self.unit, weight)))
 
         root = evaluated(position)
         return tree_search.search(self._rule(root.logits, noise_key), root, expand, self.simulations)

@@ -22,7 +22,7 @@ from jaxrl.games.players import evenly_among_best
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.collection import Rollouts
 from jaxrl.interface.environment import Environment
-from jaxrl.interface.game import Game
+from jaxrl.interface.game import Game, Position
 from jaxrl.rules import schedules
 from jaxrl.rules.epochs import Epochs
 from jaxrl.rules.optimisers import GradientStep, MakeTransformation, OptimiserState, optimiser_field
@@ -108,7 +108,8 @@ class TDGammon(Agent[State]):
         values = self._action_values(chance_key, state, position)
         assert self.epsilon is not None
         epsilon = value_at(self.epsilon, self.collection.step_number(state.updates))
-        return backed_up_values.decide(move_key, self.game, position, values, _inputs(self.game, position), epsilon)
+        inputs = _inputs(self.game, position.state)
+        return backed_up_values.decide(move_key, self.game, position.state, values, inputs, epsilon)
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         rate = value_at(self.learning_rate, self.collection.step_number(state.updates))
@@ -121,12 +122,12 @@ class TDGammon(Agent[State]):
         chance_key = jax.random.key(hashed(as_words(obs.value)))
         return Categorical(evenly_among_best(self._action_values(chance_key, state, position_in(obs))))
 
-    def _action_values(self, key: Array, state: State, position: Any) -> Array:
+    def _action_values(self, key: Array, state: State, position: Position) -> Array:
         evaluation = _Evaluation(state.value.parameters)
 
         def values_with(key: Array) -> Array:
             return minimax.action_values(self.game, evaluation, key, position, 1, self.game.discount)
 
-        if self.game.afterstate(position) is not None or not inspection.has_random_steps(self.game):
+        if self.game.afterstate(position.state) is not None or not inspection.has_random_steps(self.game):
             return values_with(key)
         return jax.vmap(values_with)(jax.random.split(key, _DRAWS)).mean(axis=0)

@@ -16,7 +16,7 @@ from jaxrl.engine.budget import count_of
 from jaxrl.games import matches
 from jaxrl.games.matches import Match
 from jaxrl.games.players import Entrant, Player
-from jaxrl.interface.game import Game
+from jaxrl.interface.game import Game, Position
 from jaxrl.registry.names import EnvironmentArgument
 
 
@@ -63,8 +63,10 @@ def _name(given: Any, entrant: Entrant) -> str:
     return os.fspath(given) if isinstance(given, str | os.PathLike) else entrant.name
 
 
-def player(game: EnvironmentArgument, who: Any) -> Callable[[Array, Any], Array]:
+def player(game: EnvironmentArgument, who: Any) -> Callable[..., Array]:
     """A function from a key and a state of the game to a move.
+
+    Its third argument, if given, is the number of moves made so far. A search then stops at the time limit.
 
     Args:
         game: a name or an environment.
@@ -76,5 +78,5 @@ def player(game: EnvironmentArgument, who: Any) -> Callable[[Array, Any], Array]
 
 
 @jax.jit
-def _move(player: Player, game: Game, key: Array, state: Any) -> Array:
-    return player.move(key, game, state)
+def _move(player: Player, game: Game, key: Array, state: Any, moves_made: int = 0) -> Array:
+    return player.move(key, game, Position.of(game, state, moves_made))

@@ -14,6 +14,7 @@ from jaxrl.cli import parsing
 from jaxrl.core.errors import InputError
 from jaxrl.core.structs import as_arrays
 from jaxrl.games import inspection
+from jaxrl.games.matches import without_rounding
 from jaxrl.interface.game import Game
 
 
@@ -42,13 +43,13 @@ def _ask(moves: dict[str, int]) -> int | None:
         print(f"{typed!r} is not a legal move. Try again, or type quit.")
 
 
-def _result(game: Game, opponent: Callable[[Array, Any], Array], seat: int, key: Array) -> float | None:
+def _result(game: Game, opponent: Callable[..., Array], seat: int, key: Array) -> float | None:
     """What the person won, or None if they left."""
     step = jax.jit(game.step)
     start_key, key = jax.random.split(key)
     state = as_arrays(game.reset(start_key))
-    result = 0.0
-    for _ in range(game.time_limit):
+    rewards = []
+    for moves_made in range(game.time_limit):
         key, move_key, step_key = jax.random.split(key, 3)
         names = game.move_names(state)
         is_own_turn = game.player(state) == seat
@@ -58,15 +59,15 @@ def _result(game: Game, opponent: Callable[[Array, Any], Array], seat: int, key:
             if action is None:
                 return None
         else:
-            action = int(opponent(move_key, state))
+            action = int(opponent(move_key, state, moves_made))
             print(f"Your opponent plays {names[action]}.")
         state, reward, terminated = step(step_key, state, np.int32(action))
-        result += float(reward if is_own_turn else -reward)
+        rewards.append(float(reward if is_own_turn else -reward))
         if terminated:
             break
     if not inspection.hides_information(game):
         print(f"\n{game.picture(state).board}")
-    return result
+    return float(without_rounding(sum(rewards), sum(map(abs, rewards))))
 
 
 def play(name: str, arguments: list[str], moves_second: bool, seed: int | None) -> None:

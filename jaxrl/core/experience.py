@@ -22,12 +22,14 @@ class Observation:
         legal: whether each action may be taken, [action]. None if all always may. After termination, all are true.
         memory: what the agent has carried through the episode so far. None if it has no memory.
         state: the environment's own state. `update` never gets it, nor does any agent but one with `sees_state`.
+        time_left: before the time limit. It comes with `state`.
     """
 
     value: Any
     legal: Array | None = None
     memory: Any = None
     state: Any = None
+    time_left: Array | None = None
 
 
 @struct

@@ -118,6 +118,8 @@ def ways_for(setups: Batch, carry: Carry, device: Any) -> tuple[list[Way], list[
     takes_batches = not isinstance(setups.tree.agent.collection, SingleSteps)
     if device.platform == "cpu" and takes_batches and has_network((setups.tree.agent, carry.learned)):
         return [], ["the step takes batches through a network, which XLA multiplies faster"]
+    if device.platform == "cpu" and takes_batches and setups.tree.agent.sees_state:
+        return [], ["the agent searches from many positions at once, which is left to XLA"]
     try:
         return fused_ways(device), []
     except Unsupported as cause:

@@ -31,7 +31,7 @@ from jaxrl.interface.agent import Agent
 from jaxrl.interface.changing import Changing, at_start, drifting, example_of
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.episodes import begin
-from jaxrl.interface.game import Game
+from jaxrl.interface.game import Game, Position
 
 # The hash of the code from which each kind of program was last made.
 _compiled_from: dict[Hashable, str] = {}
@@ -72,7 +72,7 @@ def _turns(game: Game) -> Any:
 
 
 def _move(player: Player, game: Game) -> Any:
-    return player.weights(game, begin(game, jax.random.key(0)).state)
+    return player.weights(game, Position.of(game, begin(game, jax.random.key(0)).state))
 
 
 def _starts(game: Game) -> Any:

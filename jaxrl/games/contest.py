@@ -21,7 +21,7 @@ from jaxrl.games.tree import GameTree, Unsolvable, tree_of
 from jaxrl.interface.agent import Agent
 from jaxrl.interface.environment import Environment
 from jaxrl.interface.episodes import cast_like
-from jaxrl.interface.game import Game
+from jaxrl.interface.game import Game, Position
 from jaxrl.interface.wrapper import Wrapper
 
 # Against a copy of itself that never varied, a learner would meet few of the game's positions.
@@ -113,7 +113,7 @@ class Seated(NamedTuple):
         seat: the learner's.
         moves: those of both players so far.
         reward, score, duration: of the moves that no step has accounted for yet. The score leaves out any that are past
-            the time limit: a reply is always finished, so that the learner's last observation is its own.
+            the time limit: in training a reply is finished, so that the learner's last observation is its own.
     """
 
     position: Any
@@ -129,14 +129,16 @@ class Seated(NamedTuple):
         return cls(position, seat, moves, is_over, jnp.zeros(()), jnp.zeros(()), jnp.int32(0))
 
 
-def position_in(obs: Observation) -> Any:
-    """The game's own state, for an agent that `sees_state` in either environment."""
-    if obs.state is None:
+def position_in(obs: Observation) -> Position:
+    """For an agent that `sees_state`, in either environment."""
+    if obs.state is None or obs.time_left is None:
         raise InputError(
             "This policy looks ahead by the game's rules, so it needs a state and not an observation. "
             "Use jaxrl.player(game, policy), or jaxrl.match."
         )
-    return obs.state.position if isinstance(obs.state, Seated) else obs.state
+    if isinstance(obs.state, Seated):
+        return Position(obs.state.position, obs.time_left - obs.state.duration)
+    return Position(obs.state, obs.time_left)
 
 
 @struct
@@ -147,17 +149,19 @@ class Versus(_OfGame):
 
     Attributes:
         is_self_play: whether the opponent is to be the learner as it is at each update.
+        is_for_scoring: whether a reply stops at the time limit, since no learner needs the observation after it.
         tree: the game's, if it has one and this environment scores a policy.
     """
 
     game: Game
     opponent: Player
     is_self_play: bool = fields.data(False, static=True)
+    is_for_scoring: bool = fields.data(False, static=True)
     tree: GameTree | None = fields.data(None, static=True)
 
     @classmethod
-    def of(cls, contest: Contest, tree: GameTree | None = None) -> "Versus":
-        return cls(contest.game, contest.opponent.player_in(contest.game), tree=tree)
+    def of(cls, contest: Contest) -> "Versus":
+        return cls(contest.game, contest.opponent.player_in(contest.game))
 
     def reset(self, key: Array) -> Seated:
         seat_key, start_key, reply_key = jax.random.split(key, 3)
@@ -192,16 +196,18 @@ class Versus(_OfGame):
 
         def is_to_reply(carry: tuple[Seated, Array]) -> Array:
             state, _ = carry
-            return ~state.is_over & (self.game.player(state.position) != state.seat)
+            is_cut_short = self.is_for_scoring & (state.moves >= self.time_limit)
+            return ~state.is_over & ~is_cut_short & (self.game.player(state.position) != state.seat)
 
         def reply(carry: tuple[Seated, Array]) -> tuple[Seated, Array]:
             state, moves = carry
             choice_key, move_key = jax.random.split(jax.random.fold_in(key, moves))
-            action = self.opponent.move(choice_key, self.game, state.position)
+            action = self.opponent.move(choice_key, self.game, Position.of(self.game, state.position, state.moves))
             moved = self._after_move(state, self.game.step(move_key, state.position, action))
             # An illegal reply spoils the episode, as the learner's own would.
             score = jnp.where(self.game.legal(state.position)[action], moved.score, jnp.nan)
-            return moved._replace(score=score, is_over=moved.is_over | (moves + 1 >= self.time_limit)), moves + 1
+            is_endless = (not self.is_for_scoring) & (moves + 1 >= self.time_limit)
+            return moved._replace(score=score, is_over=moved.is_over | is_endless), moves + 1
 
         return lax.while_loop(is_to_reply, reply, (state, jnp.int32(0)))[0]
 
@@ -238,9 +244,10 @@ def training_environment(agent: Agent[Any], env: Environment) -> Environment:
 def scoring_environment(agent: Agent[Any], contest: Contest) -> Versus:
     """It has the game's tree if the policy can be scored exactly."""
     try:
-        return Versus.of(contest, None if agent.has_memory else tree_of(contest.game))
+        tree = None if agent.has_memory else tree_of(contest.game)
     except Unsolvable:
-        return Versus.of(contest)
+        tree = None
+    return dataclasses.replace(Versus.of(contest), is_for_scoring=True, tree=tree)
 
 
 def facing(env: Environment, agent: Agent[Any], learned: Any) -> Environment:

@@ -10,6 +10,7 @@ from jaxrl.games import tree_values
 from jaxrl.games.contest import Versus
 from jaxrl.games.players import Learned, Player
 from jaxrl.interface.agent import Agent
+from jaxrl.interface.game import Position
 
 
 def return_and_exploitability(agent: Agent[Any], learned: Any, versus: Versus) -> tuple[Array, Array]:
@@ -18,7 +19,8 @@ def return_and_exploitability(agent: Agent[Any], learned: Any, versus: Versus) -
     assert tree is not None
 
     def policy_of(player: Player) -> list[Array]:
-        weights = jax.vmap(player.weights, (None, 0))(versus.game, tree.states)
+        # No game of a tree reaches the time limit.
+        weights = jax.vmap(lambda state: player.weights(versus.game, Position.of(versus.game, state)))(tree.states)
         is_legal = jnp.all((weights == 0) | (tree.whole.legal & (weights > 0)))
         return tree.by_level(jnp.where(is_legal, weights / weights.sum(axis=1, keepdims=True), jnp.nan))
 

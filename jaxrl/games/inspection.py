@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.interpreters import partial_eval
 
 from jaxrl.core.batches import distinct_rows
@@ -47,6 +47,32 @@ def hides_information(game: Game) -> bool:
     return is_seen_to_hide(game)
 
 
+def largest_result(game: Game) -> Any:
+    """The most that random play finds still to be won from any position, or 1 if it finds nothing."""
+    return _largest_result(game) if is_traced(game) else _remembered_largest_result(game)
+
+
+@cleared_with_programs
+@functools.lru_cache(maxsize=64)
+def _remembered_largest_result(game: Game) -> float:
+    with jax.core.eval_context():
+        return float(_largest_result(as_arrays(game)))
+
+
+@jax.jit
+def _largest_result(game: Game) -> Array:
+    def add_later(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        reward, has_ended = step
+        result = reward + jnp.where(has_ended, 0, later)
+        return result, result
+
+    steps = _play_at_random(game)
+    rewards = jax.vmap(game.reward_to, (None, 0, 0))(0, steps.extras, steps.reward)
+    _, results = lax.scan(add_later, jnp.zeros_like(rewards[0]), (rewards, steps.ended), reverse=True)
+    largest = jnp.abs(results).max()
+    return jnp.where(largest > 0, largest, 1.0)
+
+
 def require_perfect_information(game: Game, user: str) -> None:
     if hides_information(game):
         raise InputError(
@@ -77,10 +103,15 @@ class _RecordingStates:
         return Decision(Categorical(jnp.where(obs.legal, 1.0, 0.0)).sample(key), extras=obs.state)
 
 
+@jax.jit
+def _play_at_random(game: Game) -> Transition:
+    _, played = play(Actor(_RecordingStates(), None, game), _key(), _STEPS)
+    return played.transition
+
+
 def random_steps(game: Game) -> Transition:
     """Of random play, with the state in which each move was made as its `extras`."""
-    _, played = jax.jit(play, static_argnums=2)(Actor(_RecordingStates(), None, as_arrays(game)), _key(), _STEPS)
-    return jax.device_get(played.transition)
+    return jax.device_get(_play_at_random(as_arrays(game)))
 
 
 @cleared_with_programs

@@ -21,7 +21,7 @@ from jaxrl.core.structs import as_arrays
 from jaxrl.games import inspection, ratings
 from jaxrl.games.players import Player, RandomPlayer
 from jaxrl.interface.episodes import cast_like
-from jaxrl.interface.game import Game
+from jaxrl.interface.game import Game, Position
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,14 +29,27 @@ if TYPE_CHECKING:
 MOST_GAMES = 10**6
 MOST_PLAYERS = 32
 _GAMES_AT_ONCE = 128
+_ROUNDING = 4 * np.finfo(np.float32).eps
+
+
+def without_rounding(result: Any, paid: Any) -> np.ndarray:
+    """A game whose rewards cancel but for rounding is a draw. `paid` is the sum of their sizes."""
+    return np.where(np.abs(result) <= _ROUNDING * paid, 0.0, result)
 
 
 class _Progress(NamedTuple):
-    """Of one game. `result` is to player 0, and `offender` is the seat that made an illegal move, or −1."""
+    """Of one game.
+
+    Attributes:
+        result: to player 0.
+        paid: the sum of the rewards' sizes.
+        offender: the seat that made an illegal move, or −1.
+    """
 
     state: Any
     moves: Array
     result: Array
+    paid: Array
     has_ended: Array
     offender: Array
 
@@ -44,7 +57,8 @@ class _Progress(NamedTuple):
 @jax.jit
 def _begin(game: Game, keys: Array) -> _Progress:
     def begin(key: Array) -> _Progress:
-        return as_arrays(_Progress(game.reset(key), jnp.int32(0), jnp.zeros(()), jnp.zeros((), bool), jnp.int32(-1)))
+        zero = jnp.zeros(())
+        return as_arrays(_Progress(game.reset(key), jnp.int32(0), zero, zero, jnp.zeros((), bool), jnp.int32(-1)))
 
     return jax.vmap(begin)(keys)
 
@@ -59,7 +73,7 @@ def _play_turns(game: Game, player: Player, keys: Array, games: _Progress, seat:
 
     def move(key: Array, before: _Progress) -> _Progress:
         choice_key, step_key = jax.random.split(jax.random.fold_in(key, before.moves))
-        weights = player.weights(game, before.state)
+        weights = player.weights(game, Position.of(game, before.state, before.moves))
         action = Categorical(weights).sample(choice_key)
         is_legal = game.legal(before.state)[action] & (weights[action] > 0)
         state, reward, terminated = game.step(step_key, before.state, action)
@@ -68,6 +82,7 @@ def _play_turns(game: Game, player: Player, keys: Array, games: _Progress, seat:
             cast_like(before.state, state, "step", "reset"),
             moves=before.moves + 1,
             result=before.result + game.reward_to(0, before.state, reward).astype(before.result.dtype),
+            paid=before.paid + jnp.abs(reward).astype(before.paid.dtype),
             has_ended=jnp.asarray(terminated, bool) | ~is_legal,
             offender=jnp.where(is_legal, before.offender, mover),
         )
@@ -205,6 +220,6 @@ def round_robin(key: Array, game: Game, players: Mapping[str, Player], games: in
     with ThreadPoolExecutor(usable_cores()) as pool:
         played = list(pool.map(play_block, np.ndindex(len(pairs), 2, blocks)))
     outcome = jax.tree.map(lambda *parts: np.reshape(parts, (len(pairs), 2, -1))[..., :openings], *played)
-    results = outcome.result.astype(float) * np.array([[1], [-1]]) + 0.0
+    results = without_rounding(outcome.result.astype(float), outcome.paid) * np.array([[1], [-1]]) + 0.0
     by_pair = dict(zip(pairs, results, strict=True))
     return Match(tuple(names), by_pair, opening_moves, int(np.sum(~outcome.has_ended)), largest_result)

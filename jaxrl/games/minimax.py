@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxrl.games import bits
 from jaxrl.games.batching import largest_in_batch, pooled
-from jaxrl.interface.game import Game
+from jaxrl.interface.game import Game, Position
 
 _MOVES_FOR_EACH_POSITION = 4
 _SMALLEST_BLOCK = 16
@@ -34,9 +34,10 @@ class _Search(NamedTuple):
 
 
 class _Nodes(NamedTuple):
-    """States, each with the key for any chance in its moves."""
+    """Positions, each with the key for any chance in its moves."""
 
     states: Any
+    moves_left: Array
     keys: Array
 
 
@@ -67,14 +68,16 @@ class _MoveList(NamedTuple):
         return positions, 32 * word_in_position + bits.place_of_nth(words, rank)
 
 
-def action_values(game: Game, evaluation: Evaluation, key: Array, state: Any, depth: int, discount: Any) -> Array:
+def action_values(
+    game: Game, evaluation: Evaluation, key: Array, position: Position, depth: int, discount: Any
+) -> Array:
     """Each move's value to the player who makes it, [action], and −∞ for one that is illegal or need not be tried.
 
         Q(s, a) = r ± γ V(s′),    V(s) = maxₐ Q(s, a)
 
     The sign is + if the same player moves again. After `depth` moves, V is the evaluation, once the state is settled.
     """
-    root = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], _Nodes(state, key))
+    root = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], _Nodes(*position, key))
     return pooled(functools.partial(_root_values, depth))(_Search(game, evaluation, discount), root)[0]
 
 
@@ -93,12 +96,13 @@ def _backed_up(search: _Search, nodes: _Nodes, to_try: Array, depth: int, by_act
         numbers = block * block_size + jnp.arange(block_size, dtype=jnp.int32)
         is_move = numbers < moves.size
         positions, actions = moves.at(numbers)
-        states, keys = jax.tree.map(lambda leaf: _take(leaf, positions), nodes)
+        states, moves_left, keys = jax.tree.map(lambda leaf: _take(leaf, positions), nodes)
         successors, rewards, terminated = jax.vmap(game.step)(keys, states, actions)
-        later = _values(search, _Nodes(successors, keys), is_move & ~terminated, depth - 1)
+        has_ended = jnp.logical_or(terminated, moves_left <= 1)
+        later = _values(search, _Nodes(successors, moves_left - 1, keys), is_move & ~has_ended, depth - 1)
         moves_again = jax.vmap(game.player)(successors) == jax.vmap(game.player)(states)
         discounted = jnp.where(jnp.isfinite(later), search.discount * later, later)
-        values = rewards + jnp.where(terminated, 0, jnp.where(moves_again, discounted, -discounted))
+        values = rewards + jnp.where(has_ended, 0, jnp.where(moves_again, discounted, -discounted))
         places = (positions, actions) if by_action else positions
         return best.at[places].max(jnp.where(is_move, values, -jnp.inf).astype(best.dtype), mode="drop")
 

@@ -18,7 +18,7 @@ from jaxrl.games import inspection, minimax, solution
 from jaxrl.games.observation_table import ObservationTable
 from jaxrl.interface.adapters import as_agent
 from jaxrl.interface.agent import Agent
-from jaxrl.interface.game import Game
+from jaxrl.interface.game import Game, Position
 from jaxrl.interface.policy import Policy
 
 NAMES = "random", "minimax", "minimax:DEPTH", "perfect"
@@ -34,11 +34,11 @@ class Player(abc.ABC):
     """A pytree that chooses moves."""
 
     @abc.abstractmethod
-    def weights(self, game: Game, state: Any) -> Array:
+    def weights(self, game: Game, position: Position) -> Array:
         """Its probability of each move, or any multiple of that, [action]."""
 
-    def move(self, key: Array, game: Game, state: Any) -> Array:
-        return Categorical(self.weights(game, state)).sample(key)
+    def move(self, key: Array, game: Game, position: Position) -> Array:
+        return Categorical(self.weights(game, position)).sample(key)
 
 
 def evenly_among_best(values: Array) -> Array:
@@ -47,8 +47,8 @@ def evenly_among_best(values: Array) -> Array:
 
 @struct
 class RandomPlayer(Player):
-    def weights(self, game: Game, state: Any) -> Array:
-        return jnp.where(game.legal(state), 1.0, 0.0)
+    def weights(self, game: Game, position: Position) -> Array:
+        return jnp.where(game.legal(position.state), 1.0, 0.0)
 
 
 @struct
@@ -63,8 +63,8 @@ class Minimax(Player):
 
     depth: int = fields.static()
 
-    def weights(self, game: Game, state: Any) -> Array:
-        values = minimax.action_values(game, _Heuristic(), jax.random.key(0), state, self.depth, IMPATIENCE)
+    def weights(self, game: Game, position: Position) -> Array:
+        values = minimax.action_values(game, _Heuristic(), jax.random.key(0), position, self.depth, IMPATIENCE)
         return evenly_among_best(values)
 
 
@@ -72,8 +72,8 @@ class Minimax(Player):
 class Perfect(Player):
     table: ObservationTable
 
-    def weights(self, game: Game, state: Any) -> Array:
-        return self.table(game.observe(state))
+    def weights(self, game: Game, position: Position) -> Array:
+        return self.table(game.observe(position.state))
 
 
 @struct
@@ -84,10 +84,12 @@ class Learned(Player):
     learned: Any
     noise: float = fields.static(0.0)
 
-    def weights(self, game: Game, state: Any) -> Array:
-        legal = game.legal(state)
-        value = conformed(game.observation_space, game.observe(state))
-        obs = Observation(value, legal, state=state if self.agent.sees_state else None)
+    def weights(self, game: Game, position: Position) -> Array:
+        legal = game.legal(position.state)
+        value = conformed(game.observation_space, game.observe(position.state))
+        obs = Observation(value, legal)
+        if self.agent.sees_state:
+            obs = Observation(value, legal, state=position.state, time_left=position.moves_left)
         distribution = as_distribution(Decision.of(self.agent.policy(self.learned, obs)).action)
         if not isinstance(distribution, Deterministic):
             return as_table_row(distribution)

@@ -134,7 +134,7 @@ def interact(actor: Actor, episode: Episode, keys: StepKeys) -> tuple[Episode, P
     agent, learned, env = actor
     obs = observe(env, episode)
     if agent.sees_state:
-        obs = dataclasses.replace(obs, state=episode.state)
+        obs = dataclasses.replace(obs, state=episode.state, time_left=env.time_limit - episode.elapsed)
     decision = Decision.of(agent.act(keys.act, learned, obs))
     successor, played = respond(env, keys.step, episode, decision)
     return optax.tree.where(played.transition.ended, begin_with(actor, keys.reset), successor), played

@@ -1,7 +1,7 @@
 """The contract for games: environments in which two players take turns, and what one wins the other loses."""
 
 import abc
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,17 @@ from jaxrl.core.display import Picture
 from jaxrl.core.errors import InputError
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.interface.environment import Environment
+
+
+class Position(NamedTuple):
+    """A state of a game, and the moves that its time limit still allows. A search must not count on any later ones."""
+
+    state: Any
+    moves_left: Array
+
+    @classmethod
+    def of(cls, game: "Game", state: Any, moves_made: ArrayLike = 0) -> "Position":
+        return cls(state, game.time_limit - jnp.asarray(moves_made, jnp.int32))
 
 
 class Game(Environment):

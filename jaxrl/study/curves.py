@@ -17,7 +17,10 @@ def summarised(study: Results, name: str, rows: np.ndarray) -> statistics.Interv
     values = _of_every_seed(study, metric, rows)
     if metric.over_seeds == "median":
         with warnings.catch_warnings(action="ignore"):
-            median, low, high = np.nanquantile(values, [0.5, 0.25, 0.75], axis=1, method="inverted_cdf")
+            # NumPy's own averaging gives NaN beside an infinite value.
+            below = np.nanquantile(values, [0.5, 0.25, 0.75], axis=1, method="inverted_cdf")
+            above = -np.nanquantile(-values, [0.5, 0.75, 0.25], axis=1, method="inverted_cdf")
+        median, low, high = (below + above) / 2
         return median, low, high
     # The study's bounds are those of the environment that scores the policy.
     is_scored_where_trained = not any(map(sets_evaluation, study.space.names))

@@ -147,13 +147,13 @@ _AGENTS = [
     _record(
         "Samuel",
         agents.Samuel,
-        "learning_rate trace_decay epsilon depth environments rollout minibatches optimiser game",
+        "learning_rate trace_decay epsilon depth environments rollout minibatches optimiser game unit",
     ),
     _record(
         "AlphaZero",
         agents.AlphaZero,
         "learning_rate trace_decay epsilon simulations search exploration_weight environments rollout minibatches "
-        "batch_size capacity approximator optimiser game",
+        "batch_size capacity approximator optimiser game unit",
     ),
     _record("CFR", agents.CFR, "plus -tree"),
     _record("Random", agents.Random),
