@@ -13,7 +13,7 @@ from test_tasks import BRIEF, Menu
 from toys import Auditor
 
 import jaxrl as rl
-from jaxrl.study import report
+from jaxrl.study import curves, report
 
 AGENTS = ["q-learning", "sarsa", "dyna-q"]
 ENVS = ["4x3", "cliff", "windy", "maze"]
@@ -133,3 +133,11 @@ def test_a_page_of_several_studies_replaces_only_its_own(tmp_path):
 def test_the_report_says_when_a_study_is_not_complete():
     page = report.page(made_up([[1, 2, 3]], finished=np.array([[True, True, False]])))
     assert "This study is not complete: 2 of its 3 runs have finished." in page
+
+
+@pytest.mark.parametrize(("losses", "median"), [([1, 3], 2), ([1, 2, 4, np.inf], 3), ([1, np.inf], np.inf)])
+def test_a_plotted_median_is_the_tables(losses, median):
+    curve = np.array([losses], float)[..., None].repeat(4, axis=2)
+    study = made_up([np.zeros(len(losses))], curves={"policy_loss": curve})
+    assert curves.summarised(study, "policy_loss", np.array([0]))[0][0, -1] == median
+    assert study.summary["policy_loss"][0] == median

@@ -19,6 +19,7 @@ from jaxrl.interface.collection import Collection, Rollouts
 from jaxrl.interface.environment import Environment
 
 _MAX_ENVIRONMENTS = 32
+_MAX_SEARCHING_ENVIRONMENTS = 8
 _ROLLOUT_STEPS = 32
 _PLAYED_FOR_EACH_EVALUATED = 20
 
@@ -83,11 +84,17 @@ class BatchedEvaluator(Evaluator):
         return Counts(state.ended + step.ended.sum(axis=0), state.truncated + jnp.sum(counted & step.truncated))
 
 
-def environments_for(learned: Any, episodes: int) -> int:
+def environments_for(agent: Agent[Any], learned: Any, episodes: int) -> int:
     """How many should play so many episodes. A network takes a batch of observations in less time than each alone."""
     if not has_network(learned):
         return 1
-    return max(count for count in range(1, _MAX_ENVIRONMENTS + 1) if episodes % count == 0)
+    most = _MAX_SEARCHING_ENVIRONMENTS if agent.sees_state else _MAX_ENVIRONMENTS
+    return max(count for count in range(1, most + 1) if episodes % count == 0)
+
+
+def environments_at_reports(agent: Agent[Any], final_environments: int) -> int:
+    """A search takes long to compile, so its reports share the final evaluation's program."""
+    return final_environments if agent.sees_state else 1
 
 
 def evaluator(agent: Agent[Any], learned: Any, environments: int, episodes_each: Array) -> Evaluator:

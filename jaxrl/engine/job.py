@@ -79,6 +79,7 @@ class Job:
         has_policy_loss: whether policies can be scored against the optimum of a model.
         has_episode_length: whether the steps of the episodes that have ended are known exactly at each report.
         evaluation_environments: those in which a final policy plays at once, if it has to be played.
+        report_environments: the same at each report.
         initial_states: what the runs have learned before their first step, if anything.
         width: the runs in a chunk.
         kept: the shapes of what the results keep of one run's learned state.
@@ -126,7 +127,9 @@ class Job:
         if initial_states is not None:
             # This refuses the states of another agent.
             chunks.start.eval_shape(setups, initial_states.of_runs(np.zeros(1, int)))
-        self.evaluation_environments = evaluation.environments_for(carry.learned, run_options.evaluation_episodes)
+        episodes = run_options.evaluation_episodes
+        self.evaluation_environments = evaluation.environments_for(self.agent, carry.learned, episodes)
+        self.report_environments = evaluation.environments_at_reports(self.agent, self.evaluation_environments)
         self.has_episode_length = self._knows_episode_lengths(carry)
         self.kept = carry.learned if run_options.keep_buffers else without_training_parts(carry.learned)
         self.run_bytes = _bytes(carry) + self._working_bytes()

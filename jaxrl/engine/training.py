@@ -149,8 +149,8 @@ class Training:
 
     def compile_evaluation(self) -> None:
         """Compile the playing of episodes at reports."""
-        self.job.evaluator(self.device, 1)
-        chunks.start(self._evaluation_setups(1, self.evaluation_words, 0))
+        self.job.evaluator(self.device, self.job.report_environments)
+        chunks.start(self._evaluation_setups(self.job.report_environments, self.evaluation_words, 0))
 
     def compile_losses(self) -> None:
         if self.yardstick.scorer is not None:
@@ -281,8 +281,10 @@ class Training:
             episodes = evaluation.episodes_at_report(
                 self.budget, report, limits, self.job.run_options.evaluation_episodes
             )
+            environments = self.job.report_environments
+            episodes = -(-episodes // environments) * environments
             carry = self._play(
-                1, chunks.report_words(self.evaluation_words, report), episodes * plays, between_segments
+                environments, chunks.report_words(self.evaluation_words, report), episodes * plays, between_segments
             )
             returns = np.asarray(carry.tally.returns.sum.total, float) / episodes
             self.curves[EVALUATION_RETURN.name][plays, report] = returns[plays]
