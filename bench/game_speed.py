@@ -17,14 +17,15 @@ from jaxrl.envs import from_pgx
 from jaxrl.games import tree_search
 
 _GAMES = 1024
+_MOVES = 100_000
 _PGX_STEPS = 500
 _OPEN_SPIEL_GAMES = 1000
 _WIDTH = 16
 
 
-def _random_play(name: str, steps: int) -> tuple[float, float]:
+def _random_play(name: str) -> tuple[float, float]:
     """Millions of moves a second through `rl.sweep`, and the mean length of a game."""
-    speed, study = sweep_rate("random", name, _GAMES, steps, evaluation_episodes=16)
+    speed, study = sweep_rate("random", name, _GAMES, _MOVES, evaluation_episodes=16)
     return speed, float(study.data.episode_length.mean())
 
 
@@ -43,7 +44,7 @@ def connect_four() -> Iterator[Row]:
 
     batched = jax.jit(jax.vmap(play))
     theirs, games = rate(lambda: batched(jax.random.split(jax.random.key(0), _GAMES)), _GAMES * _PGX_STEPS)
-    ours, length = _random_play("connect-four", 100_000)
+    ours, length = _random_play("connect-four")
     check = f"game length {length:.1f} and {_PGX_STEPS / games.mean():.1f}"
     yield Row("Connect Four, random play", _GAMES, "M moves/s", ours, "pgx", theirs, check)
 
@@ -64,7 +65,7 @@ def checkers() -> Iterator[Row]:
         return moves
 
     seconds, moves = best_time(play)
-    ours, length = _random_play("checkers", 20_000)
+    ours, length = _random_play("checkers")
     theirs = usable_cores() * moves / seconds / 1e6
     check = f"game length {length:.1f} and {moves / _OPEN_SPIEL_GAMES:.1f}"
     yield Row("Checkers, random play", _GAMES, "M moves/s", ours, "OpenSpiel on every core", theirs, check)

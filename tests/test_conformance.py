@@ -310,7 +310,7 @@ def test_the_simulator_follows_the_model(name):
 
 @pytest.mark.parametrize(
     "thing",
-    [*map(rl.agent, rl.agents.NAMES), *map(rl.env, rl.envs.NAMES)],
+    [*map(rl.agent, rl.agents.NAMES), *map(rl.env, rl.envs.NAMES), *(rules() for rules in rl.games.NAMES.values())],
     ids=lambda thing: type(thing).__name__,
 )
 def test_every_field_is_declared_and_refuses_nan(thing):
