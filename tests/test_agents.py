@@ -59,12 +59,14 @@ def test_q_learning_defaults_find_the_optimum():
     assert losses.median() < 0.01 and (losses < 0.05).mean() >= 0.95
 
 
+@pytest.mark.slow
 def test_q_learning_learns_every_action_value():
     q = rl.train(KEY, rl.agents.QLearning(epsilon=1), WORLD, steps=1_000_000).state
     exact = rl.solve(WORLD)
     np.testing.assert_allclose(q.estimate.function.weights[~exact.terminal], exact.q[~exact.terminal], atol=0.06)
 
 
+@pytest.mark.slow
 def test_reinforce_defaults_balance_the_pole():
     assert rl.sweep("reinforce", "cartpole", seeds=64, steps=500_000).table()["return"][0] >= 450
 

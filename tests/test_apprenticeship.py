@@ -30,6 +30,7 @@ def test_recording_then_both_commands(jaxrl, tmp_path):
 
 
 @pytest.mark.parametrize("env", ["4x3", "cartpole", "hover"])
+@pytest.mark.slow
 def test_a_recording_reads_back(env, tmp_path):
     recorded = rl.rollout(env, "random", episodes=3)
     rl.save_trials(env, recorded, tmp_path / "trials.csv")
@@ -39,6 +40,7 @@ def test_a_recording_reads_back(env, tmp_path):
     assert recorded == rl.rollout(env, "random", episodes=300).first(3)
 
 
+@pytest.mark.slow
 def test_a_noisy_expert_errs_at_the_rate_asked():
     noisy = rl.rollout("4x3", episodes=2000, noise=0.4)
     assert np.mean(noisy.action != rl.solve("4x3").policy[noisy.obs]) == pytest.approx(0.3, abs=0.01)
@@ -46,6 +48,7 @@ def test_a_noisy_expert_errs_at_the_rate_asked():
 
 
 @pytest.mark.parametrize("method", ["max-margin", "projection", "max-entropy", "cloning"])
+@pytest.mark.slow
 def test_the_true_reward_changes_only_the_score(method, demonstrations):
     def learn(env):
         return rl.imitate(env, demonstrations) if method == "cloning" else rl.irl(env, demonstrations, method=method)
@@ -55,6 +58,7 @@ def test_the_true_reward_changes_only_the_score(method, demonstrations):
     assert usual.table().policy_loss[0] < 0.02 and other.table().policy_loss[0] > 1
 
 
+@pytest.mark.slow
 def test_the_mixture_earns_what_the_distance_guarantees():
     world = rl.env("4x3", discount=0.9)
     state = rl.irl(world, rl.solve(world), {"iterations": 4}).best().state
@@ -69,6 +73,7 @@ def test_the_mixture_earns_what_the_distance_guarantees():
 
 @pytest.mark.parametrize("discount", [0.8, 1.0])
 @pytest.mark.parametrize("from_model", [True, False])
+@pytest.mark.slow
 def test_sampled_feature_expectations_converge_to_exact_ones(discount, from_model):
     world = Rewarded.zero(rl.env("4x3", discount=discount), None, 0.99)
     steps = Demonstrations.of(rl.rollout("4x3", episodes=5000))
@@ -110,6 +115,7 @@ def test_the_128_grid(method):
     assert study.best().state.weights.shape == (64,) and distances[-1] < 0.02 and np.all(np.diff(distances) <= 1e-7)
 
 
+@pytest.mark.slow
 def test_a_reward_survives_a_change_of_dynamics_and_a_clone_does_not(demonstrations):
     # At this slip a move nearly always goes sideways, so the old actions no longer mean what they did.
     changed = rl.env("4x3", slip=0.9)
@@ -119,6 +125,7 @@ def test_a_reward_survives_a_change_of_dynamics_and_a_clone_does_not(demonstrati
         rl.irl("cliff", demonstrations, recorded_in="4x3")
 
 
+@pytest.mark.slow
 def test_dagger_learns_what_one_demonstration_does_not_show(demonstrations):
     axes = {"demonstrations": 1}
     alone, asking = (rl.imitate("4x3", demonstrations, axes, expert=expert, seeds=16) for expert in (None, "optimal"))
@@ -173,6 +180,7 @@ def test_a_recording_of_a_program_keeps_its_discounts(tmp_path):
         rl.learn("adp", env, pd.read_csv(tmp_path / "trials.csv").drop(columns="duration"))
 
 
+@pytest.mark.slow
 def test_a_recordings_return_is_unshaped(jaxrl, tmp_path):
     for name, env in ("plain", "4x3"), ("shaped", "shaped:4x3"):
         (row,) = json.loads(jaxrl(f"rollout {env} slip=0 --episodes 2 --out {tmp_path}/{name}.csv --json"))
@@ -180,11 +188,13 @@ def test_a_recordings_return_is_unshaped(jaxrl, tmp_path):
 
 
 @pytest.mark.parametrize("other", ["cliff", "cartpole", "rooms-program", rl.env("4x3", walls=[(3, 2)])])
+@pytest.mark.slow
 def test_trials_of_another_environment_are_refused(other):
     with pytest.raises(rl.InputError, match=r"recorded with other|vary in length"):
         rl.learn("td", "4x3", rl.rollout(rl.env(other, time_limit=200), "random", episodes=3))
 
 
+@pytest.mark.slow
 def test_trials_are_matched_by_label():
     first = rl.envs.Tabular.from_rows([0, 1], 0, [1, 2], 1, [1, 10], states="abc")
     second = rl.envs.Tabular.from_rows([1, 0], 0, [0, 2], 1, [1, 10], states="bac")
@@ -194,6 +204,7 @@ def test_trials_are_matched_by_label():
 
 @pytest.mark.parametrize("recorded_in", ["4x3", "shaped:4x3"])
 @pytest.mark.parametrize(("env", "potential"), [("4x3", 0), ("shaped:4x3", 0.84)])
+@pytest.mark.slow
 def test_trials_are_shaped_as_the_learners_environment_is(recorded_in, env, potential, tmp_path):
     plain = rl.rollout("4x3", episodes=5)
     expected = float(rl.learn("direct", "4x3", plain).utility("(1,1)")) - potential

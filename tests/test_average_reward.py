@@ -59,6 +59,7 @@ KINDS = ["connected", "periodic", "multichain", "deterministic", "ending"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_gains_are_those_of_the_linear_programme(kind):
     mdps = [random_mdp(kind, seed) for seed in range(20)]
     solved = rl.solve(list(map(Model, mdps)), criterion="average")

@@ -66,6 +66,7 @@ def device(request):
         request.getfixturevalue("gpu_in_use")
 
 
+@pytest.mark.slow
 def test_a_users_loop_over_its_own_table_fuses(device):
     fused, plain = (sweep(Backtracking(), "4x3", backend=name) for name in ("auto", "xla"))
     assert (fused.table().backend[0], plain.table().backend[0]) == ("fused", "xla")
@@ -82,6 +83,7 @@ def test_auto_says_why_it_cannot_fuse(device):
         sweep(Sorting(), Bandit(), backend="fused")
 
 
+@pytest.mark.slow
 def test_a_count_of_iterations_sweeps_with_no_new_compilation(compilations):
     for counts in [1, 2], [3, 50]:
         compilations.clear()
@@ -108,6 +110,7 @@ def test_two_blocks_fit_a_multiprocessor():
 
 
 @pytest.mark.parametrize("width", [3, 20, 70])
+@pytest.mark.slow
 def test_the_check_compares_each_run_with_itself_in_a_chunk_of_any_width(width, monkeypatch):
     monkeypatch.setattr(self_check, "_MAX_ASTRAY", 0)
     assert self_check.disagreement(PLAIN, PLAIN, doctor.CASES[0].setups, width, self_check.EXACT) is None
@@ -136,6 +139,7 @@ def not_compiling(repetition):
     ("wrong", "named"),
     [(raising, "failed to run"), (dropping_late_writes, "disagreed .* learned"), (not_compiling, "did not compile")],
 )
+@pytest.mark.slow
 def test_a_kernel_that_fails_its_check_is_not_used(wrong, named, monkeypatch):
     ways = [backends.Way("wrong", wrong)]
     monkeypatch.setattr(backends, "fused_ways", lambda device: ways)

@@ -17,6 +17,7 @@ from jaxrl.interface.adapters import as_environment
 SAMPLE_MEANS = rl.agent("q-learning", halving=1)
 
 
+@pytest.mark.slow
 def test_the_books_testbed():
     """Figure 2.2 ends at about 1.0 and 35% for greedy choice, and at about 1.4 and 80% for ε = 0.1."""
     data = rl.sweep(SAMPLE_MEANS, "bandit", {"epsilon": [0, 0.1]}, seeds=2000, steps=1000, reports=100).data
@@ -41,6 +42,7 @@ def test_given_means_with_a_tie():
     assert pulls.metrics["optimal_action"][:3].tolist() == [True, False, True]
 
 
+@pytest.mark.slow
 def test_drift_is_a_random_walk_across_episodes_and_scores_follow_it():
     study = rl.sweep("random", rl.env("bandit", spread=0, drift=0.01), seeds=40, steps=400, reports=2)
     means = np.array([study.run(seed=seed).env.means for seed in range(40)])
@@ -91,6 +93,7 @@ class Misdescribed(rl.envs.Bandit):
     ],
     ids=["normal", "no noise", "rare"],
 )
+@pytest.mark.slow
 def test_the_check_accepts_noise_and_catches_a_wrong_mean(settings, error):
     right, wrong = (as_environment(Misdescribed(**settings, error=each)) for each in (0, error))
     steps = play_at_random(right).transition
@@ -99,6 +102,7 @@ def test_the_check_accepts_noise_and_catches_a_wrong_mean(settings, error):
         check_model(wrong, steps)
 
 
+@pytest.mark.slow
 def test_the_books_parameter_study_peaks_where_it_does():
     def mean_reward(name, **settings):
         data = rl.sweep(rl.agent(name, **settings), "bandit", seeds=2000, steps=1000, reports=1).data
@@ -108,6 +112,7 @@ def test_the_books_parameter_study_peaks_where_it_does():
     assert mean_reward("q-learning", halving=1, exploration="ucb") == pytest.approx(1.48, abs=0.04)
 
 
+@pytest.mark.slow
 def test_bayes_has_about_the_regret_of_beta_bernoulli_thompson_sampling():
     rng = np.random.default_rng(0)
     means = np.array([0.2, 0.4, 0.5, 0.7])

@@ -32,7 +32,8 @@ def test_the_pendulum_is_gymnasiums():
     assert max(speeds) == 8
 
 
-@pytest.mark.parametrize("name", ["minatar-breakout", pytest.param("2048", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["minatar-breakout", "2048"])
+@pytest.mark.slow
 def test_a_pgx_game_is_played_as_pgx_plays_it(name):
     ours, theirs = rl.env(f"pgx:{name}"), pgx.make(name)
     our_step, their_step = jax.jit(ours.step), jax.jit(theirs.step)

@@ -91,6 +91,7 @@ def test_earlier_reports_are_the_ends_of_shorter_runs_and_nothing_recompiles(by_
 
 
 @pytest.mark.parametrize("env", [SLIPPING, rl.env("bandit", drift=0.1)], ids=["schedule", "drift"])
+@pytest.mark.slow
 def test_a_resumed_study_equals_an_unbroken_one_and_loads(env, tmp_path, monkeypatch):
     def sweep(**options):
         return rl.sweep("q-learning", env, {"epsilon": [0.1, 0.5]}, seeds=3, episodes=12, reports=6, **options)

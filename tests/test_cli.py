@@ -22,6 +22,7 @@ def test_solve(jaxrl):
     assert "0.745308" in jaxrl("solve 4x3")
 
 
+@pytest.mark.slow
 def test_solve_sweeps_any_field_and_gives_null_for_infinity(jaxrl):
     rows = json.loads(jaxrl("solve 4x3 env.step_reward=-0.1:0.1:3 start=(1,1),(3,3) --json"))
     assert [row["env.step_reward"] for row in rows] == [-0.1, -0.1, 0, 0, 0.1, 0.1]
@@ -73,6 +74,7 @@ def test_help_does_not_import_jax():
     assert "sweep" in done.stdout and "typer" in done.stderr and "numpy" not in done.stderr
 
 
+@pytest.mark.slow
 def test_doctor_tells_what_fused_from_what_did_not_and_what_failed(jaxrl, monkeypatch):
     from jaxrl.checker import doctor
     from jaxrl.engine import backends

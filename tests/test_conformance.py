@@ -174,6 +174,7 @@ def under_vmap(name):
 
 
 @pytest.mark.parametrize("name", FUSED)
+@pytest.mark.slow
 def test_back_ends_agree(repeat, name):
     actual = jax.jit(backends.advancing(repeat))(*batch(name, runs(name)), updates(name))
     same = [
@@ -237,6 +238,7 @@ def variations(tree, static=False):
 
 
 @each_case
+@pytest.mark.slow
 def test_every_agent_field_matters_and_no_value_recompiles(name, compilations):
     agent, env = CASES[name]
 
@@ -257,6 +259,7 @@ def test_every_agent_field_matters_and_no_value_recompiles(name, compilations):
 
 
 @pytest.mark.parametrize("name", ENVIRONMENTS)
+@pytest.mark.slow
 def test_every_environment_field_matters_and_no_value_recompiles(name, compilations):
     def learned(env):
         run = rl.train(jax.random.key(0), "actor-critic", env, steps=3000)
@@ -271,6 +274,7 @@ def test_every_environment_field_matters_and_no_value_recompiles(name, compilati
 
 
 @pytest.mark.parametrize("name", BOOTSTRAPPING)
+@pytest.mark.slow
 def test_a_time_limit_is_not_termination(name):
     agent = BOOTSTRAPPING[name]
     run = rl.train(jax.random.key(0), agent, suited(Forever(), name), steps=30_000)
@@ -279,6 +283,7 @@ def test_a_time_limit_is_not_termination(name):
 
 
 @pytest.mark.parametrize("name", BOOTSTRAPPING)
+@pytest.mark.slow
 def test_learning_does_not_cross_a_reset(name):
     agent = BOOTSTRAPPING[name]
     run = rl.train(jax.random.key(0), agent, suited(Counter(), name), steps=30_000)

@@ -24,6 +24,7 @@ def test_memory_lasts_an_episode_and_extras_reach_the_update(collection):
     assert run.state == 0 and run.returns.tolist() == [1] * 20
 
 
+@pytest.mark.slow
 def test_memory_is_used_in_evaluation_in_a_saved_policy_and_in_rollouts(tmp_path):
     rl.sweep(Remembers, Recall, seeds=2, steps=20, evaluation_episodes=50, out=tmp_path)
     study = rl.load(tmp_path)

@@ -36,6 +36,7 @@ EXAMPLE = jax.tree.map(lambda leaf: leaf[0, 0], counting(0, 1, 1))
 @pytest.mark.parametrize(
     ("capacity", "times"), [(c, t) for c, t in itertools.product(range(1, 6), (1, 2, 3)) if t <= c]
 )
+@pytest.mark.slow
 def test_replay_agrees_with_a_deque(capacity, times):
     replay, recent = Replay.empty(EXAMPLE, 2 * capacity, 2), collections.deque(maxlen=2 * capacity)
     added = jax.jit(lambda replay, steps: (new := replay.add(steps), new.sample(KEY, 2000).obs))
@@ -46,6 +47,7 @@ def test_replay_agrees_with_a_deque(capacity, times):
         assert values.tolist() == list(recent) and counts.min() > 0.75 * 2000 / len(recent)
 
 
+@pytest.mark.slow
 def test_n_step_returns_stop_at_an_episodes_end_and_at_the_newest_step():
     replay = Replay.empty(EXAMPLE, 6)
     batch = replay.add(counting(0, 4, 1)).add(counting(4, 4, 1, ends=[5])).sample(KEY, 200, lookahead=3)
@@ -63,6 +65,7 @@ def test_n_step_returns_stop_at_an_episodes_end_and_at_the_newest_step():
 
 
 @pytest.mark.parametrize("quota", [None, np.ones(4, np.int32)], ids=["steps", "episodes"])
+@pytest.mark.slow
 def test_a_dqn_run_needs_little_beyond_its_buffer_and_networks(quota):
     def needs(capacity):
         alike = Batch.of([Experiment(rl.agent("dqn", capacity=capacity), rl.env("cartpole"))]).take(np.zeros(4, int))
@@ -76,6 +79,7 @@ def test_a_dqn_run_needs_little_beyond_its_buffer_and_networks(quota):
     assert temporary < 0.25 * state and with_more < 1.01 * temporary
 
 
+@pytest.mark.slow
 def test_results_keep_buffers_only_if_asked_and_pausing_changes_nothing():
     agent = rl.agent("dqn", width=8, capacity=100, warm_up=20)
     light, heavy, paused = (
@@ -89,6 +93,7 @@ def test_results_keep_buffers_only_if_asked_and_pausing_changes_nothing():
 
 
 @pytest.mark.parametrize("options", [{}, {"dueling": True, "double": False}], ids=["double", "dueling"])
+@pytest.mark.slow
 def test_dqn_learns_the_exact_action_values(options):
     agent = rl.agent(
         "dqn", epsilon=1, lookahead=1, width=32, environments=40, capacity=400_000, target_period=2000, **options
@@ -148,6 +153,7 @@ def test_a_linen_module_of_the_users():
         )
 
 
+@pytest.mark.slow
 def test_the_mlp_computes_what_flaxs_dense_layers_do():
     function = rl.approximators.MLP(width=50, depth=1).init(KEY, rl.Box.unbounded(200), 3)
     layers = {
@@ -177,6 +183,7 @@ def test_replay_keeps_whole_numbers_that_a_float_would_round():
     np.testing.assert_array_equal([batch.action + 2, batch.next_obs - 1], [batch.obs] * 2)
 
 
+@pytest.mark.slow
 def test_ppos_loss_and_its_entropy_bonus_by_hand():
     # π is (¼, ¾). The ratios are 1.5, 0.5, 1.5 and 0.5, and the advantages standardise to 1, 1, −1 and −1.
     table = rl.approximators.Table()

@@ -32,6 +32,7 @@ def test_the_bonus_by_hand():
     assert q(seen(2))[0] == 0
 
 
+@pytest.mark.slow
 def test_dyna_q_plus_takes_an_untried_action_to_stay_put():
     agent = rl.agent("dyna-q", planning_steps=200, learning_rate=1.0, bonus=0.25).prepare(WORLD)
     state = agent.update(KEY, agent.init(KEY, rl.env(WORLD, discount=0.5)), step(0, 1, 8, 1, ended=True))
@@ -46,6 +47,7 @@ def test_prioritised_sweeping_by_hand():
 
 
 @pytest.mark.parametrize(("model", "expected"), [("counts", 3), ("last", 9)])
+@pytest.mark.slow
 def test_the_model_counts_or_keeps_the_last(model, expected):
     steps = [step(0, 0, 0, 1, ended=True)] * 2 + [step(0, 0, 9, 2, ended=True)]
     assert after(steps, prioritised=True, model=model).q(seen(0))[0] == pytest.approx(expected)
@@ -63,12 +65,14 @@ def test_a_predecessor_moves_with_its_last_outcome():
 
 
 @pytest.mark.parametrize("prioritised", [False, True])
+@pytest.mark.slow
 def test_no_planning_is_q_learning(prioritised):
     dyna = rl.train(KEY, rl.agent("dyna-q", planning_steps=0, prioritised=prioritised), "4x3", steps=2000)
     plain = rl.train(KEY, "q-learning", "4x3", steps=2000)
     np.testing.assert_array_equal(dyna.state.q.estimate.function.weights, plain.state.estimate.function.weights)
 
 
+@pytest.mark.slow
 def test_the_books_maze_takes_fewer_episodes_with_planning():
     agent = rl.agent("dyna-q", learning_rate=0.1, epsilon=0.1)
     data = rl.sweep(agent, "maze", {"planning_steps": [0, 5, 50]}, seeds=100, episodes=50).data
@@ -103,6 +107,7 @@ def test_neighbouring_words_of_a_sequence_are_independent():
 
 
 @pytest.mark.parametrize("prioritised", [False, True])
+@pytest.mark.slow
 def test_a_loop_that_pays_nothing_does_not_trap_the_policy_at_discount_1(prioritised):
     study = rl.sweep(rl.agent("dyna-q", prioritised=prioritised), "gymnasium:FrozenLake-v1", seeds=16, steps=100_000)
     assert study.table()["return"][0] > 0.7
@@ -114,6 +119,7 @@ def test_planning_is_discounted_only_where_a_loop_is_free():
 
 
 @pytest.mark.parametrize("keep_buffers", [False, True])
+@pytest.mark.slow
 def test_training_goes_on_from_q_and_from_any_model_that_was_kept(keep_buffers):
     agent = rl.agent("dyna-q", prioritised=True)
     first = rl.train(KEY, agent, "maze", steps=20_000, keep_buffers=keep_buffers)

@@ -46,6 +46,7 @@ def test_an_illegal_action_marks_its_run_alone(action):
     assert table.diverged.tolist() == [2, 0] and table.best.tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_a_diverged_run_is_flagged_with_its_step_and_changes_no_other():
     study = rl.sweep("q-learning", "4x3", {"learning_rate": [3.0, 0.1]}, seeds=4, steps=20_000)
     alone = rl.sweep("q-learning", "4x3", {"learning_rate": [0.1]}, seeds=4, steps=20_000)
@@ -81,6 +82,7 @@ def test_schedules_fall_and_stay_positive(schedule):
 @pytest.mark.parametrize(
     ("agent", "env", "field"), [("q-learning", "4x3", "slip"), ("reinforce", "cartpole", "length")]
 )
+@pytest.mark.slow
 def test_a_run_depends_on_its_configuration_and_seed_alone(agent, env, field):
     whole = rl.sweep(agent, env, {field: [0.1, 0.4]}, seeds=20, steps=600)
     alone = rl.sweep(agent, rl.env(env, **{field: 0.4}), seeds=[17, 3, 8], steps=600, reports=1, chunk=2)
@@ -97,6 +99,7 @@ def test_new_values_fields_and_budgets_compile_nothing(compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_static_values_form_groups():
     study = rl.sweep("reinforce", "4x3", {"baseline": [True, False], "beta": [1, 2]}, seeds=2, steps=200)
     assert study.run(baseline=False, beta=2).state.baseline is None
@@ -112,6 +115,7 @@ def test_train_may_be_jitted_and_vmapped():
     np.testing.assert_allclose(runs.returns[1], train(1, 0.5, 333).returns, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_memory_grows_with_reports_and_not_with_steps():
     def needed(steps):
         analysis = (
@@ -122,6 +126,7 @@ def test_memory_grows_with_reports_and_not_with_steps():
     assert needed(10**9) == needed(1000)
 
 
+@pytest.mark.slow
 def test_an_episode_budget():
     study = rl.sweep("q-learning", "4x3", seeds=5, episodes=30)
     run = rl.train(jax.random.key(4), "q-learning", "4x3", episodes=30)
@@ -131,6 +136,7 @@ def test_an_episode_budget():
 
 
 @pytest.mark.parametrize("size", [(4, 3), (7, 6)], ids=["small", "moderate"])
+@pytest.mark.slow
 def test_scores_of_a_known_policy(size):
     world = rl.envs.GridWorld(*size, exits={size: 1}, discount=0.9)
     row = rl.sweep(rl.agent("td", policy="random"), world, seeds=32, steps=10, evaluation_episodes=64).table().iloc[0]
@@ -166,6 +172,7 @@ def test_a_state_that_changes_type_is_explained():
         rl.sweep("random", Drifting(), seeds=1, steps=1)
 
 
+@pytest.mark.slow
 def test_another_process_gives_the_same_run_and_changes_no_setting():
     program = (
         "import jax; before = dict(jax.config.values); import jaxrl as rl;"

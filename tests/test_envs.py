@@ -10,6 +10,7 @@ from jaxrl.planning.solution import model_of
 
 
 @pytest.mark.parametrize("physics", [{}, {"length": 0.8, "pole_mass": 0.4, "cart_mass": 2.0, "force": 7.0}])
+@pytest.mark.slow
 def test_cartpole_matches_gymnasium_step_by_step(physics):
     ours, theirs = rl.envs.CartPole(**physics), gymnasium.make("CartPole-v1").unwrapped
     theirs.length, theirs.force_mag, theirs.masspole = ours.length, ours.force, ours.pole_mass

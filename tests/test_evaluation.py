@@ -41,6 +41,7 @@ class ModelledArms(Arms):
 
 
 @pytest.mark.parametrize("env", [Arms(), ModelledArms()], ids=["played", "exact"])
+@pytest.mark.slow
 def test_each_run_draws_once_and_is_scored_on_its_draw(env, tmp_path):
     agent = rl.agent("q-learning", epsilon=1.0)
     rl.sweep(agent, env, {"evaluation_env.shift": [0, 10]}, seeds=3, steps=200, chunk=4, out=tmp_path)
@@ -74,6 +75,7 @@ def test_the_evaluation_environment_scores_and_does_not_train():
     assert study.curves["policy_loss"][0, 0, -1] == pytest.approx(rl.solve(slippery).start_value - value, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_task_is_that_of_the_evaluation(jaxrl, tmp_path):
     rows = json.loads(jaxrl("sweep q-learning 4x3 slip=0,0.2 evaluation_env.slip=0.1,0.3 --seeds 2 --steps 500 --json"))
     best = [row["evaluation_env.slip"] for row in rows if row["best"]]

@@ -33,6 +33,7 @@ class Fuse:
 
 
 @pytest.mark.parametrize(("agent", "env"), [("q-learning", "4x3"), ("actor-critic", "4x3"), ("q-learning", "cliff")])
+@pytest.mark.slow
 def test_an_exact_curve_has_the_returns_of_shorter_studies(agent, env):
     def sweep(steps, reports):
         return rl.sweep(agent, env, {"slip": [0.0, 0.2]}, seeds=8, steps=steps, reports=reports).data
@@ -42,6 +43,7 @@ def test_an_exact_curve_has_the_returns_of_shorter_studies(agent, env):
         np.testing.assert_allclose(curve.sel(step=steps), sweep(steps, 1)["return"], rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_played_curve_agrees_with_exact_returns_and_ends_at_the_return():
     def sweep(steps, reports):
         return rl.sweep("q-learning", "gymnasium:Taxi-v4", seeds=256, steps=steps, reports=reports).data
@@ -53,6 +55,7 @@ def test_a_played_curve_agrees_with_exact_returns_and_ends_at_the_return():
     assert abs(errors.mean()) < 4 * errors.std() / 256**0.5
 
 
+@pytest.mark.slow
 def test_a_policy_that_never_ends_is_not_played_under_a_huge_time_limit():
     limits = {"time_limit": [50, 10**7]}
     data = rl.sweep(rl.agent("q-learning", epsilon=0.0), "sparse-grid", limits, seeds=2, steps=40, reports=2).data
@@ -60,6 +63,7 @@ def test_a_policy_that_never_ends_is_not_played_under_a_huge_time_limit():
 
 
 @pytest.mark.parametrize("agent", ["random", rl.agent("dqn", width=8, batch_size=4, capacity=100)], ids=["one", "many"])
+@pytest.mark.slow
 def test_played_scores_match_arithmetic(agent):
     study = rl.sweep(agent, Fuse(), {"hazard": [0.0, 0.1, 1.0]}, seeds=64, steps=200, reports=4)
     hazard = np.array([0.0, 0.1, 1.0])
@@ -85,6 +89,7 @@ def test_evaluation_takes_a_twentieth_of_the_training(budget, expected):
     assert evaluation.episodes_at_report(budget, 1, np.array([10, 100, 5000]), 16).tolist() == expected
 
 
+@pytest.mark.slow
 def test_area_and_reward_rate_tell_apart_learners_that_end_alike():
     agent = rl.agent("dyna-q", model="last")
     study = rl.sweep(agent, "maze", {"planning_steps": [0, 50]}, seeds=16, episodes=60, reports=20)

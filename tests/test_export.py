@@ -65,6 +65,7 @@ def run_without_jaxrl(cases, folder):
     subprocess.run([sys.executable, "-c", WITHOUT_JAXRL], input=pickle.dumps(exported), check=True)
 
 
+@pytest.mark.slow
 def test_tables_tiles_networks_dicts_and_legal_actions(tmp_path):
     cases = [CASES["q-learning"], CASES["q-learning tiles"], CASES["ppo"], (CASES["dqn"][0], Doors())]
     run_without_jaxrl(cases, tmp_path)

@@ -183,6 +183,7 @@ def test_pymdptoolboxs_layout(form):
     np.testing.assert_allclose(rl.solve(rl.env("forest", discount=0.9)).values, [26.244, 29.484, 33.484])
 
 
+@pytest.mark.slow
 def test_one_state_with_very_many_successors():
     count, rng = 50_000, np.random.default_rng(0)
     chances, rewards, others = (

@@ -57,6 +57,7 @@ def test_every_kind_of_study_in_format_1_opens_and_acts_as_before(name, format_1
 
 
 @pytest.mark.parametrize("name", stored_changed.STUDIES)
+@pytest.mark.slow
 def test_agents_that_have_changed_since_format_1_act_as_before_and_train_further(name, tmp_path):
     shutil.unpack_archive(STORED / "changed-format-1.zip", tmp_path)
     rl.load(tmp_path / name).save(tmp_path / "again")
@@ -75,6 +76,7 @@ def test_the_stored_studies_cover_every_agent(format_1):
         assert is_stored == (name not in NEWER_THAN_FORMAT_1), name
 
 
+@pytest.mark.slow
 def test_training_goes_on_from_the_buffers_of_format_1(format_1):
     run = rl.load(format_1 / "dqn-with-buffers").run()
     batch = run.state.replay.sample(jax.random.key(0), 100)
@@ -88,6 +90,7 @@ def test_training_goes_on_from_the_buffers_of_format_1(format_1):
     assert later.online.moments.data[0].count == run.state.online.moments.data[0].count + 1 > 50
 
 
+@pytest.mark.slow
 def test_a_study_stored_in_format_1_opens_whole(jaxrl, tmp_path):
     folder = shutil.copytree(STORED / "format-1", tmp_path / "study")
     study = rl.load(folder)
@@ -100,6 +103,7 @@ def test_a_study_stored_in_format_1_opens_whole(jaxrl, tmp_path):
     assert len(json.loads(jaxrl(f"report {folder} --json"))) == len(study.table())
 
 
+@pytest.mark.slow
 def test_the_same_call_finds_or_mends_a_study_in_format_1(tmp_path, compilations):
     folder = shutil.copytree(STORED / "format-1", tmp_path / "study")
     call = {"agent": ["q-learning", "sarsa"], "env": "4x3", "axes": {"slip": [0.1, 0.2]}, "seeds": 2, "steps": 5000}

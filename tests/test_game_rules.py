@@ -60,6 +60,7 @@ def alone(game, state):
     ],
     ids=["connect-four", "checkers"],
 )
+@pytest.mark.slow
 def test_the_number_of_ways_to_play_the_first_turns(game, counts):
     states, legal = alone(game, game.reset(KEY))
     for count in counts:
@@ -67,6 +68,7 @@ def test_the_number_of_ways_to_play_the_first_turns(game, counts):
         assert len(legal) == count
 
 
+@pytest.mark.slow
 def test_connect_fours_positions_by_move():
     game = rl.games.ConnectFour()
     states, legal = alone(game, game.reset(KEY))
@@ -99,6 +101,7 @@ def plays(own, other, dice):
     return {(tuple(mover), tuple(opponent)) for mover, opponent in zip(states.other, states.own, strict=True)}
 
 
+@pytest.mark.slow
 def test_backgammons_opening_plays():
     expected = {
         11: 42, 21: 15, 22: 75, 31: 16, 32: 17, 33: 73, 41: 14, 42: 18, 43: 17, 44: 52, 51: 8, 52: 8, 53: 9, 54: 9,

@@ -36,6 +36,7 @@ def test_the_value_of_a_small_game(game, value):
         ("leduc", [2.373611111, 2.061319444, 0.888578983], [2.373611111, 2.057916667, 0.610438902]),
     ],
 )
+@pytest.mark.slow
 def test_cfr_has_open_spiels_exploitability(game, plain, plus):
     study = rl.sweep("cfr", game, {"plus": [False, True]}, seeds=1, steps=1000, reports=[1, 2, 10, 1000])
     curves = study.curves["exploitability"][:, 0]
@@ -43,6 +44,7 @@ def test_cfr_has_open_spiels_exploitability(game, plain, plus):
     assert curves[1, -1] < 0.0005
 
 
+@pytest.mark.slow
 def test_a_random_policys_exact_scores():
     study = rl.sweep("random", "tic-tac-toe", {"opponent": ["random", "perfect"]}, seeds=1, steps=10, reports=1)
     assert study.summary["exploitability"] == pytest.approx((0.9947916667 + 0.9248677249) / 2)
@@ -109,6 +111,7 @@ def test_a_learner_who_never_gets_a_move_has_made_no_illegal_one():
     assert run.returns[0] == pytest.approx(0, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_time_limit_counts_the_moves_of_both_players():
     # The first player wins 1 − 2 + 3.
     study = rl.sweep("random", Endless, seeds=16, steps=10, reports=1, evaluation_episodes=1)
@@ -122,11 +125,13 @@ def test_the_time_limit_counts_the_moves_of_both_players():
 
 
 @pytest.mark.parametrize("agent", ["cfr", "q-learning"])
+@pytest.mark.slow
 def test_a_study_of_the_users_game_loads_with_its_game(agent, tmp_path):
     rl.sweep(agent, Pennies, seeds=1, steps=100, reports=1, out=tmp_path)
     assert rl.load(tmp_path).best().env == rl.env(Pennies)
 
 
+@pytest.mark.slow
 def test_td_gammon_weighs_the_results_of_chance():
     run = rl.train(KEY, rl.agent("td-gammon", **SMALL), Gamble, steps=128)
     assert rl.player(Gamble, run)(KEY, (0, 0)) == 1
@@ -148,7 +153,8 @@ def test_alphazeros_loss_by_hand():
     assert loss == pytest.approx(0.25 - (np.log(1 / 4) + np.log(3 / 4)) / 2)
 
 
-@pytest.mark.parametrize(("actions", "simulations"), [pytest.param(5, 24, marks=pytest.mark.slow), (20, 40)])
+@pytest.mark.parametrize(("actions", "simulations"), [(5, 24), (20, 40)])
+@pytest.mark.slow
 def test_the_gumbel_search_gives_mctxs_visits(actions, simulations):
     mctx = pytest.importorskip("mctx")
     states = 50
@@ -188,6 +194,7 @@ def test_the_gumbel_search_gives_mctxs_visits(actions, simulations):
 
 
 @pytest.mark.parametrize(("depth", "stones", "moves"), [(1, 3, {2}), (2, 5, {0}), (2, 9, {0, 1, 2}), (4, 9, {0})])
+@pytest.mark.slow
 def test_minimax_sees_as_far_as_its_depth(depth, stones, moves):
     choose = rl.player(Nim, f"minimax:{depth}")
     assert set(jax.vmap(choose, (0, None))(jax.random.split(KEY, 64), (stones, 0)).tolist()) == moves
@@ -208,6 +215,7 @@ def test_an_interval_of_wins_and_losses_is_clopper_and_pearsons(won):
     assert np.all((columns["elo_low"] <= columns["elo"]) & (columns["elo"] <= columns["elo_high"]))
 
 
+@pytest.mark.slow
 def test_a_saved_study_is_a_player_and_an_opponent_and_grows(jaxrl, tmp_path):
     folder = tmp_path / "cfr"
     jaxrl(f"sweep cfr kuhn --seeds 1 --steps 100 --out {folder}")
@@ -285,6 +293,7 @@ def test_check_env_finds_a_games_faults(members, message):
         rl.check_env(rl.struct(type("Faulty", (Nim,), members)))
 
 
+@pytest.mark.slow
 def test_a_policy_that_can_move_illegally_has_diverged():
     @rl.struct
     class TakesThree(rl.agents.Random):
@@ -317,6 +326,7 @@ class Counted(Endless):
         return rl.Outcome(*super().step(key, state, action), metrics={"move": (state[1] + 1) ** 2})
 
 
+@pytest.mark.slow
 def test_a_games_metrics_are_of_the_learners_moves():
     options = {"seeds": 16, "steps": 4, "reports": 1}
     assert set(rl.sweep("random", Counted, **options).curves["move"].ravel()) == {7.5}
@@ -324,6 +334,7 @@ def test_a_games_metrics_are_of_the_learners_moves():
     assert set(rl.sweep("random", rl.env(Counted, self_play=False), **options).curves["move"].ravel()) == {5, 7.5, 10}
 
 
+@pytest.mark.slow
 def test_a_change_to_an_opponents_code_is_noticed(tmp_path):
     side = {"guess": 0}
 
@@ -372,11 +383,13 @@ class Bait(Pennies):
 
 
 @pytest.mark.parametrize(("limit", "result"), [(2, 0.5), (3, 0)])
+@pytest.mark.slow
 def test_minimax_does_not_look_past_the_time_limit(limit, result):
     game = Bait(time_limit=limit)
     assert set(rl.match(game, ["minimax", "random"], opening_moves=0).results[0, 1][0]) == {result}
 
 
+@pytest.mark.slow
 def test_a_game_that_only_the_opponents_late_move_would_end_is_truncated():
     study = rl.sweep("random", rl.env(Bait, opponent="minimax"), seeds=2, steps=10, reports=1)
     assert study.summary["truncated_episodes"] == 1

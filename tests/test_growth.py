@@ -65,6 +65,7 @@ def assert_grows(folder, first, *changes):
         (LARGER, 6 * 130 + 6 * 330),
     ],
 )
+@pytest.mark.slow
 def test_only_what_is_new_is_computed(change, new_steps, tmp_path, steps_taken):
     rl.sweep(**FIRST, out=tmp_path)
     steps_taken.clear()
@@ -115,6 +116,7 @@ def test_deep_agents_and_changing_environments_grow(agent, env, field, values, t
     assert_grows(tmp_path, first, {"steps": 1101}, {"axes": {field: values}, "seeds": 3, "steps": 3000})
 
 
+@pytest.mark.slow
 def test_the_users_code_grows_unless_it_has_changed(tmp_path, monkeypatch):
     first = {"agent": UpperConfidence(), "env": Bandit(), "axes": {"bonus": [1.0]}, "seeds": 2, "steps": 20, "chunk": 2}
     assert_grows(tmp_path, first, {"axes": {"bonus": [2.0, 1.0]}, "steps": 30})
@@ -194,6 +196,7 @@ def moments(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore:.*has begun to grow")
+@pytest.mark.slow
 def test_dying_at_any_change_of_the_files_loses_nothing(moments):
     running, growing = moments
     first, whole = rl.sweep(**FIRST), rl.sweep(**LARGER | {"reports": LARGER_MARKS})

@@ -93,6 +93,7 @@ def test_an_edit_never_gets_old_results(edit, saved):
         rl.load(saved / "study").best().evaluate()
 
 
+@pytest.mark.slow
 def test_a_new_comment_and_another_process_keep_the_study(saved):
     name = written(saved)
     (saved / "world.py").write_text(WORLD.replace("a comment", "more\n\n") + "\ndef unused(): pass\n")
@@ -238,6 +239,7 @@ def test_functions_that_share_a_name_are_told_apart(tmp_path):
         ('env = "world:World"\nsteps = 2', [1]),
     ],
 )
+@pytest.mark.slow
 def test_a_study_files_paths_are_from_its_folder(lines, wanted, jaxrl, tmp_path, monkeypatch):
     written(tmp_path / "work")
     written(tmp_path, "a constant")

@@ -22,6 +22,7 @@ needs_gymnax = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 def test_frozen_lake(jaxrl):
     rows = json.loads(jaxrl("solve gymnasium:FrozenLake-v1 discount=0.99,1 --json"))
     assert [row["start_value"] for row in rows] == pytest.approx([0.5420259320, 14 / 17], abs=2e-9)
@@ -30,6 +31,7 @@ def test_frozen_lake(jaxrl):
 
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", TAXI])
 @pytest.mark.parametrize("discount", [0.99, 1])
+@pytest.mark.slow
 def test_the_policy_earns_its_value_in_gymnasiums_own_simulator(name, discount):
     solution, theirs = rl.solve(rl.env(f"gymnasium:{name}", discount=discount)), gymnasium.make(name).unwrapped
     returns = np.zeros(300)
@@ -43,6 +45,7 @@ def test_the_policy_earns_its_value_in_gymnasiums_own_simulator(name, discount):
     )
 
 
+@pytest.mark.slow
 def test_the_time_limit_comes_along():
     study = rl.sweep("td", rl.env("gymnasium:FrozenLake-v1", discount=0.99), seeds=1, steps=10)
     assert study.table()["return"][0] == pytest.approx(0.7401648978)
@@ -50,6 +53,7 @@ def test_the_time_limit_comes_along():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", ENVIRONMENTS)
+@pytest.mark.slow
 def test_built_in_environments_pass_our_checks_and_gymnasiums(name):
     assert rl.check_env(name).startswith("It passes")
     check_env(rl.to_gymnasium(rl.at_step(rl.draw(jax.random.key(0), name), 0)))
@@ -75,6 +79,7 @@ def test_gymnaxs_derived_parameters_follow():
 
 
 @needs_gymnax
+@pytest.mark.slow
 def test_gymnax_truncates_without_terminating():
     trials = rl.rollout(rl.env("gymnax:Pendulum-v1", time_limit=250), "random", episodes=1)
     assert (
@@ -106,6 +111,7 @@ def test_the_users_module_from_the_command_line(jaxrl):
 
 
 @pytest.mark.parametrize("name", ["q-learning", "bayes", "ppo", "the user's own"])
+@pytest.mark.slow
 def test_agents_pass_the_check(name):
     assert ("cannot" in rl.check_agent(*CASES[name])) == (name == "ppo")
 
@@ -125,6 +131,7 @@ def test_agents_pass_the_check(name):
         ("mdp", lambda self: rl.env("cliff").mdp(), "four arrays of one shape"),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_environment_is_told_how_to_mend(method, broken, advice):
     with pytest.raises(rl.InputError, match=advice):
         rl.check_env(rl.struct(type("Broken", (Counter,), {method: broken})))
@@ -190,6 +197,7 @@ def test_what_gymnasiums_table_leaves_out_is_refused(make, options, message):
         rl.from_gymnasium(make(), **options)
 
 
+@pytest.mark.slow
 def test_the_vector_export_resets_as_gymnasiums_own_does():
     ours = rl.to_gymnasium("cartpole", 3)
     theirs = gymnasium.vector.SyncVectorEnv([lambda: rl.to_gymnasium("cartpole")] * 3)

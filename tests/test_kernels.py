@@ -118,6 +118,7 @@ def agree(repeat, step, p, carry, count, reference=xla.repeat, is_done=None):
 
 
 @pytest.mark.parametrize("function", [arithmetic, integers, shapes, reads, control, randomness])
+@pytest.mark.slow
 def test_operations_agree_with_vmap(repeat, function):
     p, *state = inputs()
     carry = state, jnp.zeros_like(jax.eval_shape(jax.vmap(function), p, *state))
@@ -127,6 +128,7 @@ def test_operations_agree_with_vmap(repeat, function):
 
 @pytest.mark.parametrize("rows", [4, 40, 100], ids=["small", "on chip", "in global memory"])
 @pytest.mark.parametrize("name", WRITES)
+@pytest.mark.slow
 def test_writes_agree_with_vmap(repeat, name, rows):
     def step(p, carry):
         x, i, table = carry
@@ -188,6 +190,7 @@ LOOPS = {
 
 @pytest.mark.parametrize("rows", [4, 100], ids=["small", "large"])
 @pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.slow
 def test_loops_agree_with_each_run_alone(repeat, name, rows):
     def step(p, carry):
         x, i, table = carry

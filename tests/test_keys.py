@@ -37,6 +37,7 @@ def draws(seed, step):
     return jnp.concatenate([jnp.stack([jax.random.bits(each) for each in singles]), *arrays])
 
 
+@pytest.mark.slow
 def test_runs_steps_and_streams_are_independent():
     words = np.asarray(jax.jit(jax.vmap(jax.vmap(draws, (None, 0)), (0, None)))(jnp.arange(200), jnp.arange(200)))
     unit = words / 2**32

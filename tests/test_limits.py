@@ -30,6 +30,7 @@ def test_results_that_cannot_fit_are_refused_with_their_size(compilations):
         ("ppo", {"environments": 10**6}),
     ],
 )
+@pytest.mark.slow
 def test_working_memory_is_checked_before_any_step(agent, axes, monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 3 * GB)
     monkeypatch.setattr(training.Training, "finish", lambda *_: pytest.fail("a step was taken"))
@@ -37,6 +38,7 @@ def test_working_memory_is_checked_before_any_step(agent, axes, monkeypatch):
         rl.sweep(agent, "cartpole", axes, seeds=1, steps=10**9)
 
 
+@pytest.mark.slow
 def test_chunks_that_fit_only_one_at_a_time_take_turns(monkeypatch):
     finish, only_one = training.Training.finish, threading.Lock()
 

@@ -40,6 +40,7 @@ def test_the_default_is_the_converged_batch_answer(agent, saved):
         learned.utility(1)
 
 
+@pytest.mark.slow
 def test_replay_tends_to_the_same_answer_and_says_when_it_is_not_there():
     agent = rl.agent("q-learning", halving=3)
     with pytest.warns(UserWarning, match="not converged after 1 pass"):
@@ -87,6 +88,7 @@ def test_separate_rows_are_not_taken_for_consecutive_steps(agent):
         rl.learn(agent, table(), discount=0.5)
 
 
+@pytest.mark.slow
 def test_episodes_are_followed_where_the_log_has_them():
     rows = "episode,step,s,r,sp,done\n0,1,b,1,end,1\n1,0,b,5,end,1\n0,0,a,0,b,0\n"
     # Direct estimation credits a with its own episode only, where TD passes on all that is known of b.

@@ -15,6 +15,7 @@ from jaxrl.rules.epochs import Epochs
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_a_sequence_gives_what_its_steps_gave_one_by_one_and_forgets_at_a_reset():
     network = rl.approximators.GRU(width=16)
     function = network.init(KEY, rl.Box.unbounded(2), 3)
@@ -50,6 +51,7 @@ def test_only_an_agent_with_memory_solves_the_t_maze(tmp_path):
 
 
 @pytest.mark.parametrize(("shape", "stride"), [((5, 4), 1), ((6, 7), 2), ((1, 2), 2)])
+@pytest.mark.slow
 def test_the_cpus_convolution_is_the_usual_one(shape, stride):
     arguments = jax.random.normal(KEY, (2, *shape, 3)), jax.random.normal(KEY, (3, 3, 3, 4))
 
@@ -78,7 +80,8 @@ def test_the_lane_by_hand():
     np.testing.assert_array_equal(image, [[0] * 6 + [255] * 8 + [0] * 2] * 12)
 
 
-@pytest.mark.parametrize("camera", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("camera", [True, False])
+@pytest.mark.slow
 def test_the_expert_keeps_its_lane_and_a_straight_course_does_not(camera):
     env = rl.env("lane", camera=camera)
     assert rl.rollout(env, "expert", episodes=50).returns.min() == 500

@@ -104,6 +104,7 @@ def function_of(state):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", ["td", "sarsa", "q-learning"])
 @pytest.mark.parametrize("settings", [{"lookahead": 3}, {"trace_decay": 0.7}], ids=str)
+@pytest.mark.slow
 def test_the_updates_are_those_of_the_forward_view(name, form, settings):
     """n-step TD as the book's box has it, and the online λ-return algorithm, which redoes the episode at each step."""
     env, approximator = FORMS[form]
@@ -158,6 +159,7 @@ def test_the_updates_are_those_of_the_forward_view(name, form, settings):
 
 
 @pytest.mark.parametrize("name", ["td", "sarsa", "q-learning"])
+@pytest.mark.slow
 def test_one_step_and_no_decay_are_the_plain_rule(name):
     # Wholly random actions keep rounding from sending the runs different ways.
     plain = rl.agent(name) if name == "td" else rl.agent(name, epsilon=1.0)
@@ -170,16 +172,19 @@ def test_one_step_and_no_decay_are_the_plain_rule(name):
 
 
 @pytest.mark.parametrize("settings", [{"lookahead": 4}, {"trace_decay": 0.9}], ids=str)
+@pytest.mark.slow
 def test_q_learning_finds_the_optimal_values_from_random_actions(settings):
     table = rl.sweep(rl.agent("q-learning", epsilon=1.0, **settings), "4x3", seeds=8, steps=300_000).table()
     assert table.rms_error[0] < 0.02
 
 
 @pytest.mark.parametrize("name", ["sarsa", "q-learning"])
+@pytest.mark.slow
 def test_the_defaults_solve_mountain_car(name):
     assert rl.sweep(name, "mountain-car", seeds=16, steps=200_000).data["return"].min() > -160
 
 
+@pytest.mark.slow
 def test_differential_learning_finds_the_gain():
     # Waiting for ever, the forest is at its oldest, and pays 4, unless it burned in the last two steps.
     forest = rl.env("forest", discount=1)
@@ -188,6 +193,7 @@ def test_differential_learning_finds_the_gain():
     np.testing.assert_allclose(data.average_reward[..., -1].mean("seed"), 4 * 0.9**2, atol=0.05)
 
 
+@pytest.mark.slow
 def test_off_policy_td_diverges_on_bairds_example_and_on_policy_td_does_not():
     baird = rl.env("baird")
     features = rl.approximators.Linear(baird.observation_space.coordinates.__getitem__, [1, 1, 1, 1, 1, 1, 10, 1])
@@ -220,6 +226,7 @@ def test_a_task_with_no_model_that_never_ends_is_accepted():
     assert run.metrics["average_reward"][-1] == pytest.approx(3, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_deferred_passes_stay_accurate_in_an_endless_episode():
     agent = rl.agent("td", policy=lambda state: 0, trace_decay=1, learning_rate=0.1)
     eager, deferred = (

@@ -51,10 +51,8 @@ def test_the_tables_cover_every_agent_that_takes_discrete_actions():
     assert LEARNERS.keys() | FOLLOWERS.keys() >= rl.agents.NAMES.keys() - {"sac", "td3", *FOR_GAMES}
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name if name in ("ppo", "dqn") else pytest.param(name, marks=pytest.mark.slow) for name in LEARNERS | FOLLOWERS],
-)
+@pytest.mark.parametrize("name", LEARNERS | FOLLOWERS)
+@pytest.mark.slow
 def test_no_agent_takes_an_illegal_action(name):
     agent, env = (LEARNERS | FOLLOWERS)[name]
     data = rl.sweep(agent, env, seeds=2, steps=20_000, evaluation_episodes=96).data
@@ -79,6 +77,7 @@ def test_an_agent_that_ignores_the_legal_actions_is_flagged():
     assert run.diverged
 
 
+@pytest.mark.slow
 def test_a_saved_policy_takes_dicts_and_asks_for_the_legal_actions(tmp_path):
     agent, env = LEARNERS["dqn conv"]
     rl.sweep(agent, env, seeds=1, steps=10_000, out=tmp_path, keep_buffers=True)
@@ -155,6 +154,7 @@ def test_a_pixel_that_would_wrap_round_marks_the_run():
     assert [bool(rl.train(KEY, "random", Bright(brightness=each), steps=4).diverged) for each in (255, 256)] == [0, 1]
 
 
+@pytest.mark.slow
 def test_trials_with_an_illegal_action_are_refused():
     @rl.struct
     class Unmasked(Masked):

@@ -63,6 +63,7 @@ def test_the_squashed_gaussians_density_follows_from_a_change_of_variables():
     assert saturated == pytest.approx(stats.norm.logpdf(0) + 100 - np.log(4))
 
 
+@pytest.mark.slow
 def test_sacs_target_and_actor_loss_by_hand():
     agent = rl.agent("sac", capacity=2, width=2)
     state = with_target_critics(agent.init(KEY, rl.env("pendulum")))
@@ -95,6 +96,7 @@ def test_td3s_target_and_actor_loss_by_hand():
     assert gradient.level == pytest.approx(-2 * (1 - 0.7**2), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_pqns_returns_and_loss_by_hand():
     # Q is (1, 4) everywhere. The second step is cut by the time limit, and the third terminates.
     agent = rl.agent("pqn", approximator="table", environments=1, rollout=4, epochs=1, minibatches=1, trace_decay=0.25)
@@ -147,16 +149,19 @@ def test_quantiles_can_be_read_from_the_numpy_arrays_of_a_study():
     np.testing.assert_allclose(agent.estimates(jax.device_get(state), obs).mean(axis=1), agent.q(state, obs))
 
 
+@pytest.mark.slow
 def test_dqn_learns_the_quantiles_of_the_return():
     np.testing.assert_allclose(lottery_estimates(quantiles=8, dueling=True), [[0] * 7 + [10], [1] * 8], atol=0.05)
 
 
+@pytest.mark.slow
 def test_prioritised_replay_does_not_bias_q_unless_asked_to():
     np.testing.assert_allclose(lottery_estimates(prioritised=True), [1.25, 1], atol=0.1)
     assert lottery_estimates(prioritised=True, importance_exponent=0.0)[0] > 1.8
 
 
 @pytest.mark.parametrize("size", [1, 9, 100])
+@pytest.mark.slow
 def test_a_sum_tree_draws_in_proportion_to_the_weights(size):
     weights = np.random.default_rng(size).random(size) * (np.arange(size) % 3 != 1)
     tree = SumTree.of_zeros(size).with_weights(jnp.arange(size), jnp.full(size, 1e9))
@@ -167,6 +172,7 @@ def test_a_sum_tree_draws_in_proportion_to_the_weights(size):
     np.testing.assert_allclose(counts / 100_000, weights / weights.sum(), atol=0.004)
 
 
+@pytest.mark.slow
 def test_a_priority_stays_with_its_transition_when_the_buffer_wraps():
     def step(n):
         return rl.Transition(n, 0 * n, 1.0 * n, n + 1, 0.0 * n, n < 0, n < 0)

@@ -56,6 +56,7 @@ def with_momentum(rate):
     return optax.sgd(rate, momentum=0.9)
 
 
+@pytest.mark.slow
 def test_optimisers_are_swept_and_their_policies_load_without_them(tmp_path):
     axes = {"optimiser": [optax.lion, with_momentum], "learning_rate": [1e-3, 1e-2]}
     study = rl.sweep(PPO, Forever, axes, seeds=1, steps=64, out=tmp_path)
@@ -82,6 +83,7 @@ def test_an_optax_schedule_counts_from_0(tmp_path):
     assert rl.load(tmp_path).run().policy.utility(0) == pytest.approx(1.45)
 
 
+@pytest.mark.slow
 def test_ppos_metrics_by_hand():
     # With tables of zeros and no learning, π is uniform, every return is 1 and every advantage standardises to 0.
     agent = rl.agent("ppo", approximator="table", rollout=8, learning_rate=0.0)
@@ -92,6 +94,7 @@ def test_ppos_metrics_by_hand():
     )
 
 
+@pytest.mark.slow
 def test_dqns_metrics_by_hand():
     agent = rl.agent("dqn", approximator="table", warm_up=10, learning_rate=0.01)
     run = rl.train(KEY, agent, Forever(reward=3.0, discount=0.0), steps=20_000, reports=2000)

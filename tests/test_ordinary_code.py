@@ -63,6 +63,7 @@ def test_every_sampler_draws_from_its_distribution(names):
 @pytest.mark.parametrize(
     "agent", ["q-learning", rl.agent("ppo", width=4, rollout=4), rl.agent("pegasus", horizon=2, scenarios=4)]
 )
+@pytest.mark.slow
 def test_an_environment_may_draw_poisson_numbers_under_any_agent(agent):
     env = paying(lambda key: jax.random.poisson(key, 3.0))
     assert rl.sweep(agent, env, seeds=8, steps=128, evaluation_episodes=64).table()["return"][0] == pytest.approx(
@@ -85,6 +86,7 @@ class Keeping(Forever):
         return 0
 
 
+@pytest.mark.slow
 def test_code_that_takes_only_jaxs_default_keys():
     assert rl.sweep("random", Keeping(), seeds=16, steps=9).table()["return"][0] == pytest.approx(2.5, abs=0.15)
     assert rl.check_env(Keeping()).startswith("It passes")

@@ -51,6 +51,7 @@ def test_the_widrow_hoff_example(rate, weights):
 
 
 @pytest.mark.parametrize(("agent", "expected"), [("direct", 0.027), ("adp", 0.025), ("td", 0.050)])
+@pytest.mark.slow
 def test_the_error_after_100_trials(agent, expected):
     data = rl.sweep(agent, "4x3", seeds=4000, episodes=100, reports=2, watch=["(1,1)"]).data
     assert np.sqrt(np.mean((data["utility (1,1)"].sel(episode=100) - 0.745308) ** 2)) == pytest.approx(
@@ -61,6 +62,7 @@ def test_the_error_after_100_trials(agent, expected):
 @pytest.mark.parametrize(
     ("agent", "limit"), [("direct", [0.62499, 0.03426, 0.06985]), ("td", [0.64458, 0.03905, 0.06168])]
 )
+@pytest.mark.slow
 def test_linear_limits(agent, limit):
     linear = rl.agent(agent, approximator="linear", learning_rate=2e-4)
     study = rl.sweep(linear, "4x3", seeds=32, steps=1_500_000)
@@ -68,11 +70,13 @@ def test_linear_limits(agent, limit):
     np.testing.assert_allclose(np.mean(weights, axis=0), limit, atol=3e-3)
 
 
+@pytest.mark.slow
 def test_the_random_walk():
     assert rl.solve("random-walk").values[1:6] == pytest.approx(np.arange(1, 6) / 6)
     assert rl.sweep("direct", "random-walk", seeds=8, steps=100_000).table().rms_error[0] < 0.01
 
 
+@pytest.mark.slow
 def test_bairds_example_grows_and_is_flagged_when_it_overflows():
     # Each episode starts anywhere and is cut short after one step to the last state: the off-policy weighting.
     env = rl.envs.Tabular.from_rows(range(7), 0, 6, 1, 0, start_probabilities=[1 / 7] * 7, discount=0.99, time_limit=1)

@@ -45,6 +45,7 @@ def test_the_textbook_world():
     assert solution.q[2, [2, 0]] == pytest.approx([0.6514155251, 0.6325424911])
 
 
+@pytest.mark.slow
 def test_the_policy_changes_at_exactly_eight_step_rewards():
     either_side = [threshold + side for threshold in THRESHOLDS for side in (-1e-7, 1e-7)]
     rewards = np.sort([*either_side, *np.linspace(-3, -1e-3, 500)])
@@ -55,6 +56,7 @@ def test_the_policy_changes_at_exactly_eight_step_rewards():
     ]
 
 
+@pytest.mark.slow
 def test_users_may_vmap_the_planner():
     values = jax.vmap(lambda discount: rl.solve(rl.env("4x3", discount=discount)).start_value)(
         jnp.array([0.9, 0.99, 1])
@@ -92,6 +94,7 @@ def dense(mdp):
 @pytest.mark.parametrize("states", [7, 60])
 @pytest.mark.parametrize("discount", [0.0, 0.96, 0.9999, 1.0])
 @pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.slow
 def test_values_are_those_of_the_policy_and_cannot_be_improved(states, discount, sign):
     mdps = [random_mdp(seed, states, discount, sign) for seed in range(3)]
     together = rl.solve(list(map(Model, mdps)))
@@ -126,6 +129,7 @@ def loop_or_leave(stay, leave, chance=1.0, states=2):
     [((0, 1), 1, 1), ((0, -1), 0, 0), ((-1e-5, -1), -1, 1), ((0, 1, 1e-10), 1, 1), ((1e-3, 5), np.inf, 0)],
     ids=["a tie is no loop", "resting is best", "a slow loss", "a slow way out", "unbounded"],
 )
+@pytest.mark.slow
 def test_loops_at_discount_one(problem, value, action, states):
     solution = rl.solve(loop_or_leave(*problem, states=states))
     assert (solution.start_value, solution.policy[0]) == (pytest.approx(value), action)
@@ -178,6 +182,7 @@ def test_visits_solve_their_equations_at_any_bandwidth():
     np.testing.assert_array_less(residuals, [1e-6, 1e-6, 1.1e-5])
 
 
+@pytest.mark.slow
 def test_value_iteration_in_blocks_stops_each_problem_at_its_own_sweep(monkeypatch):
     monkeypatch.setattr(iteration, "_ENTRIES_IN_CACHE", 1)
     mdp = jax.tree.map(jnp.asarray, random_mdp(1, 7, 0.9, 1))
@@ -203,6 +208,7 @@ def test_rows_with_equal_checksums_are_told_apart():
     assert (rows.tolist(), row_of_each.tolist()) == ([0, 1, 3], [0, 1, 0, 2])
 
 
+@pytest.mark.slow
 def test_a_large_grid_at_discount_one():
     solution = rl.solve(rl.envs.GridWorld(40, 30, exits={(40, 30): 0}, slip=0, step_reward=-1))
     assert solution.converged and solution.start_value == pytest.approx(-(39 + 29 - 1))
@@ -219,6 +225,7 @@ def test_policy_evaluation():
     ]
 
 
+@pytest.mark.slow
 def test_policy_iteration_escapes_a_first_policy_that_never_ends():
     # Its first policy is the best for one step: up, into the wall for ever.
     solution = rl.solve(rl.env("cliff"), method="policy-iteration")
@@ -226,6 +233,7 @@ def test_policy_iteration_escapes_a_first_policy_that_never_ends():
     assert rl.solve(rl.env("cliff", discount=0.9)).start_value == pytest.approx(-7.458134171671)
 
 
+@pytest.mark.slow
 def test_both_methods_agree_on_a_large_random_graph():
     env = Model(random_mdp(0, 20_000, 0.95, 1))
     np.testing.assert_allclose(rl.solve(env, method="policy-iteration").values, rl.solve(env).values, atol=1e-8)
@@ -240,6 +248,7 @@ def test_a_table_is_solved_in_float64_while_training_holds_it_in_float32():
 
 @pytest.mark.parametrize("method", ["value-iteration", "policy-iteration"])
 @pytest.mark.parametrize(("slip", "near_exit", "value"), [(0, 0, 1), (0.3, 0, 1), (0, 0.1, 1), (0.2, 0.1, 0.94375)])
+@pytest.mark.slow
 def test_long_corridors_at_discount_one(method, slip, near_exit, value):
     length = 3000
     state, action, slipped = np.indices((length, 2, 2)).reshape(3, -1)
@@ -254,6 +263,7 @@ def test_long_corridors_at_discount_one(method, slip, near_exit, value):
     assert rl.evaluate(env, solution.policy).start_value == pytest.approx(value)
 
 
+@pytest.mark.slow
 def test_float64_reaches_the_host_from_a_tpu_with_no_bitcast():
     with jax.enable_x64(True):
         chain = chains.Backups.of(jax.tree.map(jnp.asarray, random_mdp(0, 60, 0.9, 1))).under_policy(jnp.ones(60, int))

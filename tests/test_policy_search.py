@@ -18,6 +18,7 @@ HOVER = rl.env("hover")
 
 
 @pytest.mark.parametrize("baseline", [True, False])
+@pytest.mark.slow
 def test_reinforces_mean_gradient_is_the_exact_one(baseline):
     beta, world = 1.5, rl.env("4x3")
     preferences = np.random.default_rng(0).normal(0, 0.3, (11, 4)) + np.eye(4)[rl.solve(world).policy]
@@ -43,6 +44,7 @@ def test_reinforces_mean_gradient_is_the_exact_one(baseline):
     assert np.linalg.norm(samples.mean(0) - exact) < 0.2 * np.linalg.norm(exact)
 
 
+@pytest.mark.slow
 def test_reinforce_finds_the_short_corridors_stochastic_optimum():
     # Action 1 goes right, except in the second state. The agent cannot tell the states apart.
     corridor = rl.envs.Tabular.from_rows([0, 0, 1, 1, 2, 2], [0, 1] * 3, [0, 1, 2, 0, 1, 3], 1, -1)
@@ -75,6 +77,7 @@ def test_the_helicopter_stays_aloft(agent):
         assert share_aloft(lambda key, obs, policy=policy: policy(obs, jax.random.fold_in(key, 1))) >= 0.95
 
 
+@pytest.mark.slow
 def test_no_constant_control_keeps_it_aloft():
     controls = jnp.stack(jnp.meshgrid(jnp.linspace(-0.2, 0.2, 5), jnp.linspace(-0.1, 0.1, 5)), axis=-1).reshape(-1, 2)
     assert jax.vmap(lambda control: share_aloft(lambda *_: control))(controls).max() < 0.05
@@ -87,6 +90,7 @@ def test_still_air_is_an_equilibrium_and_a_step_follows_the_equations():
     np.testing.assert_allclose(rates, [14.8 * np.sin(0.5) + 0.6, 14.8 * np.cos(0.5) - 9.8, 5.3], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_shared_random_numbers_cut_the_variance_of_a_comparison():
     agent = rl.agents.Pegasus(directions=1, scenarios=400, spread=0.002, horizon=200)
     state = agent.init(keys.key_at(jnp.zeros(2, jnp.uint32), 0, 0, 0), HOVER)
@@ -147,6 +151,7 @@ def test_actor_critics_default_rates_suit_a_network():
     assert not with_network.data.diverged.any() and with_network.scores.mean() > 200
 
 
+@pytest.mark.slow
 def test_pegasus_learns_a_table_with_its_defaults():
     study = rl.sweep("pegasus", "4x3", seeds=8, steps=200_000, reports=1)
     assert study.summary["return"][0] > 0.7

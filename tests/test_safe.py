@@ -38,6 +38,7 @@ def test_the_command(jaxrl):
     assert "Every deterministic policy" in jaxrl("safe random-walk discount=0.5,1")
 
 
+@pytest.mark.slow
 def test_a_ruled_out_model_does_not_count_and_unreached_states_get_sound_actions():
     robust = rl.candidates("4x3", {"slip": [0.2, 0.9]}, prior=[1, 0]).robust()
     assert robust.value == pytest.approx(0.7453082192) and initials(robust) == "ULLLUURRR"

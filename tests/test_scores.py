@@ -56,6 +56,7 @@ def toll(states):
     ],
     ids=["actions", "probabilities"],
 )
+@pytest.mark.slow
 def test_an_illegal_final_policy_is_flagged(states, legal, illegal):
     def padded(start):
         table = np.zeros((states, *np.shape(legal)[1:]), np.asarray(legal).dtype)
@@ -76,6 +77,7 @@ def test_a_policy_of_the_wrong_form_is_refused(table):
 
 
 @pytest.mark.parametrize("policy", ["optimal", "random"])
+@pytest.mark.slow
 def test_the_return_on_the_large_lake_is_exact(policy):
     theirs, env = gymnasium.make("FrozenLake8x8-v1").unwrapped, rl.env("gymnasium:FrozenLake8x8-v1", discount=0.99)
     chances = np.eye(4)[rl.solve(env).policy] if policy == "optimal" else np.full((64, 4), 0.25)
@@ -93,6 +95,7 @@ def test_the_return_on_the_large_lake_is_exact(policy):
 
 
 @pytest.mark.parametrize("states", [2, 50])
+@pytest.mark.slow
 def test_the_return_of_a_loop_that_never_ends(states):
     ring = rl.envs.Tabular.from_rows(np.arange(states), 0, np.arange(1, states + 1) % states, 1, np.eye(states)[0])
     table = rl.sweep("random", ring, {"time_limit": [1, 101, 20_001]}, **BRIEF).table()
@@ -115,6 +118,7 @@ def test_a_long_episode_sums_exactly():
     assert [study.table()["return"][0], study.curves["online_return"][0, 0, -1]] == pytest.approx([1e5] * 2, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_continuing_task_is_scored_by_its_gain_and_its_bias():
     # Waiting is best, and gains 4 · 0.9². To cut at once gains 0, and to cut at age 1 gains 0.9 in 1.9 steps.
     policies = [[0, 0, 0], [1, 1, 1], [0, 1, 1], [0, 7, 0]]
@@ -142,6 +146,7 @@ def test_a_passive_agent_in_a_shaped_continuing_task_is_held_to_its_own_bias():
     assert study.table().policy_loss[0] == pytest.approx(3.24 - 0.9 / 1.9)
 
 
+@pytest.mark.slow
 def test_no_score_rests_on_a_planner_that_did_not_finish(monkeypatch):
     monkeypatch.setattr(iteration, "_MAX_IMPROVEMENTS", 1)
     resources.clear_programs()
@@ -154,6 +159,7 @@ def test_no_score_rests_on_a_planner_that_did_not_finish(monkeypatch):
         resources.clear_programs()
 
 
+@pytest.mark.slow
 def test_the_optimum_under_shaping_is_the_unshaped_one():
     # Resting is best, but it never collects the potential that leaving gives back.
     env = rl.envs.Shaped(rl.envs.Tabular.from_rows(0, [0, 1], [0, 1], 1, [0, -1]), [-5, 0])
@@ -169,6 +175,7 @@ class Coin(Forever):
         return rl.MDP(jnp.zeros((1, 2, 2), int), chances, jnp.ones((1, 2, 2)), chances < 0, jnp.ones(1), self.discount)
 
 
+@pytest.mark.slow
 def test_a_users_model_is_checked_in_every_configuration():
     assert rl.solve(Coin()).start_value == pytest.approx(10)
     for call in rl.solve, lambda env, axes: rl.sweep("random", env, axes, **BRIEF):

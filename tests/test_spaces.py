@@ -33,6 +33,7 @@ def test_a_sobol_sample_is_balanced_in_the_logarithm():
     assert np.bincount(columns["n"]).tolist() == [0, 16, 16, 16, 16] and columns["kind"].count("a") == 32
 
 
+@pytest.mark.slow
 def test_a_study_file(jaxrl, tmp_path):
     (tmp_path / "study.toml").write_text(STUDY)
     rows = json.loads(jaxrl(f"sweep {tmp_path}/study.toml --seeds 3 --json"))
@@ -57,6 +58,7 @@ def test_a_study_file(jaxrl, tmp_path):
         assert message in jaxrl(f"sweep {tmp_path}/study.toml", status=2)
 
 
+@pytest.mark.slow
 def test_optuna_homes_in_with_one_sweep_for_each_batch(compilations, tmp_path):
     study = rl.search(
         "random", rl.env("4x3", slip=0), {"step_reward": rl.Range(-1, -0.01)}, trials=40, batch=8, seeds=2, steps=20
@@ -68,6 +70,7 @@ def test_optuna_homes_in_with_one_sweep_for_each_batch(compilations, tmp_path):
     assert rl.load(tmp_path).best().settings == study.best().settings
 
 
+@pytest.mark.slow
 def test_pictures_show_the_numbers():
     study = rl.sweep("q-learning", "4x3", {"epsilon": [0.1, 0.5, 0.9], "slip": [0.1, 0.3]}, seeds=4, steps=3000)
     returns = study.table()["return"].to_numpy().reshape(3, 2)

@@ -25,6 +25,7 @@ def test_estimates_against_scipy(count):
 @pytest.mark.parametrize("count", [3, 8, 16, 64, 5000])
 @pytest.mark.parametrize("statistic", statistics.STATISTICS)
 @pytest.mark.parametrize("source", [stats.norm(), stats.gamma(4)], ids=["normal", "skewed"])
+@pytest.mark.slow
 def test_intervals_cover_92_to_98_percent(source, statistic, count):
     population = source.ppf((np.arange(40_000) + 0.5) / 40_000)
     truth = {"mean": source.mean(), "median": source.median(), "iqm": stats.trim_mean(population, 0.25)}[statistic]
@@ -56,6 +57,7 @@ def test_a_clear_winner_gets_its_rows_interval():
 
 @pytest.mark.parametrize("seeds", [8, 16, 64])
 @pytest.mark.parametrize(("rows", "spread"), [(2, 1), (32, 0), (32, 2)])
+@pytest.mark.slow
 def test_the_winners_interval_covers_its_true_mean(seeds, rows, spread):
     rng = np.random.default_rng(0)
     means = spread * rng.normal(size=(600, rows)) / seeds**0.5
@@ -65,6 +67,7 @@ def test_the_winners_interval_covers_its_true_mean(seeds, rows, spread):
 
 @pytest.mark.parametrize("seeds", [8, 16, 64])
 @pytest.mark.parametrize("rate", [0.5, 0.8, 0.95])
+@pytest.mark.slow
 def test_intervals_cover_a_rate_of_success(seeds, rate):
     rng = np.random.default_rng(0)
     _, low, high = statistics.interval(1.0 * (rng.random((4000, seeds)) < rate))
@@ -95,6 +98,7 @@ def test_seeds_that_all_agree_get_no_interval_and_the_table_says_so(jaxrl):
     assert "all seeds agree" in jaxrl("sweep td 4x3 --seeds 4 --steps 10")
 
 
+@pytest.mark.slow
 def test_no_interval_or_band_passes_what_is_possible():
     lake = rl.sweep("q-learning", "gymnasium:FrozenLake-v1", {"epsilon": [0.3, 1]}, seeds=3, steps=20_000)
     # The best that can be done in 100 steps, by a policy that knows the time.

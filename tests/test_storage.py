@@ -92,6 +92,7 @@ def test_pandas_and_xarray_read_it_without_jaxrl(tmp_path):
     assert_same(rl.load(tmp_path / "copy"), study)
 
 
+@pytest.mark.slow
 def test_loading_runs_and_imports_none_of_the_users_code(tmp_path):
     def features(obs):
         return jnp.ones(2)
@@ -160,6 +161,7 @@ def test_killed_at_20_random_moments_and_resumed(unbroken, tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_good_state_with_the_optimiser(agent, tmp_path, monkeypatch):
     study = {"agent": rl.agent(agent, width=8), "env": "cartpole", "seeds": 2, "steps": 5120, "chunk": 2}
     real, writes = os.fsync, iter(range(10**6))
@@ -188,6 +190,7 @@ def ctrl_c_interrupts():
 
 
 @pytest.mark.usefixtures("ctrl_c_interrupts")
+@pytest.mark.slow
 def test_ctrl_c_returns_what_is_done_and_the_same_call_finishes(unbroken, tmp_path, monkeypatch):
     def interrupt_once_a_tile_is_done(self, name, arrays):
         write(self, name, arrays)
@@ -263,6 +266,7 @@ def test_a_second_writer_is_refused_with_or_without_flock(answer, tmp_path, monk
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_every_agent_lowers_for_tpu(name):
     lowered = jax.jit(backends.advancing(xla.repeat)).trace(*batch(name, 2), 1).lower(lowering_platforms=("tpu",))
     assert "stablehlo.while" in lowered.as_text() and "callback" not in lowered.as_text()
@@ -354,6 +358,7 @@ class Unusual(rl.Agent):
         return (rl.Metric(self.measure),)
 
 
+@pytest.mark.slow
 def test_unusual_names_and_types_are_saved(tmp_path):
     agent = Unusual(side=Side.RIGHT, scale=jnp.ones(2, jnp.bfloat16))
     rl.sweep(agent, Bandit(), {"λ": [1.0, 2.0]}, seeds=1, steps=20, out=tmp_path)

@@ -10,6 +10,7 @@ def study():
     return rl.sweep("q-learning", "4x3", {"learning_rate": [0.02, 0.1], "slip": [0.0, 0.1, 0.2]}, seeds=8, steps=5000)
 
 
+@pytest.mark.slow
 def test_the_table_summarises_the_data(study):
     table, data = study.table(), study.data
     assert data.online_return.dims == ("learning_rate", "slip", "seed", "step") and data.step[-1] == 5000

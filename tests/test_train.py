@@ -39,6 +39,7 @@ def test_a_schedule_and_a_constant_rate_can_follow_each_other(name):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_every_agent_gets_back_the_parts_that_results_drop(name):
     agent, env = CASES[name]
     steps = 2 * experiment_of(agent, env).agent.collection.steps_per_update
@@ -51,6 +52,7 @@ def test_every_agent_gets_back_the_parts_that_results_drop(name):
     assert jax.eval_shape(resumed) == fresh
 
 
+@pytest.mark.slow
 def test_dqn_without_its_buffers_resumes_from_its_own_values():
     agent = rl.agent("dqn", approximator="table", warm_up=50, learning_rate=0.05, target_period=100, lookahead=1)
     first = rl.train(KEY, agent, Forever, steps=20_000)

@@ -39,6 +39,7 @@ def assert_same(first, second):
     jax.tree.map(np.testing.assert_array_equal, first.best().state, second.best().state)
 
 
+@pytest.mark.slow
 def test_each_rung_is_the_best_of_a_plain_sweep_to_its_budget(halved):
     rows = np.arange(32)
     for rung, steps, survivors in zip(halved.rungs, (200, 800, 2000), (8, 2, 1), strict=True):
@@ -193,6 +194,7 @@ def test_a_diverged_run_is_never_promoted():
         lost.best()
 
 
+@pytest.mark.slow
 def test_a_copy_takes_the_whole_state_and_the_fresh_runs_follow_the_winners_schedule():
     found = rl.population_based_training(Climber(), "4x3", {"pace": rl.Range(0, 12)}, population=8, **CLIMB)
     schedule = found.schedule()
@@ -210,6 +212,7 @@ def test_a_copy_takes_the_whole_state_and_the_fresh_runs_follow_the_winners_sche
         assert not before.diverged.values[after.parent].any()
 
 
+@pytest.mark.slow
 def test_each_stages_folder_has_the_objective_and_a_population_says_what_it_is(tmp_path):
     rl.population_based_training(Climber(), "4x3", {"pace": rl.Range(0, 9)}, population=8, out=tmp_path, **CLIMB)
     assert rl.load(tmp_path / "interval-1").objective == "height"

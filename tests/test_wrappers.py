@@ -16,6 +16,7 @@ KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize(("name", "discount"), [("4x3", 0.9), ("4x3", 1.0), ("cliff", 0.95)])
+@pytest.mark.slow
 def test_shaped_q_is_q_less_the_potential(name, discount):
     world = rl.env(name, discount=discount)
     plain, potentials = rl.solve(world), 3 * np.random.default_rng(0).normal(size=(8, world.observation_space.size))
@@ -25,6 +26,7 @@ def test_shaped_q_is_q_less_the_potential(name, discount):
         np.testing.assert_allclose(rl.evaluate(world, policy).values, plain.values, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_shaping_changes_what_is_learned_but_not_what_is_reported():
     data = rl.sweep("adp", "shaped:4x3", {"scale": [0, 5]}, seeds=2, steps=20_000, watch="(1,1)").data
     for name in "online_return", "return", "policy_loss", "rms_error":
@@ -42,6 +44,7 @@ def test_shaping_cuts_the_steps_needed_fivefold():
     assert not solved(0, 5 * needed)
 
 
+@pytest.mark.slow
 def test_the_program_that_chooses_any_action_is_flat_learning():
     world = rl.env("4x3", discount=0.9)
     joined = Programmed(world, Choose("up", "down", "left", "right"))
@@ -140,6 +143,7 @@ def test_a_program_keeps_to_a_tables_available_actions(tmp_path):
         Programmed(table, Choose(one="walk", both=["walk", "bus"]))
 
 
+@pytest.mark.slow
 def test_a_program_keeps_to_computed_legal_actions_and_passes_on_metrics():
     data = rl.sweep("q-learning", Programmed(DiscreteDoors(), Choose(0, 1, 2)), seeds=1, steps=2000).data
     assert data["return"] == 4 and data.illegal.sum() == 0
