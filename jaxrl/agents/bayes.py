@@ -30,6 +30,7 @@ class State:
     actions: Discrete = fields.static()
     # Of the rewards from the means of their outcomes, summed, [state, action].
     squared_deviations: TrainingOnly = TrainingOnly(None)
+    largest_reward: TrainingOnly = TrainingOnly(None)  # in size, of the environment's model and of those seen
 
 
 @struct
@@ -47,7 +48,8 @@ class Bayes(Agent[State]):
     prior_mean: float = fields.real(0.0, "The expected worth of an outcome not yet seen.")
     prior_scale: float | None = fields.real(
         None,
-        "That worth's spread, in units of the highest utility found, or of 1. By default 2, or 1 for a bandit.",
+        "That worth's spread. Its unit is the highest utility found, and at least 1, or the largest reward if that is "
+        "under 1. By default 2, or 1 for a bandit.",
         0,
     )
     period: int | None = fields.static(
@@ -74,14 +76,17 @@ class Bayes(Agent[State]):
     def init(self, key: Array, env: Environment) -> State:
         model = Model.empty(env, self.outcomes)
         zeros = jnp.zeros_like(model.visits)
-        return self._draw_and_plan(
-            key, State(model, zeros, zeros, discrete(env.action_space, "Bayes"), TrainingOnly(zeros))
-        )
+        actions = discrete(env.action_space, "Bayes")
+        state = State(model, zeros, zeros, actions, TrainingOnly(zeros), TrainingOnly(_largest_reward(env)))
+        return self._draw_and_plan(key, state)
 
     def resume(self, learned: State, fresh: State) -> State:
         """Without `keep_buffers`, the rewards' noise is measured afresh."""
-        was_kept = learned.squared_deviations.data is not None
-        return learned if was_kept else dataclasses.replace(learned, squared_deviations=fresh.squared_deviations)
+        if learned.squared_deviations.data is not None:
+            return learned
+        return dataclasses.replace(
+            fresh, model=learned.model, sampled_q=learned.sampled_q, expected_q=learned.expected_q
+        )
 
     def act(self, key: Array, state: State, obs: Observation) -> Array:
         return greedy_action(state.sampled_q[obs.value], obs.legal)
@@ -98,9 +103,14 @@ class Bayes(Agent[State]):
 
         steps = jax.tree.map(lambda array: array[:, 0], step)
         (model, squared_deviations), _ = lax.scan(count, (state.model, state.squared_deviations.data), steps)
-        return self._draw_and_plan(
-            key, dataclasses.replace(state, model=model, squared_deviations=TrainingOnly(squared_deviations))
+        largest_reward = jnp.maximum(state.largest_reward.data, jnp.abs(step.reward).max())
+        state = dataclasses.replace(
+            state,
+            model=model,
+            squared_deviations=TrainingOnly(squared_deviations),
+            largest_reward=TrainingOnly(largest_reward),
         )
+        return self._draw_and_plan(key, state)
 
     def _draw_and_plan(self, key: Array, state: State) -> State:
         assert self.prior_scale is not None, "prepare comes first."
@@ -109,7 +119,8 @@ class Bayes(Agent[State]):
         # Independent gamma draws, divided by their sum, are a Dirichlet draw.
         shares = sampling.gamma(dirichlet_key, jnp.pad(model.counts, ((0, 0), (0, 0), (0, 1)), constant_values=1))
         shares /= sum_over_last_axis(shares)[..., None]
-        prior_std = self.prior_scale * jnp.maximum(1, state.expected_q.max())
+        least_unit = jnp.minimum(1, state.largest_reward.data)
+        prior_std = self.prior_scale * jnp.maximum(least_unit, state.expected_q.max())
         unseen_share = shares[..., -1]
         reward_variance = jnp.abs(state.squared_deviations.data) / jnp.maximum(model.visits * (model.visits + 1), 1)
         # The sum of the two normal draws is one normal draw.
@@ -129,3 +140,12 @@ class Bayes(Agent[State]):
 
     def utility(self, state: State, obs: Observation) -> Array:
         return masked(state.expected_q[obs.value], obs.legal).max()
+
+
+def _largest_reward(env: Environment) -> Array:
+    """In size, or 1 if there is no model. To go by the rewards seen alone would end the search for a larger one."""
+    if not env.has_mdp:
+        return jnp.ones(())
+    model = env.mdp()
+    largest = jnp.max(jnp.abs(jnp.asarray(model.rewards)), where=model.probabilities > 0, initial=0)
+    return jnp.where(largest > 0, largest, 1).astype(float)

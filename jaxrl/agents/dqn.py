@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl.agents.q_regression import Sample, quantile_loss, reported_if, squared_error
+from jaxrl.agents.q_regression import Sample, in_own_units, quantile_loss, reported_if, squared_error
 from jaxrl.approximators import MLP, Approximator, Function, network_field, with_network_for
 from jaxrl.core import fields
 from jaxrl.core.errors import InputError
@@ -32,6 +32,7 @@ from jaxrl.rules.optimisers import (
     optimiser_field,
 )
 from jaxrl.rules.replay import Replay
+from jaxrl.rules.scales import RewardUnit
 from jaxrl.rules.schedules import Harmonic, Ramp, Rate, saturating_increment, value_at
 
 _PRIORITY_EXPONENT = 0.6
@@ -52,6 +53,7 @@ class State:
     updates: Array
     since_copy: Array  # steps since Q was last copied to Q⁻
     actions: Discrete = fields.static()
+    unit: RewardUnit = RewardUnit(1.0)  # in multiples of which the networks give Q
 
 
 @struct
@@ -116,9 +118,8 @@ class DQN(Agent[State]):
         function = self.approximator.init(key, env.observation_space, outputs)
         replay = Replay.empty(env.example_transition(), self.capacity, self.environments, self.prioritised)
         zero = jnp.zeros((), jnp.int32)
-        return State(
-            OptimiserState.start(function, self.optimiser), TrainingOnly(function), replay, zero, zero, actions
-        )
+        online = OptimiserState.start(function, self.optimiser)
+        return State(online, TrainingOnly(function), replay, zero, zero, actions, RewardUnit.start())
 
     def resume(self, learned: State, fresh: State) -> State:
         # A target network that was dropped becomes a copy of Q.
@@ -133,6 +134,8 @@ class DQN(Agent[State]):
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         replay = state.replay.add(step)
         step_number = self.collection.step_number(state.updates)
+        is_warm = replay.is_warm(step_number, self.warm_up)
+        state = dataclasses.replace(state, unit=state.unit.add(step.reward, has_learned=is_warm))
         if self.prioritised:
             weighted, replay = self._sample_by_priority(key, state, replay)
             objective = Objective(self._weighted_predictions, self._weighted_loss)
@@ -141,7 +144,6 @@ class DQN(Agent[State]):
             objective = Objective(self._predictions, self._loss)
             minibatches = one_minibatch(self._with_targets(state, replay.sample(key, self.batch_size, self.lookahead)))
 
-        is_warm = replay.is_warm(step_number, self.warm_up)
         rate = value_at(self.learning_rate, step_number)
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip, only_if=is_warm)
         online, metrics, _ = state.online.descend(objective, minibatches, gradient_step)
@@ -149,10 +151,13 @@ class DQN(Agent[State]):
         since_copy = state.since_copy + self.environments
         target = optax.tree.where(since_copy >= self.target_period, TrainingOnly(online.parameters), state.target)
         since_copy = (since_copy % self.target_period).astype(jnp.int32)
-        state = State(online, target, replay, saturating_increment(state.updates), since_copy, state.actions)
+        updates = saturating_increment(state.updates)
+        state = State(online, target, replay, updates, since_copy, state.actions, state.unit)
+        metrics = in_own_units(metrics, state.unit, loss_is_squared=self.quantiles is None)
         return Update(state, reported_if(is_warm, metrics))
 
     def _with_targets(self, state: State, batch: Transition) -> Sample:
+        batch = state.unit.applied_to(batch)
         evaluating = self._estimates_on_batch(state.target.data, batch.next_obs)
         selecting = self._estimates_on_batch(state.online.parameters, batch.next_obs) if self.double else evaluating
         best = jnp.argmax(masked(self._means(selecting), batch.next_obs.legal), axis=1)
@@ -200,7 +205,7 @@ class DQN(Agent[State]):
     def estimates(self, state: State, obs: Observation) -> Array:
         """Q, [action], or with `quantiles` those of the return, [action, quantile]."""
         # A study keeps NumPy arrays.
-        return self._from_outputs(as_arrays(state.online.parameters)(obs.value))
+        return state.unit.size * self._from_outputs(as_arrays(state.online.parameters)(obs.value))
 
     def _estimates_on_batch(self, function: Function, observations: Observation) -> Array:
         return jax.vmap(self._from_outputs)(function.on_batch(observations.value))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl.agents.q_regression import Sample, squared_error
+from jaxrl.agents.q_regression import Sample, in_own_units, squared_error
 from jaxrl.approximators import GRU, MLP, Approximator, Conv, Function, network_field, recurrent, with_network_for
 from jaxrl.approximators.recurrent import Memory, input_of
 from jaxrl.core import fields
@@ -28,6 +28,7 @@ from jaxrl.rules.optimisers import (
     gradient_clip_field,
     optimiser_field,
 )
+from jaxrl.rules.scales import RewardUnit
 from jaxrl.rules.schedules import Harmonic, Ramp, Rate, saturating_increment, value_at
 
 
@@ -35,6 +36,7 @@ from jaxrl.rules.schedules import Harmonic, Ramp, Rate, saturating_increment, va
 class State:
     q: OptimiserState
     updates: Array
+    unit: RewardUnit  # in multiples of which the network gives Q
     actions: Discrete = fields.static()
 
 
@@ -92,7 +94,9 @@ class PQN(Agent[State]):
         if isinstance(approximator, MLP | Conv | GRU) and approximator.layer_norm is None:
             approximator = dataclasses.replace(approximator, layer_norm=True)
         function = approximator.init(key, env.observation_space, actions.size)
-        return State(OptimiserState.start(function, self.optimiser), jnp.zeros((), jnp.int32), actions)
+        return State(
+            OptimiserState.start(function, self.optimiser), jnp.zeros((), jnp.int32), RewardUnit.start(), actions
+        )
 
     def act(self, key: Array, state: State, obs: Observation) -> Array | Decision:
         epsilon = value_at(self.epsilon, self.collection.step_number(state.updates))
@@ -100,6 +104,8 @@ class PQN(Agent[State]):
         return recurrent.remembering(action, {"q": state.q.parameters}, obs)
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
+        unit = state.unit.add(step.reward, has_learned=state.updates > 0)
+        step = unit.applied_to(step)
         flat = jax.tree.map(lambda array: lax.collapse(array, 0, 2), step)
         next_q = masked(state.q.parameters.on_batch(input_of("q", flat.next_obs).value), flat.next_obs.legal)
         targets = lambda_returns(step, next_q.max(axis=1).reshape(step.reward.shape), self.trace_decay)
@@ -107,7 +113,8 @@ class PQN(Agent[State]):
         rate = value_at(self.learning_rate, self.collection.step_number(state.updates))
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip)
         q, metrics, _ = state.q.descend(Objective(self._values, squared_error), minibatches, gradient_step)
-        return Update(State(q, saturating_increment(state.updates), state.actions), metrics)
+        state = State(q, saturating_increment(state.updates), unit, state.actions)
+        return Update(state, in_own_units(metrics, unit))
 
     def policy(self, state: State, obs: Observation) -> Array | Decision:
         return recurrent.remembering(jnp.argmax(self.q(state, obs)), {"q": state.q.parameters}, obs)
@@ -117,7 +124,7 @@ class PQN(Agent[State]):
 
     def q(self, state: State, obs: Observation) -> Array:
         """[action], with −∞ for illegal actions."""
-        return masked(state.q.parameters(input_of("q", obs).value), obs.legal)
+        return masked(state.unit.size * state.q.parameters(input_of("q", obs).value), obs.legal)
 
     def _values(self, function: Function, minibatch: Sample) -> Array:
         """Q(s, a), [batch]."""

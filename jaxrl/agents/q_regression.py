@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.experience import Observation
+from jaxrl.rules.scales import RewardUnit
 
 
 class Sample(NamedTuple):
@@ -19,6 +20,14 @@ class Sample(NamedTuple):
 def squared_error(value: Array, sample: Sample) -> tuple[Array, dict[str, Array]]:
     """½ (Q(s, a) − target)², and Q(s, a) as a metric."""
     return (value - sample.target) ** 2 / 2, {"mean_q": value}
+
+
+def in_own_units(metrics: dict[str, Array], unit: RewardUnit, loss_is_squared: bool = True) -> dict[str, Array]:
+    """`loss` and `mean_q`, from the network's units to the environment's."""
+    return {
+        "loss": metrics["loss"] * (unit.size**2 if loss_is_squared else unit.size),
+        "mean_q": metrics["mean_q"] * unit.size,
+    }
 
 
 def reported_if(is_warm: Array, metrics: dict[str, Array]) -> dict[str, Array]:

@@ -140,12 +140,12 @@ class SAC(Agent[State]):
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         sample_key, noise_key = jax.random.split(key)
-        state = dataclasses.replace(state, critics=state.critics.having_seen(step.reward))
         replay = state.replay.add(step)
-        batch = replay.sample(sample_key, self.batch_size)
-        next_noise, noise = jax.random.normal(noise_key, (2, self.batch_size, state.actions.size))
         step_number = self.collection.step_number(state.updates)
         is_warm = replay.is_warm(step_number, self.warm_up)
+        state = dataclasses.replace(state, critics=state.critics.having_seen(step.reward, has_learned=is_warm))
+        batch = replay.sample(sample_key, self.batch_size)
+        next_noise, noise = jax.random.normal(noise_key, (2, self.batch_size, state.actions.size))
         rate = value_at(self.learning_rate, step_number)
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip, only_if=is_warm)
         temperature = jnp.exp(state.log_temperature.parameters)

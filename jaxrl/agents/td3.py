@@ -120,16 +120,16 @@ class TD3(Agent[State]):
 
     def update(self, key: Array, state: State, step: Transition) -> Update[State]:
         sample_key, noise_key = jax.random.split(key)
-        state = dataclasses.replace(state, critics=state.critics.having_seen(step.reward))
         replay = state.replay.add(step)
+        step_number = self.collection.step_number(state.updates)
+        is_warm = replay.is_warm(step_number, self.warm_up)
+        state = dataclasses.replace(state, critics=state.critics.having_seen(step.reward, has_learned=is_warm))
         # The target networks stand still between the actor's steps, so the targets of all those minibatches are known.
         batch = replay.sample(sample_key, self.policy_delay * self.batch_size)
         noise = jax.random.normal(noise_key, (len(batch.reward), state.actions.size))
         samples = Sample(batch.obs, from_environment(state.actions, batch.action), self._targets(state, batch, noise))
         minibatches = jax.tree.map(lambda rows: rows.reshape(self.policy_delay, -1, *rows.shape[1:]), samples)
 
-        step_number = self.collection.step_number(state.updates)
-        is_warm = replay.is_warm(step_number, self.warm_up)
         rate = value_at(self.learning_rate, step_number)
         gradient_step = GradientStep(rate, self.optimiser, self.gradient_clip, only_if=is_warm)
         critics, metrics = state.critics.fit(minibatches, gradient_step, self.target_rate)

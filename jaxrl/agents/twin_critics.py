@@ -92,13 +92,13 @@ class TwinCritics(NamedTuple):
         observations, actions = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (obs, action))
         return self.unit.size * lower_values(self.functions, observations, actions)[0]
 
-    def having_seen(self, rewards: Array) -> Self:
-        return self._replace(unit=self.unit.add(rewards))
+    def having_seen(self, rewards: Array, has_learned: Array) -> Self:
+        return self._replace(unit=self.unit.add(rewards, has_learned))
 
     def td_targets(self, batch: Transition, next_actions: Array, bonus: ArrayLike = 0.0) -> Array:
         """r + γ (min Q⁻(s′, a′) + bonus), [batch], in the networks' units."""
         next_q = lower_values(self.targets.data, batch.next_obs.value, next_actions)
-        return td_target(batch._replace(reward=batch.reward / self.unit.size), next_q + bonus)
+        return td_target(self.unit.applied_to(batch), next_q + bonus)
 
     def fit(self, minibatches: Sample, step: GradientStep, target_rate: ArrayLike) -> tuple[Self, dict[str, Array]]:
         """A gradient step on each of `minibatches`, [minibatch, sample, ...], and then Q⁻ ← Q⁻ + τ (Q − Q⁻)."""

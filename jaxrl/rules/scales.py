@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxrl.core.experience import Transition
 from jaxrl.rules.schedules import saturating_increment
 
 
@@ -31,23 +32,30 @@ class RunningScale(NamedTuple):
 
 
 class RewardUnit(NamedTuple):
-    """What to divide rewards by so that the `largest` so far, in size, is from 1 to 20.
+    """What to divide rewards by. A network that starts near 0 and takes Adam's steps is slow to learn extreme values.
 
-    A network that starts near 0 and takes Adam's steps learns smaller or larger values slowly.
+    Before learning begins, the unit brings the largest reward so far to a size from 1 to 20. A later change makes all
+    that was learned wrong, so then the unit grows only as far as keeps rewards within 100.
     """
 
-    largest: Array
+    chosen: Array | float  # 0 until there has been a reward
 
     @classmethod
     def start(cls) -> "RewardUnit":
         return cls(jnp.zeros(()))
 
-    def add(self, rewards: Array) -> "RewardUnit":
-        return RewardUnit(jnp.maximum(self.largest, jnp.abs(rewards).max()))
+    def add(self, rewards: Array, has_learned: Array) -> "RewardUnit":
+        largest = jnp.abs(rewards).max()
+        is_settled = has_learned & (self.chosen > 0)
+        needed = largest / jnp.where(is_settled, 100, jnp.clip(largest, 1, 20))
+        return RewardUnit(jnp.maximum(self.chosen, needed))
 
     @property
     def size(self) -> Array:
-        return jnp.where(self.largest > 0, self.largest / jnp.clip(self.largest, 1, 20), 1.0)
+        return jnp.where(self.chosen > 0, self.chosen, 1.0)
+
+    def applied_to(self, steps: Transition) -> Transition:
+        return steps._replace(reward=steps.reward / self.size)
 
 
 class Moments(NamedTuple):

@@ -25,8 +25,17 @@ from jaxrl.study.encoding import Decoder
 
 FORMAT = 2
 _LINEAR_BY_DEFAULT = "linear_by_default"
-# TD(λ) put off none of its passes, and `bayes` took rewards to be free of noise.
-_ADDED_LEAVES = {".deferred.credit": 0, ".deferred.scale": 1, ".deferred.steps": 0, ".squared_deviations.data": 0}
+_ADDED_LEAVES = {
+    # TD(λ) put off none of its passes.
+    ".deferred.credit": 0,
+    ".deferred.scale": 1,
+    ".deferred.steps": 0,
+    # `bayes` took rewards to be free of noise, and of size 1.
+    ".squared_deviations.data": 0,
+    ".largest_reward.data": 1,
+    # `dqn` learned in the environment's own units.
+    ".unit.chosen": 1,
+}
 
 # Format 1 went by class names. These were private, and every agent's state was called State.
 _RENAMED = {
