@@ -114,3 +114,19 @@ def test_an_area_weights_uneven_reports_by_their_windows():
     study = rl.sweep("q-learning", "4x3", {"slip": [0.0, 0.2]}, seeds=8, steps=1000, reports=[50, 100, 1000])
     expected = (study.data.evaluation_return.values @ [0.05, 0.05, 0.9]).mean(axis=1)
     np.testing.assert_allclose(study.with_objective("area").table().objective, expected)
+
+
+def test_a_played_curve_skips_close_reports_of_episodes_and_its_area_counts_the_gaps(tmp_path):
+    def sweep(episodes, out):
+        return rl.sweep("random", Fuse(), seeds=4, episodes=episodes, out=out)
+
+    study = sweep(300, None)
+    curve = study.data.evaluation_return.values
+    (played,) = np.nonzero(np.isfinite(curve).all(axis=0))
+    gaps = np.diff(played, prepend=-1)
+    assert np.isfinite(curve).sum() == 4 * len(played) and played[-1] == 299 and len(played) < 70
+    assert np.all(gaps[:19] == 1) and gaps.max() <= 20 and np.all(gaps <= 1 + played / 5)
+    expected = (curve[:, played] @ gaps).mean() / 300
+    np.testing.assert_allclose(study.with_objective("area").table().objective, expected, rtol=1e-6)
+    sweep(155, tmp_path)
+    np.testing.assert_array_equal(sweep(300, tmp_path).data.evaluation_return, curve)

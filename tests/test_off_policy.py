@@ -1,6 +1,7 @@
 """SAC, TD3, PQN, and DQN's quantiles and priorities."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jaxrl.agents import sac, td3
 from jaxrl.agents.q_regression import quantile_loss
 from jaxrl.core.training_only import TrainingOnly
 from jaxrl.rules.replay import Replay
+from jaxrl.rules.scales import RewardUnit
 from jaxrl.rules.sum_tree import SumTree
 from jaxrl.study.configuration import Configuration, configurations
 from jaxrl.study.space import SearchSpace
@@ -265,3 +267,30 @@ def test_the_best_action_and_its_value_are_found_at_any_scale_of_reward(name):
         run = study.run(scale=scale)
         np.testing.assert_allclose((run.policy(0) - np.array([12, -0.5])) / np.array([5, 0.6]), 0, atol=0.12)
         assert run.policy.utility(0) / scale == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "steps"), [("dqn", 3000), ("pqn", 3072), ("bayes", 1000)])
+def test_small_rewards_are_learned_as_those_of_size_1_are(name, steps):
+    """Powers of two round alike, so the runs take the very same actions."""
+
+    def trained(scale):
+        world = rl.env("4x3", exits={(4, 3): scale, (4, 2): -scale}, step_reward=-scale / 32)
+        run = rl.train(KEY, name, world, steps=steps)
+        return run.policy.utility(np.arange(11)) / scale, run.metrics.get("loss", 0) / scale**2
+
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-5), trained(2.0**-14), trained(1.0))
+    if name != "bayes":
+        jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-5), trained(2.0**14), trained(2.0**7))
+
+
+def test_a_unit_of_reward_follows_the_rewards_until_learning_begins_and_then_gives_way_slowly():
+    def size_after(*rewards_and_flags):
+        unit = RewardUnit.start()
+        for reward, has_learned in rewards_and_flags:
+            unit = unit.add(jnp.array([0, reward]), jnp.array(has_learned))
+        return round(float(unit.size), 6)
+
+    assert size_after((0.0, False)) == size_after((-0.01, False), (7.0, False)) == 1
+    assert size_after((0.0, True), (-0.01, True)) == size_after((-0.01, False), (1.0, True)) == 0.01
+    assert size_after((-200.0, False)) == size_after((1.0, False), (1000.0, True)) == 10

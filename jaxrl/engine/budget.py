@@ -81,7 +81,7 @@ class Budget:
         uneven_marks = () if even.marks.tolist() == marks else tuple(marks)
         return cls(unit, even.total, even.reports, uneven_marks, None if spacing == even.spacing else spacing)
 
-    @property
+    @functools.cached_property
     def marks(self) -> np.ndarray:
         """The steps or episodes completed at each report."""
         if self.uneven_marks:

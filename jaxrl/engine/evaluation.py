@@ -22,6 +22,8 @@ _MAX_ENVIRONMENTS = 32
 _MAX_SEARCHING_ENVIRONMENTS = 8
 _ROLLOUT_STEPS = 32
 _PLAYED_FOR_EACH_EVALUATED = 20
+# Early on, evaluations are at most this fraction of the episodes so far apart.
+_SPACINGS_SO_FAR = 10
 
 
 class Counts(NamedTuple):
@@ -102,6 +104,19 @@ def evaluator(agent: Agent[Any], learned: Any, environments: int, episodes_each:
     if environments > 1 or (has_network(learned) and jax.default_backend() != "cpu"):
         return BatchedEvaluator(agent, learned, episodes_each, environments)
     return Evaluator(agent, learned)
+
+
+def is_played_at(budget: Budget, report: int) -> bool:
+    """A report after each episode is too often, since a policy that never ends takes far longer than one that learns.
+
+    The spacing depends only on the episodes so far, so that a study that has grown has the curve of a whole one.
+    """
+    if budget.unit != "episode":
+        return True
+    mark = int(budget.marks[report])
+    previous_mark = mark - int(budget.windows[report])
+    spacing = min(max(mark // _SPACINGS_SO_FAR, 1), _PLAYED_FOR_EACH_EVALUATED)
+    return mark // spacing > previous_mark // spacing
 
 
 def episodes_at_report(budget: Budget, report: int, time_limits: np.ndarray, most: int) -> np.ndarray:

@@ -275,8 +275,11 @@ class Training:
     def _evaluate_report(self, between_segments: Callable[[], None]) -> None:
         """Play a few episodes for the runs whose curve is not exact."""
         plays = ~self.has_exact_curve & (self.diverged_at < 0)
-        if self.job.plays_at_reports and plays.any():
-            report = self.reported - 1
+        report = self.reported - 1
+        if self.job.plays_at_reports and not evaluation.is_played_at(self.budget, report):
+            # If the budget has grown, the final return of the smaller one is here.
+            self.curves[EVALUATION_RETURN.name][plays, report] = np.nan
+        elif self.job.plays_at_reports and plays.any():
             limits = self.job.time_limits[self.configs]
             episodes = evaluation.episodes_at_report(
                 self.budget, report, limits, self.job.run_options.evaluation_episodes

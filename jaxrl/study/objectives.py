@@ -167,8 +167,13 @@ def _recorded(objective: Metric, curves: Arrays, finals: Arrays, budget: Budget)
 
 
 def mean_along_curve(curve: np.ndarray, budget: Budget) -> np.ndarray:
-    """Over the reports that have a value, or NaN if none has: from [..., report] to [...]."""
-    weights = np.where(np.isfinite(curve), budget.report_weights[: curve.shape[-1]].astype(np.float32), 0)
+    """From [..., report] to [...], or NaN if no report has a value. Each stands for the time since the one before."""
+    has_value = np.isfinite(curve)
+    windows = budget.report_weights[: curve.shape[-1]]
+    weights = np.where(has_value, windows.astype(np.float32), 0)
+    if np.any(has_value[..., 1:] & ~has_value[..., :-1]):
+        time_of_latest_value = np.maximum.accumulate(np.where(has_value, windows.cumsum(), 0), axis=-1)
+        weights = np.diff(time_of_latest_value, axis=-1, prepend=0).astype(np.float32)
     totals = np.sum(np.where(weights > 0, curve, 0) * weights, axis=-1, dtype=float)
     lengths = weights.sum(axis=-1, dtype=float)
     return np.divide(totals, lengths, out=np.full_like(totals, np.nan), where=lengths > 0)
