@@ -38,7 +38,7 @@ class State:
 
     def q(self, obs: Observation) -> Array:
         """Σ P(s′ | s, a) · (R + γ U⁺(s′)), [action]."""
-        return masked(self.model.rows(obs.value).backups()(self.utilities), obs.legal)
+        return masked(self.model.rows(obs.value).action_values(self.utilities), obs.legal)
 
 
 @struct
@@ -98,4 +98,4 @@ class ActiveADP(Agent[State]):
         return jnp.argmax(state.q(obs))
 
     def utility(self, state: State, obs: Observation) -> Array:
-        return state.q(obs).max()
+        return max_over_last_axis(state.q(obs))

@@ -139,7 +139,7 @@ class Bayes(Agent[State]):
         return greedy_action(state.expected_q[obs.value], obs.legal)
 
     def utility(self, state: State, obs: Observation) -> Array:
-        return masked(state.expected_q[obs.value], obs.legal).max()
+        return max_over_last_axis(masked(state.expected_q[obs.value], obs.legal))
 
 
 def _largest_reward(env: Environment) -> Array:

@@ -11,7 +11,7 @@ from jaxrl.core.arrays import sum_over_last_axis
 from jaxrl.core.experience import Observation, Transition
 from jaxrl.core.spaces import Discrete, discrete
 from jaxrl.interface.environment import Environment
-from jaxrl.planning.chains import Backups
+from jaxrl.planning.chains import Backups, values_at
 from jaxrl.planning.solution import model_shape
 from jaxrl.rules.schedules import saturating_increment
 
@@ -104,6 +104,11 @@ class Model(NamedTuple):
     def visits(self) -> Array:
         """N(s, a)"""
         return sum_over_last_axis(self.counts.astype(self.rewards.dtype))
+
+    def action_values(self, utilities: Array) -> Array:
+        """Σ N(s, a, s′) · (R + γ U(s′)) / N(s, a), or 0 if it is untried. For one use it is faster than `backups`."""
+        returns = self.rewards + self.discounts * values_at(utilities, self.successors)
+        return sum_over_last_axis(self.counts * returns) / jnp.maximum(self.visits, 1)
 
     def backups(self, probabilities: Array | None = None) -> Backups:
         """By default P(s′ | s, a) = N(s, a, s′) / N(s, a). Any probability left over ends the episode with nothing."""

@@ -125,7 +125,7 @@ def sweep(
 
     def error_of(pair: Array, q: ActionValues, utilities: Array) -> Array:
         s, a = split(pair)
-        return model.rows((s.value, a)).backups()(utilities) - q.value(s, a)
+        return model.rows((s.value, a)).action_values(utilities) - q.value(s, a)
 
     def has_work(carry: _Carry) -> Array:
         return (carry.backups < backups) & ~carry.queue.is_empty

@@ -10,6 +10,7 @@ from jaxrl.agents import action_values, differential, multi_step
 from jaxrl.agents.action_values import ActionValues
 from jaxrl.approximators import Approximator
 from jaxrl.approximators.estimate import initial_value_field
+from jaxrl.core.arrays import max_over_last_axis
 from jaxrl.core.experience import Observation, Transition, Update
 from jaxrl.core.metrics import Metric
 from jaxrl.core.structs import struct
@@ -101,4 +102,4 @@ class QLearning(Agent[ActionValues]):
         return jnp.argmax(q(obs))
 
     def utility(self, q: ActionValues, obs: Observation) -> Array:
-        return q(obs).max()
+        return max_over_last_axis(q(obs))

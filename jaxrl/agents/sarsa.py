@@ -11,6 +11,7 @@ from jaxrl.agents.action_values import ActionValues
 from jaxrl.approximators import Approximator
 from jaxrl.approximators.estimate import initial_value_field
 from jaxrl.core import fields
+from jaxrl.core.arrays import max_over_last_axis
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.experience import Observation, Transition, Update
 from jaxrl.core.metrics import Metric
@@ -129,4 +130,4 @@ class Sarsa(Agent[State]):
         return jnp.argmax(state.q(obs))
 
     def utility(self, state: State, obs: Observation) -> Array:
-        return state.q(obs).max()
+        return max_over_last_axis(state.q(obs))

@@ -52,7 +52,7 @@ class Backups:
 
     def discounted_next(self, values: Array) -> Array:
         """Σ weight · U(successor), [...], from U, [state]."""
-        return weighted_sum(self.weights, _values_at(values, self.successors))
+        return weighted_sum(self.weights, values_at(values, self.successors))
 
     def unrolled_discounted_next(self) -> Callable[[Array], Array]:
         """A faster `discounted_next` of a chain, for finite values only. Make it once, outside the loop that calls it.
@@ -65,7 +65,7 @@ class Backups:
         outcomes = list(zip(jnp.unstack(self.weights, axis=1), jnp.unstack(self.successors, axis=1), strict=True))
 
         def discounted_next(values: Array) -> Array:
-            terms = (weights * _values_at(values, successors) for weights, successors in outcomes)
+            terms = (weights * values_at(values, successors) for weights, successors in outcomes)
             return functools.reduce(jnp.add, terms)
 
         return discounted_next
@@ -94,7 +94,7 @@ class Backups:
         )
 
 
-def _values_at(values: Array, states: Array) -> Array:
+def values_at(values: Array, states: Array) -> Array:
     """values[states], without the checks on the indices."""
     return values.at[states].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
