@@ -153,3 +153,47 @@ def test_a_lower_cost_scores_higher_and_diverged_runs_are_kept():
 def test_bad_input_is_refused(studies, options, message):
     with pytest.raises(rl.InputError, match=message):
         rl.benchmark(studies(), **options)
+
+
+def shop(price):
+    @rl.struct
+    class Shop:
+        discount: float = 0.5
+        time_limit: int = 5
+        observation_space = rl.Discrete(1)
+        action_space = rl.Discrete(2)
+
+        def reset(self, key):
+            return 0
+
+        def step(self, key, state, action):
+            return state, action * price, False
+
+        def observe(self, state):
+            return state
+
+    return Shop
+
+
+@pytest.mark.slow
+def test_a_class_that_was_edited_between_two_studies_is_not_one_task(tmp_path):
+    def sweep(agent, env, **options):
+        return rl.sweep(agent, env, seeds=2, steps=20, reports=1, backend="xla", **options)
+
+    first = sweep("random", shop(100.0), out=tmp_path)
+    for discount in 0.9, 1:
+        assert rl.benchmark({"a": first, "b": sweep("random", shop(100.0)(discount))}).tasks == ["Shop"]
+    edited = sweep("random", shop(1.0))
+    for earlier in first, tmp_path:
+        with pytest.raises(rl.InputError, match="code of Shop computed something else"):
+            rl.benchmark({"a": earlier, "b": edited})
+
+
+@pytest.mark.slow
+def test_the_names_of_tasks_do_not_depend_on_their_order():
+    small, large = (rl.envs.Tabular.from_rows(0, [0, 1], 1, 1, [0, reward], time_limit=2) for reward in (1, 50))
+    forwards, backwards = (
+        rl.benchmark(rl.sweep("random", envs, seeds=1, steps=20, reports=1, backend="xla"), references="runs")
+        for envs in ([small, large], [large, small])
+    )
+    assert len(set(forwards.tasks)) == 2 and forwards.tasks == backwards.tasks[::-1]

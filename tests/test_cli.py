@@ -142,3 +142,13 @@ def test_export_writes_the_best_policy(jaxrl, tmp_path):
 
 def test_environments_are_listed_with_commas():
     assert parsing.study("td", ["4x3,maze"], {})["env"] == ["4x3", "maze"]
+
+
+@pytest.mark.slow
+def test_small_losses_and_close_settings_are_not_rounded_away(jaxrl):
+    command = (
+        "sweep random 4x3 exits={(4,3):1e-5,(4,2):-1e-5} step_reward=-4e-7 discount=0.99999999,1 --seeds 2 --steps 20"
+    )
+    losses = [row["policy_loss"] for row in json.loads(jaxrl(f"{command} --json"))]
+    table = jaxrl(command)
+    assert 0 < losses[0] < 5e-5 and f"{losses[0]:.3g}" in table and "0.99999999" in table

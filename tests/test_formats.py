@@ -50,6 +50,9 @@ def test_every_kind_of_study_in_format_1_opens_and_acts_as_before(name, format_1
     expected = json.loads((format_1 / f"{name}.json").read_text())
     for found, before in zip(stored_studies.conducts(again), expected, strict=True):
         assert found.keys() == before.keys()
+        if name.startswith("dqn"):
+            # Its state has gained a unit of reward, which was 1.
+            before["sums"] = sorted([*before["sums"], 1])
         for kind in before:
             np.testing.assert_allclose(found[kind], before[kind], rtol=1e-4, atol=1e-5, err_msg=kind)
     decoded = encoding.contents([study.plan.base, [axis.columns for axis in study.plan.space.axes]])

@@ -420,3 +420,12 @@ def test_rewards_that_cancel_but_for_rounding_are_a_draw():
             return (1 - state[0], state[1] + 1), jnp.array([0.1, 0.7, 0.6])[state[1]], False
 
     assert rl.match(Cancelling, ["random", "random"], games=10, opening_moves=0).summary["draws"].tolist() == [10, 10]
+
+
+@pytest.mark.slow
+def test_a_study_of_several_games_sends_the_run_that_learned_this_one():
+    study = rl.sweep("q-learning", Nim, {"stones": [3, 14]}, seeds=1, steps=5000)
+    players = {"study": study, "perfect": "perfect"}
+    assert rl.match(Nim(14), players, games=20, opening_moves=0).table().score.tolist() == [0.5, 0.5]
+    with pytest.raises(rl.InputError, match="2 tasks, and none is this Nim"):
+        rl.match(Nim(9), players)

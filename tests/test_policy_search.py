@@ -155,3 +155,41 @@ def test_actor_critics_default_rates_suit_a_network():
 def test_pegasus_learns_a_table_with_its_defaults():
     study = rl.sweep("pegasus", "4x3", seeds=8, steps=200_000, reports=1)
     assert study.summary["return"][0] > 0.7
+
+
+@rl.struct
+class Aim:
+    """Each step costs the miss from 0.8 x − 0.4, which a linear policy can hit. An untrained one returns −0.43."""
+
+    length: int = 1
+    discount = 0.9
+    time_limit = 50
+    observation_space = rl.Box(0, 1, shape=1)
+    action_space = rl.Box(-1, 1, shape=1)
+
+    def reset(self, key):
+        return jax.random.uniform(key, (1,)), 0
+
+    def step(self, key, state, action):
+        x, steps = state
+        miss = jnp.abs(action + 0.4 - 0.8 * x)[0]
+        return (jax.random.uniform(key, (1,)), steps + 1), -miss / self.length, steps + 1 >= self.length
+
+    def observe(self, state):
+        return state[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "approximator"), [("actor-critic", None), ("actor-critic", "tiles"), ("reinforce", None)]
+)
+def test_a_gaussian_policy_keeps_what_it_has_learned_as_it_narrows(name, approximator):
+    study = rl.sweep(rl.agent(name, approximator=approximator), Aim, {"length": [1, 20]}, seeds=16, steps=50_000)
+    assert study.scores.min() > -0.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("env", "least"), [("hover", 120), ("cartpole", 400)])
+def test_a_linear_actor_critic_learns_with_its_default_rates(env, least):
+    study = rl.sweep(rl.agent("actor-critic", approximator="linear"), env, seeds=8, steps=300_000)
+    assert not study.diverged.any() and np.median(study.scores) > least

@@ -217,3 +217,35 @@ def undeclared(**attributes):
 def test_values_are_checked_however_they_arrive(make, message):
     with pytest.raises(rl.InputError, match=message):
         make()
+
+
+@rl.struct
+class Stall:
+    """Its model rightly leaves out the noise, and wrongly the fee."""
+
+    fee: float = 0.0
+    noise: float = 0.0
+    discount = 0.5
+    time_limit = 5
+    observation_space = rl.Discrete(1)
+    action_space = rl.Discrete(2)
+
+    def reset(self, key):
+        return 0
+
+    def step(self, key, state, action):
+        return state, action * (10 - self.fee) + self.noise * jax.random.normal(key), False
+
+    def observe(self, state):
+        return state
+
+    def mdp(self):
+        zeros = jnp.zeros((1, 2, 1), int)
+        return rl.MDP(zeros, zeros + 1.0, jnp.array([[[0.0], [10.0]]]), zeros > 0, jnp.ones(1), self.discount)
+
+
+@pytest.mark.slow
+def test_a_swept_field_that_the_model_ignores_is_refused_unless_it_is_only_noise():
+    with pytest.raises(rl.InputError, match=r"one model for Stall\(fee=0.*and for Stall\(fee=0.5"):
+        rl.sweep("q-learning", Stall, {"fee": [0, 0.5]}, seeds=1, steps=10)
+    np.testing.assert_allclose(rl.solve(Stall, {"noise": [0, 1, 100]}).start_value, 20)

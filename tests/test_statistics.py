@@ -16,9 +16,7 @@ def test_estimates_against_scipy(count):
     scores = np.random.default_rng(0).normal(size=(3, count))
     np.testing.assert_allclose(statistics.interval(scores)[0], scores.mean(axis=1))
     np.testing.assert_allclose(statistics.interval(scores, "median")[0], np.median(scores, axis=1))
-    np.testing.assert_allclose(
-        statistics.interval(scores, "iqm")[0], stats.trim_mean(scores.repeat(4, axis=1), 0.25, axis=1)
-    )
+    np.testing.assert_allclose(statistics.interval(scores, "iqm")[0], stats.trim_mean(scores, 0.25, axis=1))
     assert np.isnan(statistics.interval(scores)[1]).all() == (count == 1)
 
 

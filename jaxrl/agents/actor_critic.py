@@ -16,6 +16,7 @@ from jaxrl.approximators import (
     traces,
 )
 from jaxrl.approximators.estimate import initial_value_field
+from jaxrl.approximators.linear import LinearFunction
 from jaxrl.approximators.networks import has_network
 from jaxrl.core import fields
 from jaxrl.core.distributions import Distribution
@@ -29,10 +30,12 @@ from jaxrl.rules.schedules import Rate, is_scheduled
 
 # The size of δ is averaged over about a thousand steps.
 _SCALE_STEP_SIZE = 1e-3
-_ACTOR_RATE = 0.03
-_CRITIC_RATE = 0.06
-# A step in a network moves thousands of weights, and with them its outputs in every state.
-_NETWORK_RATE = 2e-4
+# The usual rates of the actor and of the critic. The more states that a weight bears on, the smaller its steps must be.
+_TABLE_RATES = 0.03, 0.06
+_LINEAR_RATES = 0.003, 0.002
+_NETWORK_RATES = 2e-4, 2e-4
+# A Gaussian's mean can leave the actions' range, where nothing draws it back. A network's rate is low enough already.
+_CONTINUOUS_SHARE = 0.1
 
 
 class State(NamedTuple):
@@ -56,10 +59,15 @@ class ActorCritic(Agent[State]):
     """
 
     learning_rate: float | None = fields.real(
-        None, f"α, for the actor. By default {_ACTOR_RATE}, or {_NETWORK_RATE} for a network.", 0
+        None,
+        f"α, for the actor. By default {_TABLE_RATES[0]}, or {_LINEAR_RATES[0]} if it is linear, and a tenth of those "
+        f"for continuous actions. For a network it is {_NETWORK_RATES[0]}.",
+        0,
     )
     critic_rate: Rate | None = schedules.rate(
-        None, f"α_c. By default {_CRITIC_RATE}, or {_NETWORK_RATE} for a network. A schedule counts a state's visits."
+        None,
+        f"α_c. By default {_TABLE_RATES[1]}, {_LINEAR_RATES[1]} if it is linear, or {_NETWORK_RATES[1]} for a network. "
+        "A schedule counts a state's visits.",
     )
     trace_decay: float = fields.real(0.98, "λ, for the actor.", 0, 1)
     critic_decay: float = fields.real(0.95, "λ_c, for the critic.", 0, 1)
@@ -87,7 +95,7 @@ class ActorCritic(Agent[State]):
         error = td_target(step, self.utility(state, step.next_obs)) - self.utility(state, step.obs)
         scale = state.scale.add(error**2, _SCALE_STEP_SIZE)
 
-        score = jax.grad(lambda actor: actor(step.obs).log_probability(step.action))(state.actor)
+        score = state.actor.scaled_by_variance(state.actor.score(step.obs, step.action))
         actor_trace = optax.tree.add(state.actor_trace, score)
         actor = optax.tree.add_scale(state.actor, actor_rate * error * scale.inverse, actor_trace)
 
@@ -101,7 +109,7 @@ class ActorCritic(Agent[State]):
         return State(actor, critic, actor_trace, critic_trace, scale)
 
     def _rates(self, state: State) -> tuple[float, Rate]:
-        actor, critic = (_NETWORK_RATE, _NETWORK_RATE) if has_network(state) else (_ACTOR_RATE, _CRITIC_RATE)
+        actor, critic = _usual_rates(state)
         return (
             actor if self.learning_rate is None else self.learning_rate,
             critic if self.critic_rate is None else self.critic_rate,
@@ -112,3 +120,10 @@ class ActorCritic(Agent[State]):
 
     def utility(self, state: State, obs: Observation) -> Array:
         return state.critic(obs.value)[0]
+
+
+def _usual_rates(state: State) -> tuple[float, float]:
+    if has_network(state):
+        return _NETWORK_RATES
+    actor, critic = _LINEAR_RATES if isinstance(state.critic.function, LinearFunction) else _TABLE_RATES
+    return actor if state.actor.log_std is None else _CONTINUOUS_SHARE * actor, critic

@@ -24,7 +24,7 @@ from jaxrl.interface.environment import Environment
 from jaxrl.interface.game import Game
 from jaxrl.registry import names
 from jaxrl.registry.names import AgentArgument, EnvironmentArgument
-from jaxrl.study import storage
+from jaxrl.study import storage, tasks
 from jaxrl.study import sweep as sweeping
 from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations, sets_evaluation
 from jaxrl.study.results import Results
@@ -89,14 +89,32 @@ def with_objects_for_names(space: SearchSpace) -> SearchSpace:
     return space.converted(converters | dict.fromkeys(opponents, loaded_player))
 
 
-def loaded_player(given: Any) -> Any:
+def loaded_player(given: Any, game: Game | None = None) -> Any:
     """The policy of a run, or of the best run of a study or its folder. Anything else stays as it is."""
     is_path = isinstance(given, os.PathLike) or (isinstance(given, str) and not players.is_name(given))
     if is_path and os.path.isdir(os.path.expanduser(given)):
         given = storage.load(given)
+    if isinstance(given, Results) and game is not None and given.tasks.count > 1:
+        given = _best_at(given, game)
     if isinstance(given, Results | Tuned):
         given = given.best()
     return given.policy if isinstance(given, Run | Trained) else given
+
+
+def _best_at(study: Results, game: Game) -> Run:
+    """Of a study with several tasks, the best run of those that learned this very game."""
+
+    def is_of_game(row: int) -> bool:
+        env = study.plan.configuration(row).env
+        return isinstance(env, Contest) and tasks.content(env.game) == tasks.content(game)
+
+    matching = [rows for rows in study.tasks.rows() if is_of_game(int(rows[0]))]
+    if not matching:
+        raise InputError(
+            f"This study has {study.tasks.count:,} tasks, and none is this {game.class_name} with these fields. "
+            "Give the fields of one, or one run, such as study.best(FIELD=VALUE)."
+        )
+    return study.best_of(study.comparison_of_rows(np.sort(np.concatenate(matching))))
 
 
 def evaluation_episodes_for(given: Any, envs: Sequence[Any]) -> int:

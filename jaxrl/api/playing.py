@@ -45,7 +45,7 @@ def match(
     if opening_moves is not None:
         opening_moves = Number(0, whole=True).accept("opening_moves", opening_moves)
     given = list(players.values() if isinstance(players, Mapping) else players)
-    loaded = [Entrant.of(loaded_player(each)) for each in given]
+    loaded = [Entrant.of(loaded_player(each, rules)) for each in given]
     names = list(map(str, players)) if isinstance(players, Mapping) else list(map(_name, given, loaded))
     names = [f"{name} #{place + 1}" if names.count(name) > 1 else name for place, name in enumerate(names)]
     seated = {name: _seated(each, rules) for name, each in zip(names, loaded, strict=True)}
@@ -73,7 +73,7 @@ def player(game: EnvironmentArgument, who: Any) -> Callable[..., Array]:
         who: any player that `match` takes.
     """
     rules = checked_game(game)
-    seated = _seated(Entrant.of(loaded_player(who)), rules)
+    seated = _seated(Entrant.of(loaded_player(who, rules)), rules)
     return jax.tree_util.Partial(_move, *as_arrays((seated, rules)))
 
 

@@ -45,7 +45,7 @@ def solve(
 ) -> Any:
     """The optimal utilities and policy of a finite environment, ignoring its time limit.
 
-    A small game gives a `GameSolution`, with its value to the first player as `start_value`.
+    A small game gives a `GameSolution`, with its value to player 0 as `start_value`.
 
     Args:
         axes: values for fields. With these, or a list of environments, all are solved at once, and each array of the

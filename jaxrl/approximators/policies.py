@@ -1,7 +1,10 @@
 """Differentiable policies over any approximator."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -35,6 +38,20 @@ class StochasticPolicy:
     def on_batch(self, observations: Observation) -> Softmax | Gaussian:
         """The distributions for [batch, ...], stacked."""
         return jax.vmap(self._distribution)(self.function.on_batch(observations.value), observations.legal)
+
+    def score(self, obs: Observation, action: Array, beta: ArrayLike = 1.0) -> "StochasticPolicy":
+        """∇θ log π(a | s)"""
+        return jax.grad(lambda policy: policy(obs, beta).log_probability(action))(self)
+
+    def scaled_by_variance(self, score: "StochasticPolicy") -> "StochasticPolicy":
+        """For continuous actions, a score whose part for h shrinks with σ², as Williams (1992) advises.
+
+        That part grows as 1 / σ. So with a fixed rate, h would take ever larger steps as the policy became more sure.
+        """
+        if self.log_std is None:
+            return score
+        share = jnp.minimum(1, jnp.exp(2 * (self.log_std.min() - _INITIAL_LOG_STD)))
+        return dataclasses.replace(score, function=optax.tree.scale(share, score.function))
 
     def _distribution(self, outputs: Array, legal: Array | None, beta: ArrayLike = 1.0) -> Softmax | Gaussian:
         if isinstance(self.actions, Discrete):

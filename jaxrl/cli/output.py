@@ -104,7 +104,7 @@ def show_game_solutions(space: SearchSpace, solutions: Sequence[Any], as_json: b
         print()
     show(columns, as_json, wrap=False)
     if not as_json:
-        print("\nThat is what the first player can expect when both play perfectly.")
+        print("\nThat is what player 0 can expect when both play perfectly.")
 
 
 def show_solutions(space: SearchSpace, solutions: list[Solution], as_json: bool) -> None:

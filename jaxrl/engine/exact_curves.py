@@ -60,6 +60,8 @@ class ExactCurves:
             latest = self._latest[name]
             for each in self._waiting:
                 latest[each.runs], scores = np.split(scores, [len(each.runs)])
-                self._curves[name][self._rows, each.report] = np.where(each.has_diverged, np.nan, latest)[self._rows]
+                values = np.where(each.has_diverged, np.nan, latest)
+                with np.errstate(over="ignore"):  # A loss too large for float32 becomes infinite.
+                    self._curves[name][self._rows, each.report] = values[self._rows]
         self._waiting.clear()
         self._count = 0

@@ -22,7 +22,7 @@ class GameSolution:
     """An equilibrium. With perfect information it chooses evenly among the best moves.
 
     Attributes:
-        start_value: what the first player can expect.
+        start_value: what player 0 can expect.
         probabilities: [position, action], over all the positions of `tree`.
     """
 
@@ -56,7 +56,7 @@ class GameSolution:
         return {"observation": list(policy), "moves": moves}
 
     def _repr_html_(self) -> str:
-        return display.table(self.columns(), [f"The first player can expect {self.start_value:.6g}."])
+        return display.table(self.columns(), [f"Player 0 can expect {self.start_value:.6g}."])
 
 
 def _label(space: Space, value: Any) -> str:

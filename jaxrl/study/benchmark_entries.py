@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.core.errors import InputError
+from jaxrl.engine import identity
 from jaxrl.envs.shaping import without_shaping
+from jaxrl.games import Contest
 from jaxrl.study import encoding, labels, tasks
 from jaxrl.study.configuration import EVALUATION_ENV, Configuration, configurations
 from jaxrl.study.encoding import Absent
@@ -129,11 +131,43 @@ def _tasks_of(study: Results) -> list[_Subject]:
     return subjects
 
 
-def _names(subjects: Sequence[_Subject]) -> dict[Hashable, str]:
+def _names(subjects: Sequence[_Subject], by_content: bool = False) -> dict[Hashable, str]:
     """By key, in order of appearance."""
     things = {subject.key: subject.thing for subject in subjects}
     typed = {subject.key: subject.typed_name for subject in subjects if subject.typed_name}
-    return dict(zip(things, labels.distinct_names(list(things.values()), list(map(typed.get, things))), strict=True))
+    names = labels.distinct_names(list(things.values()), list(map(typed.get, things)), by_content)
+    return dict(zip(things, names, strict=True))
+
+
+def _code_of_task(study: Results, row: int) -> tuple[Hashable, str | None]:
+    """All but the code that decides a hash, and the hash of what the user's environment computes, if there is one."""
+    group = study.places[row, 0]
+    hashed_row = int(np.argmax(study.places[:, 0] == group))
+    axis = EVALUATION_ENV if EVALUATION_ENV in study.space.names else "env"
+    env, _ = _axis_value(study, hashed_row, axis, study.plan.base.env)
+    if env is not without_shaping(env):
+        return None, None  # The hash takes in the shaping, which is no part of the task.
+    values = dict(tasks.fields_of(env.rules if isinstance(env, Contest) else env))
+    for name, (value,) in study.plan.space.only(hashed_row).columns().items():
+        if (field := name.rpartition(".")[2]) in values:
+            values[field] = value
+    # A discount of 1 is traced otherwise than one of 1.0.
+    types = frozenset((field, type(value)) for field, value in values.items() if isinstance(value, int | float))
+    tracer = identity.of_tracer() if study.plan.stored is None else study.plan.stored.manifest.get("tracer")
+    code = study.plan.code.get(str(group), {})
+    return (tracer, types), code.get(EVALUATION_ENV, code.get("env"))
+
+
+def _require_same_code(tasks_met: Sequence[tuple[str, Candidates]]) -> None:
+    """A class of the user's may have been edited between two studies, and still have the same name and fields."""
+    hashes: dict[Hashable, str] = {}
+    for task, each in tasks_met:
+        kind, code_hash = _code_of_task(each.study, int(each.rows[0]))
+        if code_hash is not None and hashes.setdefault((task, kind), code_hash) != code_hash:
+            raise InputError(
+                f"The code of {task} computed something else in one of these studies than in another, so their scores "
+                "cannot be compared. Run the older one again."
+            )
 
 
 def candidates(studies: Sequence[tuple[str | None, Results]]) -> dict[str, dict[str, Candidates]]:
@@ -148,7 +182,9 @@ def candidates(studies: Sequence[tuple[str | None, Results]]) -> dict[str, dict[
                 agent = _agent(study, int(rows[0])) if name is None else _Subject(name, None, name)
                 found.append((agent, task, Candidates(study, rows)))
     agent_names = _names([agent for agent, _, _ in found])
-    task_names = _names([task for _, task, _ in found])
+    # References go by these names, so they must not depend on the order of the studies.
+    task_names = _names([task for _, task, _ in found], by_content=True)
+    _require_same_code([(task_names[task.key], each) for _, task, each in found])
 
     table: dict[str, dict[str, Candidates]] = {name: {} for name in agent_names.values()}
     for agent, task, each in found:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxrl import agents, envs, games
 from jaxrl.core.errors import unknown
+from jaxrl.core.hashing import hash_of
 from jaxrl.study import tasks
 from jaxrl.study.configuration import EVALUATION_ENV
 from jaxrl.study.encoding import Absent
@@ -16,6 +17,7 @@ from jaxrl.study.space import describe
 # The axes whose values are whole agents or environments.
 WHOLE_OBJECTS = "agent", "env", EVALUATION_ENV
 _MAX_DIFFERENCES = 3
+_HASH_LENGTH = 6
 _MAX_VALUE_LENGTH = 40
 # Values that round to the same text are written in full, unless they are as many as a sample's.
 _MAX_EXACT_VALUES = 20
@@ -77,27 +79,34 @@ def typed_name(thing: object, label: object) -> str | None:
     return text(label) if is_typed else None
 
 
-def distinct_names(things: Sequence[object], typed: Sequence[str | None]) -> list[str]:
-    """A different name for each. Those that would share one get the fields in which they differ, or else numbers."""
+def distinct_names(things: Sequence[object], typed: Sequence[str | None], by_content: bool = False) -> list[str]:
+    """A different name for each. Those that would share one get the fields in which they differ.
+
+    If those are too many, they get numbers, or `by_content` hashes, which do not depend on their order.
+    """
     names = [name or name_of(thing) for thing, name in zip(things, typed, strict=True)]
     places_by_name = collections.defaultdict(list)
     for place, name in enumerate(names):
         places_by_name[name].append(place)
     for name, places in places_by_name.items():
         if len(places) > 1:
-            for place, suffix in zip(places, _differences([things[place] for place in places]), strict=True):
+            for place, suffix in zip(
+                places, _differences([things[place] for place in places], by_content), strict=True
+            ):
                 names[place] = name + suffix
     return names
 
 
-def _differences(things: Sequence[object]) -> list[str]:
+def _differences(things: Sequence[object], by_content: bool) -> list[str]:
     texts = [{path: text(value) for path, value in settings(thing)} for thing in things]
     shared = [path for path in texts[0] if all(path in each for each in texts)]
     differing = [path for path in shared if len({each[path] for each in texts}) > 1]
     suffixes = ["".join(f", {path.rpartition('.')[2]}={each[path]}" for path in differing) for each in texts]
-    if len(differing) > _MAX_DIFFERENCES or len(set(suffixes)) < len(things):
-        return [f" #{number + 1}" for number in range(len(things))]
-    return suffixes
+    if len(differing) <= _MAX_DIFFERENCES and len(set(suffixes)) == len(things):
+        return suffixes
+    if by_content and len(set(hashes := [f" #{hash_of(thing)[:_HASH_LENGTH]}" for thing in things])) == len(things):
+        return hashes
+    return [f" #{number + 1}" for number in range(len(things))]
 
 
 class Labels:

@@ -78,11 +78,20 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
 def _defaults_that_still_hold(manifest: dict[str, Any]) -> dict[str, dict[str, float]]:
     """Format 1's defaults for fields that now default to None, where None stands for them throughout this study."""
     defaults: dict[str, dict[str, float]] = {"Bayes": {"period": 20, "prior_scale": 2.0}}
-    if not re.search(r'"(mlp|network)"', json.dumps(manifest["study"]), re.IGNORECASE):
+    if _has_only_lookups_and_discrete_actions(manifest):
         defaults["ActorCritic"] = {"learning_rate": 0.03, "critic_rate": 0.06}
     if not _may_have_tables(manifest):
         defaults["Pegasus"] = {"spread": 0.2, "scenarios": 4}
     return defaults
+
+
+def _has_only_lookups_and_discrete_actions(manifest: dict[str, Any]) -> bool:
+    """That is, tables, boxes or tiles."""
+    if re.search(r'"(mlp|network|linear)"', json.dumps(manifest["study"]), re.IGNORECASE):
+        return False
+    spaces = manifest.get("spaces", [])
+    is_linear_by_default = any(box["fields"]["cuts"] is None for box in _boxes_in(spaces))
+    return not is_linear_by_default and all(each["fields"]["action_space"]["type"] == "Discrete" for each in spaces)
 
 
 def _may_have_tables(manifest: dict[str, Any]) -> bool:

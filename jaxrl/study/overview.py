@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl.core import display
 from jaxrl.core.metrics import EXACT_SCORES, POLICY_LOSS, TRUNCATED_EPISODES
+from jaxrl.planning.solution import TOLERANCE
 from jaxrl.study import objectives, statistics
 from jaxrl.study.objectives import Scores
 from jaxrl.study.results import Results
@@ -86,11 +87,24 @@ def _has_choice(study: Results) -> bool:
     return len(study.backends) > study.tasks.count
 
 
+def _rounded(scores: np.ndarray, returns: np.ndarray) -> list[float]:
+    """To four decimals, but with three digits at least. What the planner's tolerance or rounding explains is 0."""
+    noise = np.fmax(2 * TOLERANCE, 1e-6 * np.abs(returns))
+    scores = np.where(np.abs(scores) < noise, 0, scores)
+    return [float(f"{score:.3g}") if abs(score) < 0.01 else round(score, 4) for score in scores.tolist()]
+
+
+def _told_apart(values: list[Any]) -> list[Any]:
+    """In full, if a table would show two different ones alike."""
+    shown = set(values[: display.MAX_ROWS])
+    return values if len(set(map(display.text, shown))) == len(shown) else list(map(str, values))
+
+
 def _columns(study: Results) -> dict[str, Any]:
     summary = study.summary
     config_count = len(study.backends)
     rows = study.ranking if config_count > display.MAX_ROWS else np.arange(config_count)
-    columns: dict[str, Any] = {name: [summary[name][row] for row in rows] for name in study.space.names}
+    columns: dict[str, Any] = {name: _told_apart([summary[name][row] for row in rows]) for name in study.space.names}
     if study.objective_scores is not study.returns:
         columns |= _estimate_columns(study, study.objective_scores, rows, "its 95% interval")
     columns |= _estimate_columns(study, study.returns, rows, "95% interval")
@@ -98,7 +112,7 @@ def _columns(study: Results) -> dict[str, Any]:
         if metric.name in summary:
             # If it is the objective, its mean has this title already.
             title = f"median {metric.name}" if metric.name in columns else metric.name
-            columns[title] = np.round(summary[metric.name][rows], 4)
+            columns[title] = _rounded(summary[metric.name][rows], summary["return"][rows])
     columns["diverged"] = summary["diverged"][rows]
     if _has_choice(study):
         columns["best"] = np.select([summary["best"], summary["tied"]], ["best", "tied"], "")[rows].tolist()

@@ -237,10 +237,14 @@ class Results:
 
     def comparison(self, wanted: dict[str, Any]) -> Comparison:
         """Among the configurations with these values."""
-        rows = self.rows_with(wanted)
-        tasks = numbered([self.tasks.numbers[rows]], len(rows))
         # A search looked for the best objective, wherever it was to be found.
-        if tasks.max() == 0 or (self.fresh_runs is not None and not wanted):
+        if self.fresh_runs is not None and not wanted:
+            return self.comparison_within_task(np.arange(len(self.places)))
+        return self.comparison_of_rows(self.rows_with(wanted))
+
+    def comparison_of_rows(self, rows: np.ndarray) -> Comparison:
+        tasks = numbered([self.tasks.numbers[rows]], len(rows))
+        if tasks.max() == 0:
             return self.comparison_within_task(rows)
         values = {name: codes(self.summary[name])[rows] for name in self.varied}
         # The fields that vary within a task, which are the ones that can be chosen.
@@ -321,7 +325,10 @@ class Results:
         Values such as `slip=0.2` name a task. Over several tasks, it takes the settings that do best across them, and
         the run is from the first task.
         """
-        config = self.comparison((settings or {}) | more).winner()
+        return self.best_of(self.comparison((settings or {}) | more))
+
+    def best_of(self, comparison: Comparison) -> Run:
+        config = comparison.winner()
         if config is None:
             raise InputError(self._why_none_is_best())
         ranked = self.objective_scores

@@ -26,7 +26,7 @@ Interval = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def _order_weights(statistic: str, count: int) -> np.ndarray:
     """Each statistic is a weighted sum of the sorted values: the mean of all, of the middle half, or of the middle."""
-    trimmed_from_each_end = {"mean": 0, "iqm": count / 4, "median": (count - 1) / 2}[statistic]
+    trimmed_from_each_end = {"mean": 0, "iqm": count // 4, "median": (count - 1) / 2}[statistic]
     # The value of rank i covers [i, i + 1]. Its weight is the length of the part that is not trimmed.
     ranks = np.arange(count)
     starts = np.maximum(ranks, trimmed_from_each_end)
