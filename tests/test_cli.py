@@ -152,3 +152,8 @@ def test_small_losses_and_close_settings_are_not_rounded_away(jaxrl):
     losses = [row["policy_loss"] for row in json.loads(jaxrl(f"{command} --json"))]
     table = jaxrl(command)
     assert 0 < losses[0] < 5e-5 and f"{losses[0]:.3g}" in table and "0.99999999" in table
+
+
+def test_reports_sets_the_points_on_each_curve(jaxrl, tmp_path):
+    jaxrl(f"sweep q-learning 4x3 --seeds 8 --steps 100 --reports 4 --out {tmp_path}")
+    assert rl.load(tmp_path).data.step.values.tolist() == [25, 50, 75, 100]

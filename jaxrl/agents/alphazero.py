@@ -141,11 +141,12 @@ class AlphaZero(Agent[State]):
             return Node(position, masked(outputs[:-1], all_if_none(game.legal(position.state))), outputs[-1])
 
         def expand(position: Position, action: Array) -> tuple[Node, Edge]:
-            state, moves_left = position
+            state = position.state
             successor, reward, terminated = game.step(jax.random.key(0), state, action)
-            node = evaluated(Position(cast_like(state, successor, "step", "reset"), moves_left - 1))
+            following = position.after_move(cast_like(state, successor, "step", "reset"))
+            node = evaluated(following)
             sign = jnp.where(game.player(successor) == game.player(state), 1, -1)
-            weight = jnp.where(jnp.logical_or(terminated, moves_left <= 1), 0, sign * game.discount)
+            weight = jnp.where(jnp.logical_or(terminated, following.is_out_of_time), 0, sign * game.discount)
             return node, Edge(*(jnp.asarray(each, node.value.dtype) for each in (reward / self.unit, weight)))
 
         root = evaluated(position)

@@ -1,9 +1,10 @@
 """Adapting a user's own class to the contract for games."""
 
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl.core.display import Picture
 from jaxrl.core.errors import InputError
@@ -11,17 +12,25 @@ from jaxrl.core.experience import Outcome
 from jaxrl.core.spaces import described
 from jaxrl.core.structs import struct
 from jaxrl.core.user_code import is_ours
-from jaxrl.interface.adapters import AdaptedEnvironment, has_method
+from jaxrl.interface.adapters import AdaptedEnvironment, SimpleEnvironment, has_method
 from jaxrl.interface.game import Game
 
 
-def as_game(rules: Any) -> Game:
+class SimpleGame(SimpleEnvironment, Protocol):
+    """It may also have any other member of `Game`."""
+
+    def player(self, state: Any, /) -> ArrayLike: ...
+
+    def legal(self, state: Any, /) -> ArrayLike: ...
+
+
+def as_game(rules: Game | SimpleGame) -> Game:
     return rules if isinstance(rules, Game) and is_ours(type(rules)) else AdaptedGame(rules)
 
 
 @struct
 class AdaptedGame(AdaptedEnvironment, Game):
-    env: Any
+    env: SimpleGame
 
     def _own_or_default(self, name: str) -> Any:
         return getattr(self.env, name) if hasattr(self.env, name) else getattr(super(), name)

@@ -15,7 +15,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Observation, Outcome
 from jaxrl.core.structs import as_arrays, settings_html, struct
 from jaxrl.games import inspection, players
-from jaxrl.games.adapter import as_game
+from jaxrl.games.adapter import SimpleGame, as_game
 from jaxrl.games.players import Entrant, Learned, Player, RandomPlayer
 from jaxrl.games.tree import GameTree, Unsolvable, tree_of
 from jaxrl.interface.agent import Agent
@@ -65,7 +65,7 @@ class Contest(_OfGame):
     utility is the other player's, so its weight in the `Transition` is −γ. The return is player 0's.
     """
 
-    rules: Any
+    rules: Game | SimpleGame
     opponent: Entrant = fields.field(
         Entrant("random"),
         "The player against whom the return is measured.",
@@ -116,7 +116,7 @@ class Seated(NamedTuple):
             the time limit: in training a reply is finished, so that the learner's last observation is its own.
     """
 
-    position: Any
+    game_state: Any
     seat: Array
     moves: Array
     is_over: Array
@@ -125,8 +125,8 @@ class Seated(NamedTuple):
     duration: Array
 
     @classmethod
-    def owing_nothing(cls, position: Any, seat: Array, moves: Array, is_over: Array) -> "Seated":
-        return cls(position, seat, moves, is_over, jnp.zeros(()), jnp.zeros(()), jnp.int32(0))
+    def owing_nothing(cls, game_state: Any, seat: Array, moves: Array, is_over: Array) -> "Seated":
+        return cls(game_state, seat, moves, is_over, jnp.zeros(()), jnp.zeros(()), jnp.int32(0))
 
 
 def position_in(obs: Observation) -> Position:
@@ -137,7 +137,7 @@ def position_in(obs: Observation) -> Position:
             "Use jaxrl.player(game, policy), or jaxrl.match."
         )
     if isinstance(obs.state, Seated):
-        return Position(obs.state.position, obs.time_left - obs.state.duration)
+        return Position(obs.state.game_state, obs.time_left - obs.state.duration)
     return Position(obs.state, obs.time_left)
 
 
@@ -171,18 +171,18 @@ class Versus(_OfGame):
 
     def step(self, key: Array, state: Seated, action: Array) -> Outcome:
         move_key, reply_key = jax.random.split(key)
-        outcome = self.game.step(move_key, state.position, action)
+        outcome = self.game.step(move_key, state.game_state, action)
         moved = optax.tree.where(state.is_over, state, self._after_move(state, outcome))
         replied = self._after_reply(reply_key, moved)
-        successor = Seated.owing_nothing(replied.position, replied.seat, replied.moves, replied.is_over)
+        successor = Seated.owing_nothing(replied.game_state, replied.seat, replied.moves, replied.is_over)
         metrics = {name: jnp.where(state.is_over, jnp.nan, value) for name, value in (outcome.metrics or {}).items()}
         return Outcome(successor, replied.reward, replied.is_over, replied.score, replied.duration, metrics)
 
     def _after_move(self, state: Seated, outcome: Outcome) -> Seated:
-        position, reward, terminated = outcome
-        to_learner = self.game.reward_to(state.seat, state.position, reward).astype(state.reward.dtype)
+        successor, reward, terminated = outcome
+        to_learner = self.game.reward_to(state.seat, state.game_state, reward).astype(state.reward.dtype)
         return Seated(
-            cast_like(state.position, position, "step", "reset"),
+            cast_like(state.game_state, successor, "step", "reset"),
             state.seat,
             moves=state.moves + 1,
             is_over=jnp.asarray(terminated, bool),
@@ -197,26 +197,26 @@ class Versus(_OfGame):
         def is_to_reply(carry: tuple[Seated, Array]) -> Array:
             state, _ = carry
             is_cut_short = self.is_for_scoring & (state.moves >= self.time_limit)
-            return ~state.is_over & ~is_cut_short & (self.game.player(state.position) != state.seat)
+            return ~state.is_over & ~is_cut_short & (self.game.player(state.game_state) != state.seat)
 
         def reply(carry: tuple[Seated, Array]) -> tuple[Seated, Array]:
             state, moves = carry
             choice_key, move_key = jax.random.split(jax.random.fold_in(key, moves))
-            action = self.opponent.move(choice_key, self.game, Position.of(self.game, state.position, state.moves))
-            moved = self._after_move(state, self.game.step(move_key, state.position, action))
+            action = self.opponent.move(choice_key, self.game, Position.of(self.game, state.game_state, state.moves))
+            moved = self._after_move(state, self.game.step(move_key, state.game_state, action))
             # An illegal reply spoils the episode, as the learner's own would.
-            score = jnp.where(self.game.legal(state.position)[action], moved.score, jnp.nan)
+            score = jnp.where(self.game.legal(state.game_state)[action], moved.score, jnp.nan)
             is_endless = (not self.is_for_scoring) & (moves + 1 >= self.time_limit)
             return moved._replace(score=score, is_over=moved.is_over | is_endless), moves + 1
 
         return lax.while_loop(is_to_reply, reply, (state, jnp.int32(0)))[0]
 
     def observe(self, state: Seated) -> Any:
-        return self.game.observe(state.position)
+        return self.game.observe(state.game_state)
 
     def legal(self, state: Seated) -> Array:
         # If the opponent's first moves ended the game, the learner still takes a step, which does nothing.
-        return self.game.legal(state.position) | state.is_over
+        return self.game.legal(state.game_state) | state.is_over
 
 
 def game_for(user: str, env: Environment) -> Game:

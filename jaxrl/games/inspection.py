@@ -15,6 +15,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.experience import Decision, Observation, Transition
 from jaxrl.core.resources import cleared_with_programs
 from jaxrl.core.structs import as_arrays, is_traced, struct
+from jaxrl.core.user_code import has_user_code
 from jaxrl.interface.episodes import Actor, play
 from jaxrl.interface.game import Game
 
@@ -49,6 +50,8 @@ def hides_information(game: Game) -> bool:
 
 def largest_result(game: Game) -> Any:
     """The most that random play finds still to be won from any position, or 1 if it finds nothing."""
+    if not has_user_code(game) and np.isfinite(game.return_bounds).all():
+        return float(max(map(abs, game.return_bounds)))
     return _largest_result(game) if is_traced(game) else _remembered_largest_result(game)
 
 

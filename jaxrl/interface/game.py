@@ -25,6 +25,13 @@ class Position(NamedTuple):
     def of(cls, game: "Game", state: Any, moves_made: ArrayLike = 0) -> "Position":
         return cls(state, game.time_limit - jnp.asarray(moves_made, jnp.int32))
 
+    def after_move(self, successor: Any) -> "Position":
+        return Position(successor, self.moves_left - 1)
+
+    @property
+    def is_out_of_time(self) -> Array:
+        return self.moves_left <= 0
+
 
 class Game(Environment):
     """The rules of a two-player zero-sum game.
