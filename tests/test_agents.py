@@ -54,6 +54,7 @@ def test_reinforce_sums_over_every_visited_state():
         assert state.baseline.parameters(obs)[0] == pytest.approx(0.5 * to_go)
 
 
+@pytest.mark.slow
 def test_q_learning_defaults_find_the_optimum():
     losses = rl.sweep("q-learning", "4x3", seeds=1024, steps=100_000).data.policy_loss.isel(step=-1)
     assert losses.median() < 0.01 and (losses < 0.05).mean() >= 0.95

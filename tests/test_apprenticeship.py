@@ -156,6 +156,7 @@ def test_bad_demonstrations_are_refused_with_their_line(rows, message, tmp_path)
         rl.trials("4x3", tmp_path / "demos.csv")
 
 
+@pytest.mark.slow
 def test_a_recording_replaces_only_a_shorter_one_of_the_same_episodes(jaxrl, tmp_path):
     command = f"rollout 4x3 --out {tmp_path}/demos.csv --episodes"
     for episodes in 2, 2, 5:

@@ -127,7 +127,7 @@ BOOTSTRAPPING = {
 }
 ENVIRONMENTS = [*rl.envs.NAMES, "shaped:4x3", "shaped:cartpole"]
 FIXED = {name: rl.at_step(rl.draw(jax.random.key(0), name), 0) for name in ENVIRONMENTS}
-FINITE = [name for name, env in FIXED.items() if env.has_mdp and env.mdp().instant is None]
+FINITE = [name for name, env in FIXED.items() if env.has_mdp and jax.eval_shape(env.mdp).instant is None]
 each_case = pytest.mark.parametrize("name", CASES)
 
 
@@ -209,6 +209,7 @@ def test_a_million_runs_lower_in_chunks_that_fit_4_gb():
 
 @each_case
 @pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.slow
 def test_types_do_not_change_in_a_step(name, x64):
     with jax.enable_x64(x64):
         agent, env, _ = experiment_of(*CASES[name])

@@ -183,6 +183,7 @@ def checkers_action(text, player):
         ("leduc", "leduc_poker"),
     ],
 )
+@pytest.mark.slow
 def test_random_games_agree_with_open_spiel_move_by_move(name, theirs):
     pyspiel = pytest.importorskip("pyspiel")
     game = rl.env(name).rules

@@ -48,6 +48,7 @@ def test_a_random_policys_exact_scores():
     assert played["mean_result_low"][0] < study.summary["return"][1] < played["mean_result_high"][0]
 
 
+@pytest.mark.slow
 def test_perfect_poker_wins_what_an_equilibrium_must():
     study = rl.sweep("cfr", rl.env("leduc", opponent="perfect"), seeds=1, steps=1000, reports=1)
     assert -0.0005 < study.summary["return"][0] < 1e-6
@@ -176,6 +177,7 @@ def test_a_policy_that_can_move_illegally_has_diverged():
         rl.match(Nim, [study.run().policy, "random"])
 
 
+@pytest.mark.slow
 def test_cfr_is_ranked_by_exploitability(tmp_path):
     options = {"seeds": 1, "steps": 10, "reports": 1}
     for out in None, tmp_path:

@@ -211,6 +211,7 @@ def test_a_global_with_a_fields_name_is_no_edit(monkeypatch, compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_an_edited_policy_is_not_served_as_the_saved_one(tmp_path, monkeypatch):
     rl.sweep(Stubborn(), Forever(), **BRIEF, out=tmp_path)
     assert rl.load(tmp_path).best().policy(0) == 0

@@ -50,6 +50,7 @@ def test_replay_tends_to_the_same_answer_and_says_when_it_is_not_there():
     assert often.converged and often.values_by_label() == pytest.approx(VALUES, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_passive_agent_learns_the_utilities_of_what_was_done():
     # State 1 now pays −3 on average, and moves on a third of the time.
     expected = np.linalg.solve(np.eye(3) - np.array([[2 / 3, 1 / 3, 0], [0, 0, 1], [1, 0, 0]]) / 2, [-3, -1, -2])

@@ -193,3 +193,14 @@ def test_a_gaussian_policy_keeps_what_it_has_learned_as_it_narrows(name, approxi
 def test_a_linear_actor_critic_learns_with_its_default_rates(env, least):
     study = rl.sweep(rl.agent("actor-critic", approximator="linear"), env, seeds=8, steps=300_000)
     assert not study.diverged.any() and np.median(study.scores) > least
+
+
+def test_a_steadied_score_shrinks_each_mean_by_its_own_variance():
+    policy = rl.approximators.build_policy(None, KEY, rl.Discrete(1), rl.Box(-1, 1, shape=3))
+    sigmas = np.exp(-0.7) * np.array([0.1, 1, 2])
+    policy = dataclasses.replace(policy, log_std=jnp.log(sigmas))
+    action = jnp.array([0.02, -0.3, 0.5])
+    plain, steadied = (policy.score(rl.Observation(0), action, steadied=flag) for flag in (False, True))
+    np.testing.assert_allclose(plain.function.weights[0], action / sigmas**2, rtol=1e-5)
+    np.testing.assert_allclose(steadied.function.weights[0], action / sigmas**2 * np.array([0.01, 1, 1]), rtol=1e-5)
+    np.testing.assert_allclose(steadied.log_std, (action / sigmas) ** 2 - 1, rtol=1e-5)

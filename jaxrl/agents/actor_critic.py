@@ -95,7 +95,7 @@ class ActorCritic(Agent[State]):
         error = td_target(step, self.utility(state, step.next_obs)) - self.utility(state, step.obs)
         scale = state.scale.add(error**2, _SCALE_STEP_SIZE)
 
-        score = state.actor.scaled_by_variance(state.actor.score(step.obs, step.action))
+        score = state.actor.score(step.obs, step.action, steadied=True)
         actor_trace = optax.tree.add(state.actor_trace, score)
         actor = optax.tree.add_scale(state.actor, actor_rate * error * scale.inverse, actor_trace)
 

@@ -107,9 +107,7 @@ class Reinforce(Agent[State]):
             value, value_gradient = jax.value_and_grad(lambda b: b(step.obs.value)[0])(baseline.parameters)
             error = td_target(step, self.utility(state, step.next_obs)) - value
             baseline = baseline.step(step, value_gradient, error, self.baseline_rate, self.normalise)
-        score = actor.parameters.score(step.obs, step.action, self.beta)
-        if self.normalise:
-            score = actor.parameters.scaled_by_variance(score)
+        score = actor.parameters.score(step.obs, step.action, self.beta, steadied=self.normalise)
         return State(actor.step(step, score, error, self.learning_rate, self.normalise), baseline)
 
     def policy(self, state: State, obs: Observation) -> Distribution:

@@ -1,10 +1,7 @@
 """Differentiable policies over any approximator."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -39,19 +36,25 @@ class StochasticPolicy:
         """The distributions for [batch, ...], stacked."""
         return jax.vmap(self._distribution)(self.function.on_batch(observations.value), observations.legal)
 
-    def score(self, obs: Observation, action: Array, beta: ArrayLike = 1.0) -> "StochasticPolicy":
-        """∇θ log π(a | s)"""
-        return jax.grad(lambda policy: policy(obs, beta).log_probability(action))(self)
+    def score(
+        self, obs: Observation, action: Array, beta: ArrayLike = 1.0, *, steadied: bool = False
+    ) -> "StochasticPolicy":
+        """∇θ log π(a | s)
 
-    def scaled_by_variance(self, score: "StochasticPolicy") -> "StochasticPolicy":
-        """For continuous actions, a score whose part for h shrinks with σ², as Williams (1992) advises.
-
-        That part grows as 1 / σ. So with a fixed rate, h would take ever larger steps as the policy became more sure.
+        For continuous actions, its part for h grows as 1 / σ. So with a fixed rate, h would take ever larger steps as
+        the policy became surer. If `steadied`, that part is multiplied by (σ / σ₀)² once σ is below its start, σ₀.
         """
-        if self.log_std is None:
-            return score
-        share = jnp.minimum(1, jnp.exp(2 * (self.log_std.min() - _INITIAL_LOG_STD)))
-        return dataclasses.replace(score, function=optax.tree.scale(share, score.function))
+
+        def log_probability(policy: StochasticPolicy) -> Array:
+            outputs = policy.function(obs.value)
+            if steadied and self.log_std is not None:
+                shares = jnp.minimum(1, jnp.exp(2 * (self.log_std.ravel() - _INITIAL_LOG_STD)))
+                # The same values, with only these shares of their gradient.
+                fixed = self.function(obs.value)
+                outputs = fixed + shares * (outputs - fixed)
+            return policy._distribution(outputs, obs.legal, beta).log_probability(action)
+
+        return jax.grad(log_probability)(self)
 
     def _distribution(self, outputs: Array, legal: Array | None, beta: ArrayLike = 1.0) -> Softmax | Gaussian:
         if isinstance(self.actions, Discrete):

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxrl.rules.sampling import mixed
+
 
 def as_words(value: Any) -> Array:
     """An observation's entries, end to end, as uint32. Equal numbers give equal words."""
@@ -20,17 +22,10 @@ def as_words(value: Any) -> Array:
     return jnp.concatenate([words(jnp.ravel(leaf)) for leaf in jax.tree.leaves(value)])
 
 
-def _mixed(word: Any) -> Any:
-    """The finaliser of MurmurHash3."""
-    word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
-    word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
-    return word ^ (word >> 16)
-
-
 def hashed(words: Any, salt: Any = 0) -> Any:
     """From [..., entry] to [...], in JAX or in NumPy."""
-    offsets = _mixed(_mixed(np.arange(1, words.shape[-1] + 1, dtype=np.uint32)) + salt)
-    return _mixed(words + offsets.reshape((1,) * (words.ndim - 1) + (-1,))).sum(axis=-1, dtype=np.uint32)
+    offsets = mixed(mixed(np.arange(1, words.shape[-1] + 1, dtype=np.uint32)) + salt)
+    return mixed(words + offsets.reshape((1,) * (words.ndim - 1) + (-1,))).sum(axis=-1, dtype=np.uint32)
 
 
 class ObservationIndex(NamedTuple):

@@ -1,10 +1,13 @@
 """Random draws that `jax.random` makes too slowly for an inner loop."""
 
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+Words = TypeVar("Words", Array, np.ndarray)
 _FEWEST_WORTH_GATHERING = 512
 
 
@@ -73,7 +76,11 @@ def word_in_sequence(seed: Array, position: Array) -> Array:
 
     This takes a tenth of the work of a new key, and suits short sequences, each from a fresh seed.
     """
-    bits = seed + position.astype(jnp.uint32) * np.uint32(0x9E3779B9)
+    return mixed(seed + position.astype(jnp.uint32) * np.uint32(0x9E3779B9))
+
+
+def mixed(bits: Words) -> Words:
+    """MurmurHash3's finaliser, of uint32 in JAX or in NumPy."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
     return bits ^ (bits >> 16)
