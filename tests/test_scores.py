@@ -248,4 +248,5 @@ class Stall:
 def test_a_swept_field_that_the_model_ignores_is_refused_unless_it_is_only_noise():
     with pytest.raises(rl.InputError, match=r"one model for Stall\(fee=0.*and for Stall\(fee=0.5"):
         rl.sweep("q-learning", Stall, {"fee": [0, 0.5]}, seeds=1, steps=10)
-    np.testing.assert_allclose(rl.solve(Stall, {"noise": [0, 1, 100]}).start_value, 20)
+    study = rl.sweep("random", Stall, {"noise": [0, 1, 100]}, seeds=1, steps=10)
+    np.testing.assert_allclose(study.table()["return"], 25)

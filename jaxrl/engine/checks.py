@@ -30,8 +30,11 @@ _STRETCH_STEPS = 100
 _MOST_STANDARD_ERRORS = 8
 
 
-def check_environments(envs: Sequence[Environment]) -> None:
-    """Drop any programs that were made from their code as it used to be, and refuse a model that is not one."""
+def check_environments(envs: Sequence[Environment], are_played: bool = False) -> None:
+    """Drop any programs that were made from their code as it used to be, and refuse a model that is not one.
+
+    If they `are_played` as well as solved, their models are also held against their steps.
+    """
     different, _ = distinct(envs)
     for positions in group(different):
         alike = [different[position] for position in positions]
@@ -43,7 +46,7 @@ def check_environments(envs: Sequence[Environment]) -> None:
             _check_models(moments)
             if moments[0].computes_legal_actions:
                 _check_legal_actions(moments)
-            if len(moments) > 1:
+            if are_played and len(moments) > 1:
                 _check_models_follow_fields(moments)
 
 

@@ -70,7 +70,7 @@ class Grouping:
         configs = configurations(plan.base, plan.space)
         if has_user_code((plan.base, plan.space)):
             envs = [env for config in configs for env in (config.env, config.evaluation_env) if env is not None]
-            checks.check_environments(list(map(as_environment, distinct(envs)[0])))
+            checks.check_environments(list(map(as_environment, distinct(envs)[0])), are_played=True)
         prepared = experiments(configs)
         groups = group(prepared)
         initial_states = starting.initial_states(start_from, plan, prepared, groups)
