@@ -51,7 +51,7 @@ def on_cpu(repetition, lanes=16):
 @pytest.fixture(
     params=[
         pytest.param("cpu", marks=needs_cpu),
-        pytest.param("emulated", marks=needs_kernels),
+        pytest.param("emulated", marks=[needs_kernels, pytest.mark.slow]),
         pytest.param("gpu", marks=needs_gpu),
     ]
 )

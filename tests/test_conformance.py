@@ -292,6 +292,7 @@ def test_learning_does_not_cross_a_reset(name):
 
 
 @pytest.mark.parametrize("name", FINITE)
+@pytest.mark.slow
 def test_the_simulator_follows_the_model(name):
     env, draws = FIXED[name], 2000
     mdp, many = jax.device_get(env.mdp()), jax.random.split(jax.random.key(0), draws)
