@@ -157,20 +157,11 @@ def test_bad_input_is_refused(studies, options, message):
 
 def shop(price):
     @rl.struct
-    class Shop:
+    class Shop(Forever):
         discount: float = 0.5
-        time_limit: int = 5
-        observation_space = rl.Discrete(1)
-        action_space = rl.Discrete(2)
-
-        def reset(self, key):
-            return 0
 
         def step(self, key, state, action):
             return state, action * price, False
-
-        def observe(self, state):
-            return state
 
     return Shop
 
@@ -182,7 +173,7 @@ def test_a_class_that_was_edited_between_two_studies_is_not_one_task(tmp_path):
 
     first = sweep("random", shop(100.0), out=tmp_path)
     for discount in 0.9, 1:
-        assert rl.benchmark({"a": first, "b": sweep("random", shop(100.0)(discount))}).tasks == ["Shop"]
+        assert rl.benchmark({"a": first, "b": sweep("random", shop(100.0)(discount=discount))}).tasks == ["Shop"]
     edited = sweep("random", shop(1.0))
     for earlier in first, tmp_path:
         with pytest.raises(rl.InputError, match="code of Shop computed something else"):

@@ -50,7 +50,7 @@ class StochasticPolicy:
             if steadied and self.log_std is not None:
                 shares = jnp.minimum(1, jnp.exp(2 * (self.log_std.ravel() - _INITIAL_LOG_STD)))
                 # The same values, with only these shares of their gradient.
-                fixed = self.function(obs.value)
+                fixed = jax.lax.stop_gradient(outputs)
                 outputs = fixed + shares * (outputs - fixed)
             return policy._distribution(outputs, obs.legal, beta).log_probability(action)
 

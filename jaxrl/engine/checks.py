@@ -94,7 +94,9 @@ def _check_models_follow_fields(envs: Sequence[Environment]) -> None:
     rewards = np.asarray(_rewards_of_random_play(Batch.of(envs), np.arange(len(envs))), float)
     differences = rewards - rewards[firsts[models]]
     allowed = _MOST_STANDARD_ERRORS * differences.std(axis=1) / _STRETCHES**0.5 + _SLACK * np.abs(rewards).max(axis=1)
-    for place in np.flatnonzero(np.abs(differences.mean(axis=1)) > allowed).tolist():
+    earns_otherwise = np.abs(differences.mean(axis=1)) > allowed
+    if earns_otherwise.any():
+        place = int(np.argmax(earns_otherwise))
         first, second = original(envs[firsts[models[place]]]), original(envs[place])
         raise InputError(
             f"mdp() gives one model for {first} and for {second}, but step() earns more in one than in the other. "

@@ -103,9 +103,14 @@ def _agent(study: Results, row: int) -> _Subject:
     return _Subject(tasks.content(agent), agent, name)
 
 
+def _scoring_axis(study: Results) -> str:
+    """The one that gives the environment in which policies are scored."""
+    return EVALUATION_ENV if EVALUATION_ENV in study.space.names else "env"
+
+
 def _task(study: Results, row: int) -> _Subject:
     """Its environment has the swept fields set, so that a study that sets them in another way has the same task."""
-    axis = EVALUATION_ENV if EVALUATION_ENV in study.space.names else "env"
+    axis = _scoring_axis(study)
     env, name = _axis_value(study, row, axis, study.plan.base.env)
     columns = study.plan.space.only(row).columns()
     settings = {field: columns[field] for field in study.tasks.axes if field != axis}
@@ -143,7 +148,7 @@ def _code_of_task(study: Results, row: int) -> tuple[Hashable, str | None]:
     """All but the code that decides a hash, and the hash of what the user's environment computes, if there is one."""
     group = study.places[row, 0]
     hashed_row = int(np.argmax(study.places[:, 0] == group))
-    axis = EVALUATION_ENV if EVALUATION_ENV in study.space.names else "env"
+    axis = _scoring_axis(study)
     env, _ = _axis_value(study, hashed_row, axis, study.plan.base.env)
     if env is not without_shaping(env):
         return None, None  # The hash takes in the shaping, which is no part of the task.
